@@ -1,0 +1,117 @@
+// Our side of the lookup/ cases, and their limit.
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "job.hpp"
+
+namespace {
+
+using bench::Index;
+using jagged::MatrixView;
+
+/// Python's description of a case: one feature for each table, and some batches.
+struct Workload {
+  Index num_tables;
+  Index element_bytes;
+  const void* const* tables;
+  const Index* rows;
+  const Index* dims;
+  Index batch_size;
+  Index num_batches;
+  Index index_bytes;
+  const void* const* ids;
+  const void* const* offsets;
+};
+
+/// Reads one byte from each cache line of each row, and does nothing else. Unrolled, because one
+/// load that strides along a row sets the hardware prefetching past its end.
+template <class Id, Index... Line>
+std::uint64_t touch_rows(const std::uint8_t* table, Index row_bytes, const Id* ids, Index count,
+                         Index ahead, std::integer_sequence<Index, Line...> /*lines*/) {
+  constexpr Index lines = sizeof...(Line);
+  if constexpr (lines < 17) {
+    if (lines * 64 < row_bytes + (64 % row_bytes == 0 || row_bytes % 64 == 0 ? 0 : 63)) {
+      return touch_rows(table, row_bytes, ids, count, ahead,
+                        std::make_integer_sequence<Index, lines + 1>());
+    }
+  }
+  std::uint64_t sum = 0;
+  for (Index i = -ahead; i < count; ++i) {
+    if (i + 256 < count) __builtin_prefetch(ids + (i + 256));
+    if (ahead > 0 && i + ahead < count) {
+      const std::uint8_t* const later = table + ids[i + ahead] * row_bytes;
+      (__builtin_prefetch(later + (Line + 1 < lines ? Line * 64 : row_bytes - 1)), ...);
+    }
+    if (i < 0) continue;
+    const std::uint8_t* const row = table + ids[i] * row_bytes;
+    sum += (std::uint64_t{row[Line + 1 < lines ? Line * 64 : row_bytes - 1]} + ...);
+  }
+  return sum;
+}
+
+template <class Id>
+bench::Job* lookup_job(const Workload* w, float* out) {
+  std::vector<jagged::TableView<>> tables;
+  std::vector<jagged::Feature> features;
+  std::vector<std::string> names;
+  for (Index t = 0; t < w->num_tables; ++t) {
+    if (w->element_bytes == 4) {
+      tables.emplace_back(
+          MatrixView(static_cast<const float*>(w->tables[t]), w->rows[t], w->dims[t]));
+    } else {
+      tables.emplace_back(
+          MatrixView(static_cast<const jagged::Half*>(w->tables[t]), w->rows[t], w->dims[t]));
+    }
+    features.push_back({names.emplace_back("feature_" + std::to_string(t)), t});
+  }
+  const jagged::LookupPlan<jagged::Host, jagged::Formats<float, jagged::Half>> plan(
+      bench::executor(), tables, features, names);
+
+  return bench::make_job([=](Index input) {
+    const Index bags = w->num_tables * w->batch_size;
+    const auto* const offsets = static_cast<const Id*>(w->offsets[input]);
+    const jagged::JaggedView<Id, jagged::Host, Id> ids(
+        {static_cast<const Id*>(w->ids[input]), offsets[bags]}, {offsets, bags + 1});
+    jagged::pooled_lookup(bench::executor(), plan, jagged::KeyedJaggedView(plan.batch_keys(), ids),
+                          MatrixView(out, w->batch_size, plan.columns().size()));
+  });
+}
+
+template <class Id>
+bench::Job* gather_job(const Workload* w, Index ahead, std::uint64_t* sink) {
+  return bench::make_job([=](Index input) {
+    const auto* const ids = static_cast<const Id*>(w->ids[input]);
+    const auto* const offsets = static_cast<const Id*>(w->offsets[input]);
+    const Index total = offsets[w->num_tables * w->batch_size];
+    const Index tasks = std::clamp<Index>(total / 4096, 1, 64);
+    const int threads = tasks > 1 ? bench::executor().threads().count : 1;
+    std::uint64_t sum = 0;
+#pragma omp parallel for schedule(dynamic) reduction(+ : sum) num_threads(threads) if (threads > 1)
+    for (Index task = 0; task < tasks; ++task) {
+      for (Index t = 0; t < w->num_tables; ++t) {
+        const Index first = std::max<Index>(offsets[t * w->batch_size], total * task / tasks);
+        const Index last =
+            std::min<Index>(offsets[(t + 1) * w->batch_size], total * (task + 1) / tasks);
+        if (first >= last) continue;
+        sum += touch_rows(static_cast<const std::uint8_t*>(w->tables[t]),
+                          w->dims[t] * w->element_bytes, ids + first, last - first, ahead,
+                          std::make_integer_sequence<Index, 1>());
+      }
+    }
+    *sink = sum;
+  });
+}
+
+}  // namespace
+
+JAGGED_EXPORT bench::Job* make_lookup(const Workload* w, float* out) {
+  return (w->index_bytes == 4 ? lookup_job<std::int32_t> : lookup_job<std::int64_t>)(w, out);
+}
+
+JAGGED_EXPORT bench::Job* make_gather(const Workload* w, Index ahead, std::uint64_t* sink) {
+  return (w->index_bytes == 4 ? gather_job<std::int32_t> : gather_job<std::int64_t>)(w, ahead,
+                                                                                     sink);
+}

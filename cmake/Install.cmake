@@ -1,0 +1,14 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/jagged)
+# Later releases keep every program working, so any newer version will do.
+write_basic_package_version_file(jaggedConfigVersion.cmake COMPATIBILITY AnyNewerVersion
+                                 ARCH_INDEPENDENT)
+
+install(DIRECTORY include/jagged TYPE INCLUDE)
+install(TARGETS jagged EXPORT jaggedTargets)
+install(EXPORT jaggedTargets NAMESPACE jagged:: DESTINATION ${package_dir})
+install(FILES cmake/jaggedConfig.cmake cmake/jaggedComponents.cmake
+              ${PROJECT_BINARY_DIR}/jaggedConfigVersion.cmake
+        DESTINATION ${package_dir})
+install(FILES LICENSE TYPE DOC)

@@ -1,0 +1,42 @@
+# How this project's own tests, examples and benchmarks are compiled. None of it reaches consumers.
+
+option(JAGGED_WERROR "Make warnings in the project's own programs errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+if(TARGET jagged::gpu)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_package(CUDAToolkit QUIET)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual)  # PTX that the driver of any supported GPU can finish
+  endif()
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)  # so that a launcher can stand in for the runtime
+  set(CMAKE_CUDA_FLAGS_RELEASE -O1 CACHE STRING "Host code only: device code is always optimized")
+  enable_language(CUDA)
+endif()
+
+add_library(jagged_program INTERFACE)
+target_link_libraries(jagged_program INTERFACE jagged::jagged)
+target_compile_options(jagged_program INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wconversion;-Wshadow>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
+if(JAGGED_WERROR)
+  target_compile_options(jagged_program INTERFACE
+      "$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
+      "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
+endif()
+
+# Finds a package that one group of programs needs, or leaves that group out and says so, so that
+# installing the headers never needs more than a compiler.
+macro(jagged_need_package group package)
+  find_package(${package} QUIET)
+  if(NOT ${package}_FOUND)
+    message(STATUS "jagged: not building the ${group}, for lack of ${package}")
+    return()
+  endif()
+endmacro()

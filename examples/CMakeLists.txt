@@ -1,0 +1,21 @@
+foreach(name exchange movielens)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE jagged_program)
+endforeach()
+
+jagged_need_package("Criteo example" CLI11)
+
+add_library(criteo_lookup_main OBJECT criteo_lookup/main.cpp)
+target_link_libraries(criteo_lookup_main PUBLIC jagged_program CLI11::CLI11)
+target_compile_options(criteo_lookup_main PRIVATE -O0)  # only parses flags, and compiles faster
+
+add_library(criteo_lookup_cpu OBJECT criteo_lookup/on_cpu.cpp)
+target_link_libraries(criteo_lookup_cpu PUBLIC jagged_program $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
+
+add_executable(criteo_lookup criteo_lookup/no_gpu.cpp)
+target_link_libraries(criteo_lookup PRIVATE criteo_lookup_main criteo_lookup_cpu)
+
+if(TARGET jagged::gpu)
+  add_executable(criteo_lookup_gpu criteo_lookup/on_gpu.cu)
+  target_link_libraries(criteo_lookup_gpu PRIVATE criteo_lookup_main criteo_lookup_cpu jagged::gpu)
+endif()

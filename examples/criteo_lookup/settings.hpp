@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+struct Settings {
+  std::string file;
+  std::string output;
+  std::string device = "cpu";
+  std::int64_t batch_size = 2048;
+  std::int64_t embedding_dim = 32;
+  std::vector<std::int64_t> num_embeddings_per_feature = {10000};
+  int threads = 0;  // all
+};
+
+void run_on_cpu(const Settings& settings);
+void run_on_gpu(const Settings& settings);

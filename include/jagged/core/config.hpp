@@ -1,0 +1,87 @@
+// The version, the size type, and the few macros that let one text compile for host and device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define JAGGED_VERSION_MAJOR 0
+#define JAGGED_VERSION_MINOR 1
+#define JAGGED_VERSION_PATCH 0
+
+#ifdef __CUDACC__
+#define JAGGED_HOST_DEVICE __host__ __device__
+#else
+#define JAGGED_HOST_DEVICE
+#endif
+
+// Marks a host-device template that host code may instantiate with host-only types.
+#ifdef __NVCC__
+#define JAGGED_ANY_CALLEE _Pragma("nv_exec_check_disable")
+#else
+#define JAGGED_ANY_CALLEE
+#endif
+
+// Keeps error paths out of the loops that call them.
+#ifdef __CUDA_ARCH__
+#define JAGGED_COLD __noinline__
+#else
+#define JAGGED_COLD __attribute__((cold))
+#endif
+
+namespace jagged {
+
+/// Every size, position and stride. Signed, so that a difference is never a trap.
+using Index = std::int64_t;
+
+/// Memory that the CPU addresses.
+struct Host {};
+
+/// Memory that the GPU addresses.
+struct Device {};
+
+namespace detail {
+
+// Device code cannot call std::min and std::max.
+template <class T>
+JAGGED_HOST_DEVICE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+JAGGED_HOST_DEVICE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+JAGGED_HOST_DEVICE constexpr T clamped(T value, T low, T high) {
+  return lesser(greater(value, low), high);
+}
+
+template <class T>
+JAGGED_HOST_DEVICE constexpr T ceil_div(T count, T divisor) {
+  return (count + divisor - 1) / divisor;
+}
+
+template <class T>
+JAGGED_HOST_DEVICE constexpr T round_up(T count, T multiple) {
+  return ceil_div(count, multiple) * multiple;
+}
+
+/// Whether `0 <= index < size`, in one comparison.
+JAGGED_HOST_DEVICE constexpr bool in_range(Index index, Index size) {
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size);
+}
+
+JAGGED_HOST_DEVICE constexpr std::size_t to_size(Index count) {
+  return static_cast<std::size_t>(count);
+}
+
+JAGGED_HOST_DEVICE inline bool is_aligned(const void* pointer, Index alignment) {
+  return reinterpret_cast<std::uintptr_t>(pointer) % to_size(alignment) == 0;
+}
+
+template <class T>
+inline constexpr Index size_of = sizeof(T);
+
+}  // namespace detail
+}  // namespace jagged

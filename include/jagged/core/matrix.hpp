@@ -1,0 +1,97 @@
+// The owner of a matrix.
+#pragma once
+
+#include <concepts>
+#include <utility>
+
+#include <jagged/core/buffer.hpp>
+#include <jagged/core/matrix_view.hpp>
+
+namespace jagged {
+
+/// A contiguous row-major matrix in `Space`, owned as a Buffer is.
+template <class T, class Space = Host>
+class Matrix {
+  static constexpr bool on_host = std::same_as<Space, Host>;
+
+ public:
+  using value_type = T;
+  using space_type = Space;
+
+  Matrix() = default;
+
+  /// Takes over `elements`.
+  /// @throws ShapeError unless there are `rows` x `cols` of them.
+  Matrix(Buffer<T, Space> elements, Index rows, Index cols)
+      : elements_(std::move(elements)), rows_(rows), cols_(cols) {
+    if (elements_.size() != area(rows, cols)) {
+      detail::fail<ShapeError>("Matrix: ", elements_.size(), " elements cannot make ", rows, " x ",
+                               cols);
+    }
+  }
+
+  Matrix(Allocator<Space> allocator, Index rows, Index cols, Uninitialized tag)
+      : Matrix({std::move(allocator), area(rows, cols), tag}, rows, cols) {}
+
+  template <ExecutorFor<Space> Exec>
+  Matrix(const Exec& exec, Index rows, Index cols, Uninitialized tag)
+      : Matrix(exec.allocator(), rows, cols, tag) {}
+
+  /// `rows` x `cols` zeros.
+  template <ExecutorFor<Space> Exec>
+  Matrix(const Exec& exec, Index rows, Index cols)
+      : Matrix(Buffer<T, Space>(exec, area(rows, cols)), rows, cols) {}
+
+  T* data() { return elements_.data(); }
+  const T* data() const { return elements_.data(); }
+  Index rows() const { return rows_; }
+  Index cols() const { return cols_; }
+  Index row_stride() const { return cols_; }
+
+  MatrixView<T, Space> view() { return *this; }
+  MatrixView<const T, Space> view() const { return *this; }
+
+  /// All elements, row after row.
+  Span<T, Space> flat() { return elements_; }
+  Span<const T, Space> flat() const { return elements_; }
+
+  // clang-format off
+  T& operator()(Index row, Index col) requires on_host { return view()(row, col); }
+  const T& operator()(Index row, Index col) const requires on_host { return view()(row, col); }
+  // clang-format on
+
+  /// A copy in the executor's space. Does not wait.
+  template <Executor Exec>
+  Matrix<T, typename Exec::space_type> to(const Exec& exec) const {
+    return {elements_.to(exec), rows_, cols_};
+  }
+
+  /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
+  template <ExecutorFor<Space> Exec>
+  Matrix<T> to_host(const Exec& exec) const {
+    return {elements_.to_host(exec), rows_, cols_};
+  }
+
+ private:
+  static Index area(Index rows, Index cols) {
+    return detail::checked_product("Matrix", detail::require_count("Matrix: rows", rows),
+                                   detail::require_count("Matrix: cols", cols));
+  }
+
+  Buffer<T, Space> elements_;
+  Index rows_ = 0;
+  Index cols_ = 0;
+};
+
+namespace detail {
+
+template <class Exec, class Space, MatrixLike M>
+Matrix<ValueOf<M>, Space> clone(const Exec& exec, Allocator<Space> allocator, const M& matrix) {
+  Matrix<ValueOf<M>, Space> result(std::move(allocator), matrix.rows(), matrix.cols(),
+                                   uninitialized);
+  jagged::copy(exec, matrix, result);
+  return result;
+}
+
+}  // namespace detail
+}  // namespace jagged

@@ -1,0 +1,67 @@
+// Where owners get their memory.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+#include <jagged/core/error.hpp>
+#include <jagged/core/system.hpp>
+
+namespace jagged {
+
+/// A back end's queue of work: a `cudaStream_t` on the GPU, null on the CPU.
+using StreamHandle = void*;
+
+/// Derive from this to give an executor your own allocator. Owners may be destroyed on any
+/// thread, so `deallocate` must be thread-safe.
+template <class Space>
+class MemoryResource {
+ public:
+  MemoryResource() = default;
+  MemoryResource(const MemoryResource&) = delete;
+  MemoryResource& operator=(const MemoryResource&) = delete;
+  virtual ~MemoryResource() = default;
+
+  /// Returns `bytes` (never 0) aligned to at least 16, usable by later work on `stream`, or throws.
+  virtual void* allocate(std::size_t bytes, StreamHandle stream) = 0;
+
+  /// Takes back memory that work already queued on `stream` may still be using.
+  virtual void deallocate(void* pointer, std::size_t bytes, StreamHandle stream) noexcept = 0;
+};
+
+/// A resource, and the stream that orders its allocations. Copies keep the resource alive.
+template <class Space>
+struct Allocator {
+  std::shared_ptr<MemoryResource<Space>> resource;
+  StreamHandle stream = nullptr;
+};
+
+/// The default host memory: aligned to cache lines, and on huge pages from 2 MiB up, which spares
+/// a lookup in a large table most of its TLB misses.
+class HostResource final : public MemoryResource<Host> {
+ public:
+  void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
+    void* const pointer = ::operator new(bytes, alignment(bytes), std::nothrow);
+    if (pointer == nullptr) detail::fail<OutOfMemory>("cannot allocate ", bytes, " host bytes");
+    if (bytes >= detail::huge_page_bytes) detail::advise_huge_pages(pointer, bytes);
+    return pointer;
+  }
+
+  void deallocate(void* pointer, std::size_t bytes, StreamHandle /*stream*/) noexcept override {
+    ::operator delete(pointer, alignment(bytes));
+  }
+
+ private:
+  static std::align_val_t alignment(std::size_t bytes) {
+    return std::align_val_t{bytes >= detail::huge_page_bytes ? detail::huge_page_bytes : 64};
+  }
+};
+
+/// The allocator of host owners that are made without an executor.
+inline Allocator<Host> host_allocator() {
+  static const auto resource = std::make_shared<HostResource>();
+  return {resource};
+}
+
+}  // namespace jagged

@@ -1,0 +1,21 @@
+// Every call to the operating system that standard C++ lacks, each with a fallback.
+#pragma once
+
+#include <cstddef>
+
+#if __has_include(<sys/mman.h>)
+#include <sys/mman.h>
+#endif
+
+namespace jagged::detail {
+
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+/// Asks for transparent huge pages. A refusal costs only speed, so it is ignored.
+inline void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  ::madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace jagged::detail

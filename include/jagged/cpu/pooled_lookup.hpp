@@ -1,0 +1,219 @@
+// Pooled lookup on the CPU: cuts the work among threads, checks offsets, and feeds the SIMD kernel.
+#pragma once
+
+#include <type_traits>
+#include <vector>
+
+#include <jagged/cpu/primitives.hpp>
+#include <jagged/cpu/simd/targets.hpp>
+#include <jagged/kernel/pooled_args.hpp>
+
+namespace jagged::detail::cpu_backend {
+
+/// The CPU needs no layout of its own: a feature stays whole.
+inline void lay_out_features(const cpu::Executor& /*exec*/, std::vector<PooledFeature>& /*all*/) {}
+
+template <class FormatList, class Id, class Out>
+class PooledLookup;
+
+template <class... Rows, class Id, class Out>
+class PooledLookup<Formats<Rows...>, Id, Out> {
+ public:
+  using Args = PooledArgs<Formats<Rows...>, Id, Out>;
+
+  PooledLookup(const cpu::Executor& exec, const Args& args) : exec_(exec), args_(args) {}
+
+  /// Tasks are equal in bytes moved, not in bags: one feature may hold most of the ids.
+  void run() {
+    Index bytes = 0;
+    Index out_bytes = 0;
+    for (Index f = 0; f < args_.num_features; ++f) {
+      const BagRun run = args_.run(f);
+      bytes += cost(f, run, run.bags);
+      out_bytes += run.bags * args_.features[f].dim * size_of<Out>;
+    }
+    streaming_ = std::is_same_v<Out, float> && out_bytes >= tuning::streaming_bytes;
+    const Index tasks = task_count(exec_, bytes, 1);
+    run_tasks(exec_, tasks, [&](Index task) {
+      const Place last = task + 1 == tasks ? Place{args_.num_features, 0}
+                                           : find(part_start(bytes, tasks, task + 1));
+      pool_between(task == 0 ? Place{0, 0} : find(part_start(bytes, tasks, task)), last);
+    });
+    status_.poll();
+  }
+
+ private:
+  struct Place {
+    Index feature;
+    Index bag;  // in the feature's run
+  };
+
+  static Index row_bytes(const PooledFeature& feature) {
+    return Index{feature.dim} * element_bytes(feature.format);
+  }
+
+  /// An offset that is safe to use before it has been checked.
+  Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
+
+  /// The bytes that the first `bags` bags of a feature move.
+  Index cost(Index feature, const BagRun& run, Index bags) const {
+    const Index ids = greater<Index>(offset(run.first_bag + bags) - offset(run.first_bag), 0);
+    return (ids + bags) * greater(row_bytes(args_.features[feature]), tuning::cache_line);
+  }
+
+  struct Costs {
+    const PooledLookup* lookup;
+    Index feature;
+    BagRun run;
+    Index operator[](Index bags) const { return lookup->cost(feature, run, bags); }
+  };
+
+  /// The place that has `bytes` of cost before it.
+  Place find(Index bytes) const {
+    for (Index f = 0; f < args_.num_features; ++f) {
+      const Costs costs{this, f, args_.run(f)};
+      const Index whole = costs[costs.run.bags];
+      if (bytes < whole) return {f, first_above(costs, Index{0}, costs.run.bags, bytes)};
+      bytes -= whole;
+    }
+    return {args_.num_features, 0};
+  }
+
+  /// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
+  Index prefetch_rows(const PooledFeature& feature, const BagRun& run) const {
+    const Index ids = offset(run.first_bag + run.bags) - offset(run.first_bag);
+    const Index table_bytes = feature.rows * feature.row_stride;
+    if (table_bytes <= tuning::prefetch_table_bytes &&
+        ids >= tuning::prefetch_reuse * feature.rows) {
+      return 0;
+    }
+    return clamped(tuning::prefetch_bytes / row_bytes(feature), tuning::prefetch_min_rows,
+                   tuning::prefetch_max_rows);
+  }
+
+  /// Prefetches the rows that the kernel, which looks ahead only within a feature, would miss.
+  /// Returns their bytes.
+  Index prefetch_start(Place place) const {
+    const PooledFeature& feature = args_.features[place.feature];
+    const BagRun run = args_.run(place.feature);
+    const Index first = offset(run.first_bag + place.bag);
+    const Index last =
+        lesser(first + prefetch_rows(feature, run), offset(run.first_bag + run.bags));
+    const Index bytes = row_bytes(feature);
+    for (Index i = first; i < last; ++i) {
+      prefetch_any_row(feature.table, feature.row_stride, args_.ids[i], bytes);
+    }
+    return greater<Index>(last - first, 0) * bytes;
+  }
+
+  void pool_between(Place first, Place last) {
+    const Index end = last.feature + (last.bag > 0 ? 1 : 0);
+    Index ahead = first.feature;  // in a small batch, the prefetches run several features ahead
+    for (Index f = first.feature; f < end; ++f) {
+      const Index first_bag = f == first.feature ? first.bag : 0;
+      for (Index bytes = 0; ahead < end && ahead <= f + 8 && bytes < tuning::prefetch_bytes;) {
+        bytes += prefetch_start({ahead, ahead == f ? first_bag : 0});
+        ++ahead;
+      }
+      const BagRun run = args_.run(f);
+      const Index last_bag = f == last.feature ? last.bag : run.bags;
+      const PooledFeature& feature = args_.features[f];
+      ((feature.format == format_of<Rows> ? pool_bags<Rows>(feature, run, first_bag, last_bag)
+                                          : void()),
+       ...);
+    }
+    if (streaming_) finish_streaming();
+  }
+
+  template <class Row>
+  void pool_bags(const PooledFeature& feature, const BagRun& run, Index first, Index last) {
+    Index offsets[tuning::bags_per_pass + 1];
+    const Index last_id = greater<Index>(offset(run.first_bag + last) - 1, 0);
+    Index ahead = prefetch_rows(feature, run);
+    if (offset(run.first_bag + first) + ahead > last_id) ahead = 0;  // prefetch_start had them all
+    for (; first < last; first += tuning::bags_per_pass) {
+      const auto bags = static_cast<int>(lesser<Index>(last - first, tuning::bags_per_pass));
+      if (!read_offsets(feature, run, first, bags, offsets)) return;
+      Out* const out = args_.out + run.out_offset + first * run.out_stride;
+      constexpr Index per_line = tuning::cache_line / size_of<Out>;
+      const bool streaming = streaming_ && is_aligned(out, tuning::cache_line) &&
+                             run.out_stride % per_line == 0 && feature.dim % per_line == 0;
+      const PoolTile<Row, Id, Out> whole{
+          .table = reinterpret_cast<const Row*>(feature.table),
+          .row_stride = feature.row_stride / size_of<Row>,
+          .rows = feature.rows,
+          .width = feature.dim,
+          .ids = args_.ids,
+          .weights = args_.weights,
+          .offsets = offsets,
+          .bags = bags,
+          .out = out,
+          .out_stride = run.out_stride,
+          .mean = feature.mean,
+          .streaming = streaming,
+          .prefetch_rows = ahead,
+          .last_id = last_id,
+          .prefetch_bags = streaming ? 0 : last - first - tuning::prefetch_output_rows};
+      const Index bad_ids =
+          with_target(exec_.simd(), [&](auto target) { return pool_columns(target, whole); });
+      if (bad_ids > 0) handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
+    }
+  }
+
+  template <class Target, class Row>
+  static Index pool_columns(Target target, PoolTile<Row, Id, Out> tile) {
+    Index bad_ids = 0;
+    for (Index left = tile.width; left > 0; left -= tile.width) {
+      tile.width = lesser<Index>(left, Target::tile_width);
+      bad_ids = pool(target, tile);
+      if (tile.rows > 0) tile.table += tile.width;  // an empty table may be null
+      tile.out += tile.width;
+    }
+    return bad_ids;
+  }
+
+  bool read_offsets(const PooledFeature& feature, const BagRun& run, Index first, int bags,
+                    Index* offsets) {
+    const bool rising = args_.offsets.visit([&](const auto* all) {
+      all += run.first_bag + first;
+      for (int i = 0; i < bags; i += 8) prefetch_stream(all + i);
+      // Unsigned, so that the top bit shows both a negative offset and a fall.
+      std::uint64_t previous = 0, signs = 0;
+      for (int i = 0; i <= bags; ++i) {
+        const auto next = static_cast<std::uint64_t>(offsets[i] = all[i]);
+        signs |= next | (next - previous);
+        previous = next;
+      }
+      return signs >> 63 == 0;
+    });
+    if (rising && offsets[bags] <= args_.num_ids) return true;
+    int bag = 0;
+    while (args_.is_bag(offsets[bag], offsets[bag + 1])) ++bag;
+    report_bad_offsets(Faults(&status_), feature, run.first_bag + first + bag,
+                       run.first_sample + first + bag, offsets[bag], offsets[bag + 1],
+                       args_.num_ids);
+    return false;
+  }
+
+  JAGGED_COLD void handle_bad_ids(const PooledFeature& feature, Index first_sample,
+                                  const Index* offsets, Index count) {
+    if (args_.skip_bad_ids) return count_skipped_ids(exec_, count);
+    Index i = offsets[0];
+    while (in_range(args_.ids[i], feature.rows)) ++i;
+    Index bag = 0;
+    while (offsets[bag + 1] <= i) ++bag;
+    report_bad_id(Faults(&status_), feature, first_sample + bag, i - offsets[bag], i, args_.ids[i]);
+  }
+
+  const cpu::Executor& exec_;
+  const Args& args_;
+  Status status_;
+  bool streaming_ = false;
+};
+
+template <class FormatList, class Id, class Out>
+void run_pooled_lookup(const cpu::Executor& exec, const PooledArgs<FormatList, Id, Out>& args) {
+  PooledLookup<FormatList, Id, Out>(exec, args).run();
+}
+
+}  // namespace jagged::detail::cpu_backend

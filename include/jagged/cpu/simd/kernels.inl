@@ -1,0 +1,16 @@
+// Everything that is compiled once for each instruction set. targets.hpp includes this file in
+// each one's namespace, having defined JAGGED_TARGET, `max_lanes` and Lanes.
+//
+// Every function here carries the target attribute. Lambdas would not inherit it, so there are
+// none. Only pointers, scalars and plain structs cross to the code outside.
+
+/// Eight accumulators leave half of the narrowest register file for loads and conversions.
+inline constexpr int max_tile_width = 8 * max_lanes;
+
+/// The first argument of each kernel, by which overload resolution finds this target's.
+struct Target {
+  static constexpr int tile_width = max_tile_width;
+};
+
+#include <jagged/cpu/simd/pool.inl>
+#include <jagged/cpu/simd/sum_bags.inl>

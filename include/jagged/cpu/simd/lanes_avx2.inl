@@ -1,0 +1,42 @@
+// Lanes<8>, in AVX2 and F16C.
+
+template <>
+struct Lanes<8> {
+  using Vector = float __attribute__((vector_size(32)));
+
+  JAGGED_TARGET_INLINE static Vector load(const float* from) { return _mm256_loadu_ps(from); }
+
+  JAGGED_TARGET_INLINE static Vector load(const Half* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+
+  JAGGED_TARGET_INLINE static Vector load(const BFloat16* from) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+  }
+
+  JAGGED_TARGET_INLINE static void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
+
+  JAGGED_TARGET_INLINE static void store(Half* to, Vector value) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                     _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  JAGGED_TARGET_INLINE static void store(BFloat16* to, Vector value) {
+    using Words = std::uint32_t __attribute__((vector_size(32)));
+    const auto words = reinterpret_cast<__m256i>(round_to_bfloat16(reinterpret_cast<Words>(value)));
+    _mm_storeu_si128(
+        reinterpret_cast<__m128i*>(to),
+        _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+  }
+
+  JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { _mm256_stream_ps(to, value); }
+
+  /// BFloat16's constructor, on the bits of a vector of floats.
+  template <class Words>
+  JAGGED_TARGET_INLINE static Words round_to_bfloat16(Words bits) {
+    const Words high = bits >> 16;
+    const auto nan = reinterpret_cast<Words>((bits & 0x7fffffff) > 0x7f800000);
+    return (nan & (high | 0x40)) | (~nan & ((bits + 0x7fff + (high & 1)) >> 16));
+  }
+};

@@ -1,0 +1,89 @@
+// Lanes<1> and Lanes<4> in plain C++ and the compiler's generic vectors.
+//
+// Lanes<N>::Vector holds N floats. `load` and `store` convert from and to each Floating type, at
+// any alignment. `stream` stores floats past the cache, at an address aligned to the vector.
+
+template <int N>
+struct Lanes;
+
+template <>
+struct Lanes<1> {
+  using Vector = float;
+
+  template <class T>
+  JAGGED_TARGET_INLINE static Vector load(const T* from) {
+    return *from;
+  }
+
+  template <class T>
+  JAGGED_TARGET_INLINE static void store(T* to, Vector value) {
+    *to = value;
+  }
+
+  JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { *to = value; }
+};
+
+template <>
+struct Lanes<4> {
+  using Vector = float __attribute__((vector_size(16)));
+  using Words = std::int32_t __attribute__((vector_size(16)));
+
+  JAGGED_TARGET_INLINE static Vector load(const float* from) {
+    Vector value;
+    __builtin_memcpy(&value, from, sizeof value);
+    return value;
+  }
+
+  JAGGED_TARGET_INLINE static Vector load(const BFloat16* from) {
+    return reinterpret_cast<Vector>(load_high_halves(from));
+  }
+
+  JAGGED_TARGET_INLINE static Vector load(const Half* from) {
+#if defined(JAGGED_TARGET_HAS_F16C)
+    return _mm_cvtph_ps(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
+#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+#else
+    // Rebias the exponent. A subnormal is first given the smallest normal's exponent, whose
+    // implicit one is then subtracted: exact, and untouched by flush-to-zero modes.
+    const Words bits = load_high_halves(from);
+    const Words magnitude = (bits & 0x7fffffff) >> 3;
+    const Words subnormal = magnitude < (1 << 23);
+    const Words special = magnitude >= (31 << 23);
+    const Words word = magnitude + (112 << 23) + (special & (112 << 23)) + (subnormal & (1 << 23));
+    const Vector value =
+        reinterpret_cast<Vector>(word) - reinterpret_cast<Vector>(subnormal & (113 << 23));
+    return reinterpret_cast<Vector>(reinterpret_cast<Words>(value) | (bits & ~0x7fffffff));
+#endif
+  }
+
+  JAGGED_TARGET_INLINE static void store(float* to, Vector value) {
+    __builtin_memcpy(to, &value, sizeof value);
+  }
+
+  template <class T>
+  JAGGED_TARGET static void store(T* to, Vector value) {
+    for (int i = 0; i < 4; ++i) to[i] = value[i];
+  }
+
+  JAGGED_TARGET_INLINE static void stream(float* to, Vector value) {
+#ifdef JAGGED_X86
+    _mm_stream_ps(to, value);
+#else
+    store(to, value);
+#endif
+  }
+
+ private:
+  /// Four 16-bit values, each in the upper half of a word.
+  JAGGED_TARGET_INLINE static Words load_high_halves(const void* from) {
+#ifdef JAGGED_X86
+    const __m128i halves = _mm_loadl_epi64(static_cast<const __m128i*>(from));
+    return reinterpret_cast<Words>(_mm_unpacklo_epi16(_mm_setzero_si128(), halves));
+#else
+    std::uint16_t h[4];
+    __builtin_memcpy(h, from, sizeof h);
+    return Words{h[0], h[1], h[2], h[3]} << 16;
+#endif
+  }
+};

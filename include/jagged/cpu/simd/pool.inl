@@ -1,0 +1,78 @@
+// Pools one tile of columns of some bags.
+//
+// Mapping: the tile lives in registers as two halves of `Side` columns, one at its start and one
+//          at its end. They overlap unless the width is 2 x Side, so any width is loaded and stored
+//          as whole vectors, with no mask and nothing outside the row.
+// Bound:   memory latency for large tables, hence the prefetches; loads per cycle for small ones.
+// Order:   each column is summed in the order of the ids.
+// Bad ids: add nothing and are counted; the caller finds out which they were.
+
+template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out, int... V>
+JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
+                              std::integer_sequence<int, V...> /*vectors*/) {
+  constexpr int lanes = lanes_for(Side, max_lanes);
+  constexpr int per_side = Side / lanes;
+  using L = Lanes<lanes>;
+
+  // Locals, which the stores cannot alias.
+  const auto [table, row_stride, rows, width, ids, weights, offsets, bags, out, out_stride, mean,
+              streaming, prefetch_rows, last_id, prefetch_bags] = tile;
+  const Index shift = width - 2 * Side;  // of the second half
+  Index bad_ids = 0;
+  Index i = offsets[0];
+  for (int bag = 0; bag < bags; ++bag) {
+    Out* const to = out + bag * out_stride;
+    if (bag < prefetch_bags) {
+      prefetch_row<2 * Side>(to, out_stride, tuning::prefetch_output_rows, width);
+    }
+    typename L::Vector sum[sizeof...(V)] = {};
+    const Index end = offsets[bag + 1];
+    const Index length = end - i;
+    for (; i < end; ++i) {
+      prefetch_stream(ids + i);
+      if constexpr (Weighted) prefetch_stream(weights + i);
+      if constexpr (Prefetch) {
+        prefetch_row<2 * Side>(table, row_stride, ids[lesser(i + prefetch_rows, last_id)], width);
+      }
+      const Index id = ids[i];
+      if (!in_range(id, rows)) [[unlikely]] {
+        ++bad_ids;
+        continue;
+      }
+      const Row* const row = table + id * row_stride;
+      const Row* const halves[] = {row, row + (width - Side)};
+      if constexpr (Weighted) {
+        const float weight = weights[i];
+        ((sum[V] += weight * L::load(halves[V / per_side] + V % per_side * lanes)), ...);
+      } else {
+        ((sum[V] += L::load(halves[V / per_side] + V % per_side * lanes)), ...);
+      }
+    }
+    if (mean && length > 1) {
+      const float scale = 1.0f / static_cast<float>(length);
+      ((sum[V] *= scale), ...);
+    }
+    if constexpr (std::is_same_v<Out, float> && Side * size_of<float> * 2 >= tuning::cache_line) {
+      if (streaming) {
+        (L::stream(to + (V * lanes + V / per_side * shift), sum[V]), ...);
+        continue;
+      }
+    }
+    (L::store(to + (V * lanes + V / per_side * shift), sum[V]), ...);
+  }
+  return bad_ids;
+}
+
+/// Returns the number of bad ids.
+/// @pre `tile.width` is from 1 to `2 * Side`.
+template <int Side = max_tile_width / 2, class Row, class Id, class Out>
+JAGGED_TARGET Index pool(Target target, const PoolTile<Row, Id, Out>& tile) {
+  if constexpr (Side > 1) {
+    if (tile.width <= Side) return pool<Side / 2>(target, tile);
+  }
+  constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
+  // Weighted bags always prefetch: a fourth variant would not repay its compile time.
+  if (tile.weights != nullptr) return pool_tile<Side, true, true>(tile, vectors);
+  return tile.prefetch_rows > 0 ? pool_tile<Side, false, true>(tile, vectors)
+                                : pool_tile<Side, false, false>(tile, vectors);
+}

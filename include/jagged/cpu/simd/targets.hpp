@@ -1,0 +1,79 @@
+// Compiles the SIMD kernels once for each instruction set, with no compiler flag.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <jagged/core/half.hpp>
+#include <jagged/cpu/simd.hpp>
+#include <jagged/cpu/simd/tiles.hpp>
+
+#if defined(JAGGED_X86)
+#include <immintrin.h>
+#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
+#include <arm_neon.h>
+#endif
+
+#define JAGGED_TARGET_INLINE JAGGED_TARGET __attribute__((always_inline)) inline
+
+namespace jagged::detail::cpu_backend {
+
+#define JAGGED_TARGET
+namespace portable {
+inline constexpr int max_lanes = 4;
+#include <jagged/cpu/simd/lanes_portable.inl>
+
+#include <jagged/cpu/simd/kernels.inl>
+}  // namespace portable
+#undef JAGGED_TARGET
+
+#ifdef JAGGED_X86
+#define JAGGED_TARGET_HAS_F16C
+
+#define JAGGED_TARGET __attribute__((target("avx2,fma,f16c")))
+namespace avx2 {
+inline constexpr int max_lanes = 8;
+#include <jagged/cpu/simd/lanes_portable.inl>
+
+#include <jagged/cpu/simd/lanes_avx2.inl>
+
+#include <jagged/cpu/simd/kernels.inl>
+}  // namespace avx2
+#undef JAGGED_TARGET
+
+#define JAGGED_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq")))
+namespace avx512 {
+inline constexpr int max_lanes = 16;
+#include <jagged/cpu/simd/lanes_portable.inl>
+
+#include <jagged/cpu/simd/lanes_avx2.inl>
+#include <jagged/cpu/simd/lanes_avx512.inl>
+
+#include <jagged/cpu/simd/kernels.inl>
+}  // namespace avx512
+#undef JAGGED_TARGET
+
+#undef JAGGED_TARGET_HAS_F16C
+#endif
+
+/// Calls `function(target)` with the tag of one instruction set's kernels.
+template <class Function>
+auto with_target([[maybe_unused]] cpu::Simd simd, const Function& function) {
+#ifdef JAGGED_X86
+  if (simd == cpu::Simd::avx512) return function(avx512::Target{});
+  if (simd == cpu::Simd::avx2) return function(avx2::Target{});
+#endif
+  return function(portable::Target{});
+}
+
+/// Orders streaming stores before whatever tells another thread that they are done.
+inline void finish_streaming() {
+#ifdef JAGGED_X86
+  _mm_sfence();
+#endif
+}
+
+}  // namespace jagged::detail::cpu_backend
+
+#undef JAGGED_TARGET_INLINE

@@ -1,0 +1,78 @@
+// What the SIMD kernels are given, and the helpers that they share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <jagged/cpu/tuning.hpp>
+
+namespace jagged::detail::cpu_backend {
+
+/// Some columns of some consecutive bags of one feature. Strides are in elements.
+template <class Row, class Id, class Out>
+struct PoolTile {
+  const Row* table;
+  Index row_stride;
+  Index rows;
+  Index width;
+  const Id* ids;
+  const float* weights;  // or null
+  const Index* offsets;  // `bags + 1` of them, already checked
+  int bags;
+  Out* out;
+  Index out_stride;
+  bool mean;
+  bool streaming;       // the output is whole cache lines, and should bypass the cache
+  Index prefetch_rows;  // how many ids ahead
+  Index last_id;        // the last position that prefetching may read
+  Index prefetch_bags;  // how many bags should prefetch a later one's output
+};
+
+/// The widest vector, of 1, 4, 8 or 16 lanes, that fits in `columns`.
+constexpr int lanes_for(int columns, int max_lanes) {
+  return columns < 4 ? 1 : lesser(columns, max_lanes);
+}
+
+template <int... Line>
+__attribute__((always_inline)) inline void prefetch_lines(
+    std::uintptr_t first, std::integer_sequence<int, Line...> /*lines*/) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): no pointer may be formed outside the table
+  (__builtin_prefetch(reinterpret_cast<const void*>(first + Line * tuning::cache_line)), ...);
+  asm volatile("");  // or g++ deletes a loop that does nothing else
+}
+
+/// For arrays read in order. The hardware would do it, but not while the rows keep it busy.
+__attribute__((always_inline)) inline void prefetch_stream(const void* at) {
+  prefetch_lines(reinterpret_cast<std::uintptr_t>(at) + tuning::prefetch_stream_bytes,
+                 std::make_integer_sequence<int, 1>());
+}
+
+/// Prefetches the `width` elements of a row, which are between half of MaxWidth and all of it. A
+/// prefetch cannot fault, so there need be no such row.
+template <int MaxWidth, class T>
+__attribute__((always_inline)) inline void prefetch_row(const T* rows, Index row_stride, Index row,
+                                                        Index width) {
+  constexpr std::uintptr_t line = tuning::cache_line;
+  constexpr std::uintptr_t half = MaxWidth / 2 * sizeof(T);
+  constexpr int lines = greater<int>(half / line, 1);
+  const std::uintptr_t first =
+      reinterpret_cast<std::uintptr_t>(rows) + to_size(row) * to_size(row_stride) * sizeof(T);
+  const std::uintptr_t last = first + to_size(width) * sizeof(T) - 1;
+  // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
+  prefetch_lines(first, std::make_integer_sequence<int, lines + (half >= line ? 1 : 0)>());
+  prefetch_lines(last - (lines - 1) * line, std::make_integer_sequence<int, lines>());
+}
+
+/// The same for a width known only at run time. A loop would set the hardware's stride prefetcher
+/// running past the row's end.
+template <int MaxBytes = 1024>
+__attribute__((always_inline)) inline void prefetch_any_row(const std::byte* rows, Index row_stride,
+                                                            Index row, Index bytes) {
+  if constexpr (MaxBytes > tuning::cache_line) {
+    if (bytes <= MaxBytes / 2) return prefetch_any_row<MaxBytes / 2>(rows, row_stride, row, bytes);
+  }
+  prefetch_row<MaxBytes>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
+}
+
+}  // namespace jagged::detail::cpu_backend

@@ -1,0 +1,48 @@
+// The CPU kernels' tuning constants. Only `reduce_tile_bytes` changes a result's bits.
+#pragma once
+
+#include <jagged/core/config.hpp>
+
+namespace jagged::detail::cpu_backend::tuning {
+
+inline constexpr Index cache_line = 64;
+
+/// A task moves at least this many bytes: a few microseconds, about the cost of waking a thread.
+inline constexpr Index min_task_bytes = 128 << 10;
+
+/// Enough tasks that a thread which loses its core for a while delays the call by little.
+inline constexpr Index tasks_per_thread = 16;
+
+/// Bags whose offsets are checked at a time. With rows wider than the registers, also how many
+/// are finished before the next tile of columns is begun.
+inline constexpr int bags_per_pass = 128;
+
+/// A table that fits in L2, and whose rows are each used this often in a call, is not prefetched.
+inline constexpr Index prefetch_table_bytes = 512 << 10;
+inline constexpr Index prefetch_reuse = 4;
+
+/// How far the prefetches run ahead of the sums, and the limits on that in rows.
+inline constexpr Index prefetch_bytes = 16 << 10;
+inline constexpr Index prefetch_min_rows = 8;
+inline constexpr Index prefetch_max_rows = 96;
+
+/// Ids, weights and offsets are prefetched this far ahead: beyond the ids whose rows are.
+inline constexpr Index prefetch_stream_bytes = 2 << 10;
+
+/// A feature's output rows lie too far apart for the hardware to prefetch them.
+inline constexpr Index prefetch_output_rows = 16;
+
+/// A segment reduction works in tiles of this much, the unit of its balancing.
+inline constexpr Index reduce_tile_bytes = 64 << 10;
+
+/// A parallel scan reads its input twice, so it needs this many threads to gain.
+inline constexpr int scan_min_threads = 3;
+
+/// A radix sort's digit: its counters and their output lines fit in L1 and L2.
+inline constexpr int radix_bits = 11;
+
+/// A larger output would not stay in cache for its reader, so it bypasses the cache, which saves
+/// reading each line before writing it.
+inline constexpr Index streaming_bytes = 8 << 20;
+
+}  // namespace jagged::detail::cpu_backend::tuning

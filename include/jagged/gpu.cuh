@@ -1,0 +1,9 @@
+// All of <jagged/jagged.hpp>, and the CUDA back end.
+#pragma once
+
+#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/pooled_lookup.cuh>
+#include <jagged/gpu/primitives.cuh>
+#include <jagged/gpu/reduce.cuh>
+#include <jagged/gpu/scan.cuh>
+#include <jagged/jagged.hpp>

@@ -1,0 +1,67 @@
+// The default device memory, and views of Thrust's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <jagged/core/memory.hpp>
+#include <jagged/core/span.hpp>
+#include <jagged/gpu/runtime.cuh>
+
+#include <thrust/device_ptr.h>
+
+namespace jagged {
+
+/// Lets a `thrust::device_vector` convert to a device Span.
+template <class T>
+struct detail::PointerTraits<thrust::device_ptr<T>> {
+  using element_type = T;
+  using space_type = Device;
+  static T* raw(thrust::device_ptr<T> pointer) { return pointer.get(); }
+};
+
+namespace gpu {
+
+/// A stream-ordered pool on the current device. It keeps what is freed, so a warm step takes
+/// nothing from the driver; being its own, it leaves the settings of the default pool alone.
+class PoolResource final : public MemoryResource<Device> {
+ public:
+  PoolResource() {
+    using detail::gpu_backend::check;
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    check(cudaGetDevice(&properties.location.id), "gpu::PoolResource");
+    check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
+    std::uint64_t keep = UINT64_MAX;
+    detail::gpu_backend::ignore(
+        cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
+  }
+
+  ~PoolResource() override { detail::gpu_backend::ignore(cudaMemPoolDestroy(pool_)); }
+
+  void* allocate(std::size_t bytes, StreamHandle stream) override {
+    void* pointer = nullptr;
+    const cudaError_t error =
+        cudaMallocFromPoolAsync(&pointer, bytes, pool_, static_cast<cudaStream_t>(stream));
+    if (error == cudaErrorMemoryAllocation) {
+      std::size_t free = 0, total = 0;
+      cudaMemGetInfo(&free, &total);
+      cudaGetLastError();
+      detail::fail<OutOfMemory>("cannot allocate ", bytes, " device bytes: ", free, " of ", total,
+                                " are free");
+    }
+    detail::gpu_backend::check(error, "cudaMallocFromPoolAsync");
+    return pointer;
+  }
+
+  void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle stream) noexcept override {
+    detail::gpu_backend::ignore(cudaFreeAsync(pointer, static_cast<cudaStream_t>(stream)));
+  }
+
+ private:
+  cudaMemPool_t pool_ = nullptr;
+};
+
+}  // namespace gpu
+}  // namespace jagged

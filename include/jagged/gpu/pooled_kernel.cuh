@@ -1,0 +1,336 @@
+// Pooled lookup for every feature in one launch.
+//
+// Mapping: a block owns some consecutive bags of one feature. It stages their ids in shared memory
+//          as row addresses, so each id is read and checked once, not once per lane. Then it splits
+//          into groups with one thread for each 16 bytes of a row, and gives every group an equal
+//          share of the ids, wherever the bags begin and end. Empty, short and huge bags, narrow
+//          and wide rows, all keep the same number of lanes busy.
+// Bound:   memory latency. Six rows load before any is added, across bag boundaries, so the pipe
+//          stays full even when each bag holds one id. Stay within 80 registers.
+// Order:   a group adds in the order of the ids. The group in which a bag begins adds the others'
+//          parts of it in order. So the same call gives the same bits on the same GPU.
+// Bad ids: add zero, and are recorded or counted.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <jagged/gpu/lane.cuh>
+#include <jagged/gpu/tuning.cuh>
+#include <jagged/kernel/pooled_args.hpp>
+
+namespace jagged::detail::gpu_backend {
+
+/// Deals blocks to features in proportion to their work, at least one each. A formula, so that one
+/// bound plan serves every batch size with no table to upload.
+struct BlockMap {
+  Index batch_size;
+  int shift;  // a block takes at most 2^shift of work x bags
+
+  __host__ __device__ Index first_block(Index feature, Index work_before) const {
+    return ((work_before * batch_size) >> shift) + feature;
+  }
+};
+
+/// An id, ready to be summed.
+struct alignas(16) StagedId {
+  const std::byte* row;  // null for a bad id
+  float weight;
+  std::int16_t bag;  // in the block
+  std::int16_t ends_bag;
+};
+
+struct PooledStorage {
+  static constexpr int max_lane_width = lane_width<Half>;
+
+  StagedId ids[tuning::staged_ids];
+  Index offsets[tuning::max_bags_per_block + 1];
+  float scales[tuning::max_bags_per_block];
+  // How many ids were bad, and the earliest one's position.
+  unsigned long long bad_ids;
+  unsigned long long first_bad_id;
+  // Each thread's part of a bag that began in an earlier group.
+  float heads[max_lane_width][tuning::block_threads];
+  // The sum so far of a bag that goes on in the next stage.
+  float carry[max_lane_width][tuning::max_lanes_per_row];
+};
+
+/// What a block works on.
+template <class Out>
+struct PooledTile {
+  const PooledFeature* feature;
+  Index first_bag;
+  Index first_sample;
+  int bags;
+  Out* out;
+  Index out_stride;
+};
+
+/// A 256-way search: one round for up to 256 features.
+__device__ inline Index find_feature(const PooledFeature* features, Index count, BlockMap map) {
+  Index first = 0;
+  while (count > 1) {
+    const Index step = ceil_div<Index>(count, tuning::block_threads);
+    const Index probe = first + threadIdx.x * step;
+    const bool begun = probe < first + count &&
+                       map.first_block(probe, features[probe].work_before) <= Index{blockIdx.x};
+    const Index skipped = (__syncthreads_count(begun) - 1) * step;
+    first += skipped;
+    count = lesser(step, count - skipped);
+  }
+  return first;
+}
+
+__device__ inline int thread() { return static_cast<int>(threadIdx.x); }
+
+/// Returns whether they are good. Each of a thread's loads is issued before any is used.
+template <class Args, class Out>
+__device__ bool stage_offsets(const Args& args, const PooledTile<Out>& tile, Faults faults,
+                              PooledStorage& shared) {
+  constexpr int per_thread = ceil_div(tuning::max_bags_per_block + 1, tuning::block_threads);
+  Index loaded[per_thread];
+#pragma unroll
+  for (int k = 0; k < per_thread; ++k) {
+    const int i = thread() + k * tuning::block_threads;
+    loaded[k] = i <= tile.bags ? args.offsets[tile.first_bag + i] : 0;
+  }
+#pragma unroll
+  for (int k = 0; k < per_thread; ++k) {
+    const int i = thread() + k * tuning::block_threads;
+    if (i <= tile.bags) shared.offsets[i] = loaded[k];
+  }
+  __syncthreads();
+
+  bool good = true;
+  for (int bag = thread(); bag < tile.bags; bag += tuning::block_threads) {
+    const Index begin = shared.offsets[bag], end = shared.offsets[bag + 1];
+    shared.scales[bag] = tile.feature->mean ? __frcp_rn(static_cast<float>(end - begin)) : 1.0f;
+    if (args.is_bag(begin, end)) continue;
+    good = false;
+    report_bad_offsets(faults, *tile.feature, tile.first_bag + bag, tile.first_sample + bag, begin,
+                       end, args.num_ids);
+  }
+  return __syncthreads_and(good) != 0;
+}
+
+template <class Args, class Out>
+__device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index first, int count,
+                          PooledStorage& shared) {
+  constexpr int per_thread = ceil_div(tuning::staged_ids, tuning::block_threads);
+  Index ids[per_thread];
+  float weights[per_thread];
+#pragma unroll
+  for (int k = 0; k < per_thread; ++k) {
+    const int i = thread() + k * tuning::block_threads;
+    ids[k] = i < count ? args.ids[first + i] : 0;
+    weights[k] = i < count && args.weights != nullptr ? args.weights[first + i] : 1.0f;
+  }
+
+  const PooledFeature& feature = *tile.feature;
+#pragma unroll
+  for (int k = 0; k < per_thread; ++k) {
+    const int i = thread() + k * tuning::block_threads;
+    if (i >= count) break;
+    const Index position = first + i;
+    const int bag = first_above(shared.offsets, 1, tile.bags, position) - 1;
+    const bool good = in_range(ids[k], feature.rows);
+    shared.ids[i] = {good ? feature.table + ids[k] * feature.row_stride : nullptr,
+                     good ? weights[k] : 0.0f, static_cast<std::int16_t>(bag),
+                     position + 1 == shared.offsets[bag + 1]};
+    if (good) continue;
+    atomicAdd(&shared.bad_ids, 1ULL);
+    atomicMin(&shared.first_bad_id, static_cast<unsigned long long>(position));
+  }
+  __syncthreads();
+}
+
+/// For one thread, after the sums, whose registers a call would disturb.
+template <class Args, class Out>
+__device__ void handle_bad_ids(const Args& args, const PooledTile<Out>& tile, Faults faults,
+                               unsigned long long* skipped_ids, const PooledStorage& shared) {
+  if (args.skip_bad_ids) {
+    if (tile.feature->first_tile) atomicAdd(skipped_ids, shared.bad_ids);
+    return;
+  }
+  const auto position = static_cast<Index>(shared.first_bad_id);
+  const int bag = first_above(shared.offsets, 1, tile.bags, position) - 1;
+  report_bad_id(faults, *tile.feature, tile.first_sample + bag, position - shared.offsets[bag],
+                position, args.ids[position]);
+}
+
+/// One thread's place in its block's groups, and what it does there.
+template <class Row, class Out>
+class PooledLane {
+  using Sum = LaneSum<Row>;
+
+ public:
+  __device__ PooledLane(const PooledTile<Out>& tile, PooledStorage& shared)
+      : tile_(tile),
+        shared_(shared),
+        lanes_(ceil_div(tile.feature->dim, Sum::width)),
+        group_(thread() / lanes_),
+        lane_(thread() % lanes_),
+        columns_(lesser(tile.feature->dim - lane_ * Sum::width, Sum::width)) {
+    constexpr int store_bytes = Sum::template store_bytes<Out>;
+    whole_stores_ = columns_ == Sum::width && is_aligned(tile.out, store_bytes) &&
+                    tile.out_stride * size_of<Out> % store_bytes == 0;
+  }
+
+  __device__ void zero_empty_bags(int bags) const {
+    if (group_ >= groups()) return;
+    for (int bag = group_; bag < bags; bag += groups()) {
+      if (shared_.offsets[bag] == shared_.offsets[bag + 1]) store(Sum{}, bag, 1.0f);
+    }
+  }
+
+  /// Sums the `count` staged ids, which start at position `first`. All threads must call it.
+  __device__ void pool(Index first, int count, bool aligned) const {
+    const int share = ceil_div(count, groups());
+    const int begin = lesser(group_ * share, count);
+    const int end = lesser(begin + share, count);
+
+    Sum sum{};
+    int open_bag = -1;  // one that began here and goes on beyond
+    if (begin < end) {
+      const bool continued = shared_.offsets[shared_.ids[begin].bag] < first + begin;
+      if (continued && group_ == 0) add(sum, shared_.carry, lane_);
+      bool in_head = continued && group_ > 0;
+      if (aligned) {
+        sum_share<true, tuning::rows_in_flight>(begin, end, sum, in_head);
+      } else {
+        sum_share<false, tuning::unaligned_rows_in_flight>(begin, end, sum, in_head);
+      }
+      if (in_head) {
+        put(sum, shared_.heads, thread());
+      } else if (!shared_.ids[end - 1].ends_bag) {
+        open_bag = shared_.ids[end - 1].bag;
+      }
+    }
+    __syncthreads();
+    if (open_bag < 0) return;
+
+    const Index bag_end = shared_.offsets[open_bag + 1] - first;
+    const auto reach = static_cast<int>(lesser<Index>(bag_end, count));
+    for (int next = end, other = thread() + lanes_; next < reach; next += share, other += lanes_) {
+      add(sum, shared_.heads, other);
+    }
+    if (bag_end <= count) {
+      finish(sum, open_bag);
+    } else {
+      put(sum, shared_.carry, lane_);
+    }
+  }
+
+ private:
+  template <bool Aligned, int InFlight>
+  __device__ __forceinline__ void sum_share(int begin, int end, Sum& sum, bool& in_head) const {
+    for (int i = begin; i < end; i += InFlight) {
+      uint4 rows[InFlight];
+#pragma unroll
+      for (int k = 0; k < InFlight; ++k) {
+        const std::byte* const row = i + k < end ? shared_.ids[i + k].row : nullptr;
+        rows[k] = row ? load_lane<Row, Aligned>(row + lane_ * lane_bytes, columns_) : uint4{};
+      }
+#pragma unroll
+      for (int k = 0; k < InFlight; ++k) {
+        if (i + k >= end) break;
+        const StagedId& id = shared_.ids[i + k];
+        sum.add(rows[k], id.weight);
+        if (!id.ends_bag) continue;
+        if (in_head) {
+          put(sum, shared_.heads, thread());
+        } else {
+          finish(sum, id.bag);
+        }
+        sum = {};
+        in_head = false;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void finish(const Sum& sum, int bag) const {
+    store(sum, bag, shared_.scales[bag]);
+  }
+
+  __device__ __forceinline__ void store(const Sum& sum, int bag, float scale) const {
+    sum.store(tile_.out + bag * tile_.out_stride + lane_ * Sum::width, scale, columns_,
+              whole_stores_);
+  }
+
+  template <class Slots>
+  __device__ __forceinline__ static void put(const Sum& sum, Slots& slots, int slot) {
+#pragma unroll
+    for (int i = 0; i < Sum::width; ++i) slots[i][slot] = sum.values[i];
+  }
+
+  template <class Slots>
+  __device__ __forceinline__ static void add(Sum& sum, const Slots& slots, int slot) {
+#pragma unroll
+    for (int i = 0; i < Sum::width; ++i) sum.values[i] += slots[i][slot];
+  }
+
+  __device__ int groups() const { return tuning::block_threads / lanes_; }
+
+  const PooledTile<Out>& tile_;
+  PooledStorage& shared_;
+  int lanes_;
+  int group_;
+  int lane_;
+  int columns_;
+  bool whole_stores_;
+};
+
+__device__ inline bool loads_are_aligned(const PooledFeature& feature) {
+  return is_aligned(feature.table, lane_bytes) && feature.row_stride % lane_bytes == 0 &&
+         (feature.padded || feature.dim * element_bytes(feature.format) % lane_bytes == 0);
+}
+
+template <class Row, class Args, class Out>
+__device__ void pool_tile(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
+  if (tile.feature->format != format_of<Row>) return;
+  const PooledLane<Row, Out> lane(tile, shared);
+  lane.zero_empty_bags(tile.bags);
+  for (Index first = shared.offsets[0]; first < shared.offsets[tile.bags];
+       first += tuning::staged_ids) {
+    const auto count =
+        static_cast<int>(lesser<Index>(shared.offsets[tile.bags] - first, tuning::staged_ids));
+    stage_ids(args, tile, first, count, shared);
+    lane.pool(first, count, loads_are_aligned(*tile.feature));
+  }
+}
+
+template <class Id, class Out, class... Rows>
+__global__
+__launch_bounds__(tuning::block_threads, tuning::blocks_per_multiprocessor) void pooled_kernel(
+    const PooledArgs<Formats<Rows...>, Id, Out> args, BlockMap map, Faults faults,
+    unsigned long long* skipped_ids) {
+  __shared__ PooledStorage shared;
+
+  const Index f = find_feature(args.features, args.num_features, map);
+  const PooledFeature& feature = args.features[f];
+  const BagRun run = args.run(f);
+  const Index first_block = map.first_block(f, feature.work_before);
+  const Index blocks = map.first_block(f + 1, feature.work_before + feature.work) - first_block;
+  const Index bags_per_block = ceil_div(run.bags, blocks);
+  const Index first_bag = (blockIdx.x - first_block) * bags_per_block;
+  if (first_bag >= run.bags) return;
+
+  // In shared memory, or it would hold ten registers all through the sums.
+  __shared__ PooledTile<Out> tile;
+  if (thread() == 0) {
+    tile = {&feature,
+            run.first_bag + first_bag,
+            run.first_sample + first_bag,
+            static_cast<int>(lesser(bags_per_block, run.bags - first_bag)),
+            args.out + run.out_offset + first_bag * run.out_stride,
+            run.out_stride};
+    shared.bad_ids = 0;
+    shared.first_bad_id = ~0ULL;
+  }
+  __syncthreads();
+  if (!stage_offsets(args, tile, faults, shared)) return;
+  (pool_tile<Rows>(args, tile, shared), ...);
+  if (thread() == 0 && shared.bad_ids > 0) handle_bad_ids(args, tile, faults, skipped_ids, shared);
+}
+
+}  // namespace jagged::detail::gpu_backend

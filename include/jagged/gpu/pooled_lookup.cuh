@@ -1,0 +1,68 @@
+// Pooled lookup on the GPU: lays features out in tiles, and sizes the grid.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/pooled_kernel.cuh>
+
+namespace jagged::detail::gpu_backend {
+
+/// A feature's work is its lanes, but at least this: with the largest shift, a block then owns no
+/// more bags than it has room for.
+inline constexpr int min_work = 4;
+inline constexpr int max_shift = 12;
+static_assert((1 << max_shift) / min_work <= tuning::max_bags_per_block);
+
+/// Cuts wide features into equal tiles of columns, and measures the work of each.
+inline void lay_out_features(const gpu::Executor& /*exec*/, std::vector<PooledFeature>& features) {
+  std::vector<PooledFeature> tiles;
+  Index work = 0;
+  for (const PooledFeature& whole : features) {
+    const Index element = element_bytes(whole.format);
+    const Index per_lane = lane_bytes / element;
+    const Index lanes = ceil_div<Index>(whole.dim, per_lane);
+    const Index width =
+        ceil_div(lanes, ceil_div<Index>(lanes, tuning::max_lanes_per_row)) * per_lane;
+    for (Index column = 0; column < whole.dim; column += width) {
+      PooledFeature& tile = tiles.emplace_back(whole);
+      if (whole.rows > 0) tile.table += column * element;
+      tile.dim = static_cast<std::int32_t>(lesser(width, whole.dim - column));
+      tile.column += column;
+      tile.first_tile = column == 0;
+      tile.work_before = work;
+      tile.work = greater<Index>(ceil_div<Index>(tile.dim, per_lane), min_work);
+      work += tile.work;
+    }
+  }
+  features = std::move(tiles);
+}
+
+/// Blocks large enough to repay their setup, unless the GPU would then stand partly idle.
+template <class Args>
+BlockMap choose_blocks(const Args& args, int multiprocessors) {
+  const Index mean_length = greater<Index>(args.expected_ids / args.num_bags, 1);
+  const Index full_chip = Index{multiprocessors} * tuning::blocks_per_multiprocessor;
+  BlockMap map{args.batch_size, max_shift};
+  for (; (1 << map.shift) > tuning::max_lanes_per_row; --map.shift) {
+    const Index ids_per_group = (mean_length << map.shift) / tuning::block_threads;
+    const bool fills_chip = map.first_block(args.num_features, args.total_work) >= full_chip;
+    if (ids_per_group < (fills_chip ? 2 * tuning::ids_per_group : tuning::rows_in_flight + 1))
+      break;
+  }
+  return map;
+}
+
+template <class... Rows, class Id, class Out>
+void run_pooled_lookup(const gpu::Executor& exec,
+                       const PooledArgs<Formats<Rows...>, Id, Out>& args) {
+  const LaunchContext context = launch_context(exec);
+  const BlockMap map = choose_blocks(args, context.multiprocessors);
+  launch("pooled_lookup", pooled_kernel<Id, Out, Rows...>,
+         map.first_block(args.num_features, args.total_work), tuning::block_threads, context.stream,
+         args, map, context.faults, context.skipped_ids);
+}
+
+}  // namespace jagged::detail::gpu_backend

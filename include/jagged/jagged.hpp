@@ -1,0 +1,36 @@
+// All of jagged that needs nothing but a C++20 compiler.
+#pragma once
+
+#include <jagged/core/buffer.hpp>
+#include <jagged/core/half.hpp>
+#include <jagged/core/matrix.hpp>
+#include <jagged/cpu/executor.hpp>
+#include <jagged/cpu/pooled_lookup.hpp>
+#include <jagged/cpu/primitives.hpp>
+#include <jagged/cpu/reduce.hpp>
+#include <jagged/cpu/scan.hpp>
+#include <jagged/cpu/sort.hpp>
+#include <jagged/embedding/embedding_bag_collection.hpp>
+#include <jagged/embedding/pooled_lookup.hpp>
+#include <jagged/io/criteo.hpp>
+#include <jagged/ops/bmm.hpp>
+#include <jagged/ops/bucketize.hpp>
+#include <jagged/ops/elementwise.hpp>
+#include <jagged/ops/exchange.hpp>
+#include <jagged/ops/index_select.hpp>
+#include <jagged/ops/padded.hpp>
+#include <jagged/ops/permute.hpp>
+#include <jagged/ops/regroup.hpp>
+#include <jagged/ops/scan.hpp>
+#include <jagged/ops/segment_reduce.hpp>
+#include <jagged/ops/select.hpp>
+#include <jagged/ops/softmax.hpp>
+#include <jagged/ops/stagger.hpp>
+#include <jagged/ops/unique.hpp>
+#include <jagged/ops/validate.hpp>
+#include <jagged/tensor/builder.hpp>
+#include <jagged/tensor/equality.hpp>
+#include <jagged/tensor/keyed_jagged_tensor.hpp>
+#include <jagged/tensor/keyed_tensor.hpp>
+#include <jagged/tensor/nested.hpp>
+#include <jagged/tensor/print.hpp>

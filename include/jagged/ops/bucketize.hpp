@@ -1,0 +1,284 @@
+// Splits each bag among buckets, keeping the order of its ids.
+//
+// The result is a stable sort by bucket. A CPU thread gets it by counting and then walking each
+// bag; a GPU, for which a long bag would be one thread's work, sorts.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <jagged/ops/buckets.hpp>
+#include <jagged/ops/key_table.hpp>
+#include <jagged/ops/mover.hpp>
+#include <jagged/ops/result.hpp>
+#include <jagged/ops/scan.hpp>
+#include <jagged/ops/sorted_pairs.hpp>
+
+namespace jagged {
+
+template <class Space = Host>
+struct BucketizeOptions {
+  /// Leaves the ids as they are, instead of making them local.
+  bool keep_ids = false;
+  /// If given, laid out like the input's values: gets each id's position in the result.
+  std::optional<Span<Index, Space>> unbucketize_permute = std::nullopt;
+  /// If given, as large as the input's values: gets each result id's place in its old bag.
+  std::optional<Span<Index, Space>> positions = std::nullopt;
+};
+
+namespace detail {
+
+template <class Id, class Offset>
+struct BucketizeArgs {
+  Bounds<Offset> source;
+  const Id* ids;
+  const float* weights;
+  KeyFinder keys;
+  BucketRule rule;
+  bool keep_ids;
+  Offset* offsets;  // of the result: [bucket][bag]
+  Id* out_ids = nullptr;
+  float* out_weights = nullptr;
+  Index capacity = 0;
+  Index* unbucketize;
+  Index* positions;
+
+  JAGGED_HOST_DEVICE BucketRule rule_for(Index key) const {
+    return rule.for_key(key, keys.rows[key]);
+  }
+};
+
+/// The counters that a CPU thread keeps, for some bags at a time: [bag][bucket]. The result's own
+/// order would put a bag's counters a power of two apart, where they stall one another.
+inline constexpr Index walk_counters = 2048;
+
+/// A piece here is some bags of a key. The first walk counts, and the second moves.
+template <class Id, class Offset, bool Counting>
+struct WalkBags {
+  BucketizeArgs<Id, Offset> args;
+
+  void operator()(const Piece& piece, Faults faults) const {
+    const BucketRule rule = args.rule_for(piece.bag);
+    const Index step = walk_counters / rule.count, end = piece.values.first + piece.last;
+    for (Index bag = piece.values.first + piece.first; bag < end; bag += step) {
+      const Index bags = lesser(step, end - bag);
+      Offset counters[walk_counters];
+      // Each bucket's run of offsets is too short for the hardware to prefetch.
+      for (Index bucket = 0; bucket < rule.count; ++bucket) {
+        const Offset* const run = args.offsets + bucket * args.source.bags + bag;
+        prefetch(run, Counting ? 0 : bags * size_of<Offset>, bags * size_of<Offset>);
+      }
+      if (Counting) std::fill_n(counters, bags * rule.count, 0);
+      for (Index bucket = 0; !Counting && bucket < rule.count; ++bucket) {
+        const Offset* const starts = args.offsets + bucket * args.source.bags + bag;
+        for (Index i = 0; i < bags; ++i) counters[i * rule.count + bucket] = starts[i];
+      }
+      walk(args, rule, piece.bag, bag, bags, counters, faults);
+      for (Index bucket = 0; Counting && bucket < rule.count; ++bucket) {
+        Offset* const lengths = args.offsets + bucket * args.source.bags + bag + 1;
+        for (Index i = 0; i < bags; ++i) lengths[i] = counters[i * rule.count + bucket];
+      }
+    }
+  }
+
+  /// Goes by blocks of ids, in several short loops, none of which branches on a bag's length. Takes
+  /// its arguments by value, so that no store can alias them.
+  static void walk(BucketizeArgs<Id, Offset> args, BucketRule rule, Index key, Index first_bag,
+                   Index bags, Offset* counters, Faults faults) {
+    constexpr Index block = 512;
+    const Offset* const starts = args.source.offsets + first_bag;
+    std::int32_t row = 0;  // of the current bag's counters
+    for (Index first = starts[0], next = 0; first < starts[bags]; first += block) {
+      const Index count = lesser<Index>(block, starts[bags] - first);
+      std::int32_t rows[block] = {}, buckets[block];
+      Id local_ids[block];
+      Offset places[block];
+      prefetch(args.ids + first, block * size_of<Id>, count * size_of<Id>);
+      const Index share = count / rule.count * size_of<Id>;  // of each bucket, if they are even
+      for (Index bucket = 0; !Counting && share >= 64 && bucket < rule.count; ++bucket) {
+        prefetch(args.out_ids + counters[row + bucket], share, share);
+      }
+      for (; starts[next] < first + count; ++next) {
+        rows[starts[next] - first] = static_cast<std::int32_t>(next * rule.count);
+      }
+      const Index bad =
+          rule.place_all(args.ids + first, count, buckets, Counting ? nullptr : local_ids);
+      for (Index k = 0; k < count; ++k) {
+        row = greater(row, rows[k]);
+        const Offset place = counters[row + buckets[k]]++;
+        if (!Counting) places[k] = place;
+      }
+
+      const auto element = [&](Index k) {
+        const Index bag = first_above(starts + 1, Index{0}, bags, first + k);
+        return Element{first_bag + bag, first + k - starts[bag], 0, first + k};
+      };
+      if (bad < count) args.keys.report_bad_id(faults, key, element(bad), args.ids[first + bad]);
+      if (Counting) continue;
+      const Id* const ids = args.keep_ids ? args.ids + first : local_ids;
+      for (Index k = 0; k < count; ++k) args.out_ids[places[k]] = ids[k];
+      for (Index k = 0; args.weights && k < count; ++k)
+        args.out_weights[places[k]] = args.weights[first + k];
+      for (Index k = 0; args.unbucketize && k < count; ++k) args.unbucketize[first + k] = places[k];
+      for (Index k = 0; args.positions && k < count; ++k)
+        args.positions[places[k]] = element(k).rank;
+    }
+  }
+};
+
+/// Sorts by the result's bag, but only on the bucket's bits: the ids are in order of bag already.
+template <class Id, class Offset>
+struct KeyByBucket {
+  BucketizeArgs<Id, Offset> args;
+  Index* buckets;
+  Index* bags;
+  JAGGED_HOST_DEVICE void operator()(const Element& e, Faults faults) const {
+    const Index key = args.keys.key_of(e.bag);
+    const Placement place = args.rule_for(key).place(args.ids[e.at]);
+    if (!place.good) args.keys.report_bad_id(faults, key, e, args.ids[e.at]);
+    buckets[e.at] = place.bucket;
+    bags[e.at] = e.bag;
+  }
+};
+
+template <class Id, class Offset>
+struct ReadSorted {
+  BucketizeArgs<Id, Offset> args;
+  const Index* buckets;
+  const Index* origins;
+  const Index* bags;
+  bool moving;
+
+  /// The result's bag that holds sorted id `i`.
+  JAGGED_HOST_DEVICE Index operator[](Index i) const {
+    return buckets[i] * args.source.bags + (buckets[i] < args.rule.count ? bags[origins[i]] : 0);
+  }
+
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    if (!moving) {
+      args.offsets[i] =
+          static_cast<Offset>(first_above(*this, Index{0}, args.source.capacity, i - 1));
+    } else if (buckets[i] < args.rule.count && i < args.capacity) {
+      const Index from = origins[i], bag = bags[from];
+      const Placement place = args.rule_for(args.keys.key_of(bag)).place(args.ids[from]);
+      args.out_ids[i] = args.keep_ids ? args.ids[from] : static_cast<Id>(place.local_id);
+      if (args.weights) args.out_weights[i] = args.weights[from];
+      if (args.unbucketize) args.unbucketize[from] = i;
+      if (args.positions) args.positions[i] = from - args.source.safe(bag).first;
+    }
+  }
+};
+
+template <class Exec, class Id, class Offset, class Allocate>
+void bucketize_by_walking(const Exec& exec, BucketizeArgs<Id, Offset>& args,
+                          const Allocate& allocate) {
+  const Index bags = args.source.bags, slots = args.rule.count * bags;
+  const Index total = args.source.safe(0, bags).size();
+  const Index bytes_per_bag = 64 * (total / greater<Index>(bags, 1) + 1);
+  const Bounds<Index> keys{args.keys.first_bags, args.keys.keys, bags};
+  allocate(&total);
+  for_pieces(exec, keys, 1, bytes_per_bag, WalkBags<Id, Offset, true>{args});
+  scan_in_place(exec, "bucketize", args.offsets, slots);
+  for_pieces(exec, keys, 1, bytes_per_bag, WalkBags<Id, Offset, false>{args});
+}
+
+template <class Exec, class Id, class Offset, class Allocate>
+void bucketize_by_sorting(const Exec& exec, BucketizeArgs<Id, Offset>& args,
+                          const Allocate& allocate) {
+  const Index slots = args.rule.count * args.source.bags;
+  SortedPairs pairs(exec, args.source.capacity, args.rule.count);
+  auto bags = scratch<Index>(exec, pairs.size());
+  for_elements(exec, args.source, 1, KeyByBucket<Id, Offset>{args, pairs.keys(), bags.data()});
+  pairs.sort();
+  using Read = ReadSorted<Id, Offset>;
+  for_each_index(exec, slots + 1, Read{args, pairs.keys(), pairs.positions(), bags.data(), false});
+  allocate(args.offsets + slots);
+  for_each_index(exec, pairs.size(),
+                 Read{args, pairs.keys(), pairs.positions(), bags.data(), true});
+}
+
+/// The same keys and strides, `count` times over.
+inline std::pair<Keys, Strides> repeat_keys(const Keys& keys, const Strides& strides, Index count) {
+  std::vector<std::string> names;
+  std::vector<Index> entries;
+  for (Index i = 0; i < count * keys.size(); ++i) {
+    names.push_back(keys[i % keys.size()]);
+    for (Index rank = 0; strides.is_variable() && rank < strides.num_ranks(); ++rank) {
+      entries.push_back(strides.stride(i % keys.size(), rank));
+    }
+  }
+  const Index total = std::ssize(names);
+  return {std::move(names), strides.is_variable()
+                                ? Strides::variable(total, strides.num_ranks(), entries)
+                                : Strides::uniform(total, strides.stride())};
+}
+
+}  // namespace detail
+
+/// A batch with all the keys for bucket 0, then all for bucket 1, and so on, each bag holding those
+/// of its ids, and weights, that fall in the bucket. Inverse indices are left behind.
+///
+///     // 10 rows on 3 ranks: [9, 0, 4], [7, 3] becomes [0], [3];  [0], [3];  [1], []
+///     const auto shards = bucketize(exec, batch, Buckets::block(3, {10}));
+///
+/// Does not wait. `dest` is a Capacity or a JaggedOut; with neither, the result has room for the
+/// input's values, or for its whole buffer if the host does not know how many they are.
+///
+/// @throws IndexError for an id that no bucket owns, or OffsetError; a GPU records both.
+template <IndexType Id, class Space, class Offset, ExecutorFor<Space> Exec,
+          detail::Destination<Id, Space, Offset> Dest = Capacity>
+auto bucketize(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch,
+               const Buckets& buckets,
+               const std::type_identity_t<BucketizeOptions<Space>>& options = {}, Dest dest = {}) {
+  constexpr detail::Label label = "bucketize";
+  const auto& bags = batch.bags();
+  const auto optional_output = [&](const char* name, const std::optional<Span<Index, Space>>& out) {
+    return out ? detail::parallel_to_values(label, name, *out, bags.capacity(), 1) : nullptr;
+  };
+  const std::vector<Index> rows =
+      buckets.rows_per_key().value_or(std::vector<Index>(detail::to_size(batch.keys().size())));
+  for (const Index size : rows) detail::checked_sum(label, size, buckets.total_blocks());
+  const detail::KeyTable<Space> keys(exec, label, batch, rows);
+  const auto boundaries = detail::upload(exec, exec.scratch(), buckets.boundaries());
+  detail::check_offsets(exec, label, detail::bounds_of(bags));
+
+  const std::optional<Extent> extent = bags.known_extent();
+  if constexpr (std::same_as<Dest, Capacity>) {
+    if (!dest.values && !extent) dest.values = bags.capacity();
+  }
+  detail::Result<Exec, Id, Offset, Dest> result(
+      exec, label, dest, detail::checked_product(label, buckets.count(), bags.size()), 1,
+      bags.weighted());
+  detail::BucketizeArgs<Id, Offset> args{
+      .source = detail::bounds_of(bags),
+      .ids = bags.values().data(),
+      .weights = bags.weights().data(),
+      .keys = keys.finder(),
+      .rule = {buckets.count(), buckets.total_blocks(), buckets.wraps(), boundaries.data()},
+      .keep_ids = options.keep_ids,
+      .offsets = result.offsets(),
+      .unbucketize = optional_output("unbucketize_permute", options.unbucketize_permute),
+      .positions = optional_output("positions", options.positions)};
+  const auto allocate = [&](const auto* total) {
+    result.allocate(total, extent ? std::optional(extent->size()) : std::nullopt);
+    args.out_ids = result.values();
+    args.out_weights = result.weights();
+    args.capacity = result.bounds().capacity;
+  };
+  bool walked = false;
+  if constexpr (std::same_as<Space, Host>) {
+    walked = buckets.count() <= detail::walk_counters;
+    if (walked) detail::bucketize_by_walking(exec, args, allocate);
+  }
+  if (!walked) detail::bucketize_by_sorting(exec, args, allocate);
+  auto [names, strides] = detail::repeat_keys(batch.keys(), batch.strides(), buckets.count());
+  return result.finish(std::move(names), std::move(strides));
+}
+
+}  // namespace jagged

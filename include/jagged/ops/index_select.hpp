@@ -1,0 +1,150 @@
+// Gathers of dense rows, and permutations themselves.
+#pragma once
+
+#include <jagged/ops/mover.hpp>
+#include <jagged/ops/segment_reduce.hpp>
+#include <jagged/ops/sorted_pairs.hpp>
+
+namespace jagged {
+namespace detail {
+
+struct GatherRows {
+  const std::byte* from;
+  Index from_rows;
+  Index from_stride;
+  IndexArray indices;
+  std::byte* to;
+  Index to_stride;
+  Mover mover;
+
+  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults faults) const {
+    const Index index = indices[row];
+    if (!check_index(row, index, from_rows, "index_select", faults)) return;
+    mover.copy(to + row * to_stride, from + index * from_stride, first, last);
+  }
+};
+
+template <class Exec, class T, class Space>
+void gather_rows(const Exec& exec, MatrixView<const T, Space> from, IndexArray indices,
+                 MatrixView<T, Space> to) {
+  Mover mover;
+  mover.admit(from);
+  mover.admit(to);
+  for_rows(exec, to.rows(), mover.units<T>(to.cols()), 2 * mover.unit(),
+           GatherRows{bytes_of(from.data()), from.rows(), from.row_stride() * size_of<T>, indices,
+                      bytes_of(to.data()), to.row_stride() * size_of<T>, mover});
+}
+
+struct FindKeyStarts {
+  const Index* sorted_keys;
+  Index count;
+  Index* starts;
+  JAGGED_HOST_DEVICE void operator()(Index key) const {
+    starts[key] = first_above(sorted_keys, Index{0}, count, key - 1);
+  }
+};
+
+/// Row `r` of `out` becomes the sum of the rows of `grad` whose key is `r`. Sorting, and not atomic
+/// additions, so that the bits repeat and a frequent row is no slower than the rest.
+template <class Exec, class T, class Space>
+void sum_by_key(const Exec& exec, Label label, SortedPairs<Exec>& pairs,
+                MatrixView<const T, Space> grad, MatrixView<T, Space> out) {
+  pairs.sort();
+  auto starts = scratch<Index>(exec, out.rows() + 1);
+  for_each_index(exec, starts.size(), FindKeyStarts{pairs.keys(), pairs.size(), starts.data()}, 64);
+  Matrix<T, Space> sorted(exec.scratch(), grad.rows(), grad.cols(), uninitialized);
+  gather_rows(exec, grad, pairs.positions(), sorted.view());
+  reduce_bags(exec, label, Reduction::sum, sorted.data(),
+              Bounds<Index>{starts.data(), out.rows(), grad.rows()}, out);
+}
+
+struct KeyByIndex {
+  IndexArray indices;
+  Index limit;
+  Index* keys;
+  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+    if (check_index(i, indices[i], limit, "index_select_backward", faults)) keys[i] = indices[i];
+  }
+};
+
+template <class T>
+struct Invert {
+  IndexArray permutation;
+  Index count;
+  T* out;
+  bool verify;  // the second pass: of two entries that are equal, one has lost its place
+
+  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+    const Index to = permutation[i];
+    if (!check_index(i, to, count, "invert_permutation", faults)) return;
+    if (!verify) {
+#ifdef __CUDA_ARCH__
+      out[to] = static_cast<T>(i);
+#else
+      __atomic_store_n(out + to, static_cast<T>(i), __ATOMIC_RELAXED);
+#endif
+    } else if (out[to] != i) {
+      faults.report(FaultKind::index, i, "invert_permutation", "entries # and # are both #",
+                    lesser<Index>(i, out[to]), greater<Index>(i, out[to]), to);
+    }
+  }
+};
+
+}  // namespace detail
+
+/// `out[i] = rows[indices[i]]`, for the rows of a matrix or the elements of a list.
+///
+/// @throws IndexError for an index outside the rows, which a GPU records.
+template <Executor Exec, detail::ArrayIn<Exec> In, detail::OutputOf<Exec, detail::ValueOf<In>> Out>
+void index_select(const Exec& exec, const In& rows, const detail::IndicesFor<Exec>& indices,
+                  Out&& out) {
+  const MatrixView<const detail::ValueOf<In>, detail::SpaceFor<Exec>> from =
+      detail::as_matrix(rows);
+  detail::gather_rows(
+      exec, from, indices.on(exec),
+      detail::shaped("index_select", "the output", out, indices.size(), from.cols()));
+}
+
+template <Executor Exec, detail::ArrayIn<Exec> In>
+Matrix<detail::ValueOf<In>, detail::SpaceFor<Exec>> index_select(
+    const Exec& exec, const In& rows, const detail::IndicesFor<Exec>& indices) {
+  Matrix<detail::ValueOf<In>, detail::SpaceFor<Exec>> out(
+      exec, indices.size(), detail::as_matrix(rows).cols(), uninitialized);
+  jagged::index_select(exec, rows, indices, out);
+  return out;
+}
+
+/// The gradient of `index_select`: each row of `out`, which has the shape of the input, becomes the
+/// sum of the rows of `grad` that chose it. The same bits on every run.
+template <Executor Exec, detail::ArrayOut<Exec> Out,
+          detail::ArrayOf<Exec, detail::ValueOf<Out>> Grad>
+  requires Number<detail::ValueOf<Out>>
+void index_select_backward(const Exec& exec, const detail::IndicesFor<Exec>& indices,
+                           const Grad& grad, Out&& out) {
+  constexpr detail::Label label = "index_select_backward";
+  const auto to = detail::as_matrix(out);
+  const MatrixView<const detail::ValueOf<Out>, detail::SpaceFor<Exec>> from =
+      detail::shaped(label, "the gradient", grad, indices.size(), to.cols());
+  const detail::IndexArray chosen = indices.on(exec);
+  detail::SortedPairs pairs(exec, indices.size(), to.rows());
+  for_each_index(exec, indices.size(), detail::KeyByIndex{chosen, to.rows(), pairs.keys()});
+  detail::sum_by_key(exec, label, pairs, from, to);
+}
+
+/// `out[permutation[i]] = i`.
+///
+/// @throws IndexError if an entry is out of range or repeated, which a GPU records.
+template <Executor Exec, detail::IndexListOut<Exec> Out>
+void invert_permutation(const Exec& exec, const detail::IndicesFor<Exec>& permutation, Out&& out) {
+  const Index count = permutation.size();
+  auto* const to = detail::shaped("invert_permutation", "the output", out, count, 1).data();
+  if (!detail::IndexOutput(to).holds(count - 1)) {
+    detail::fail<OverflowError>("invert_permutation: ", count, " positions do not fit in 32 bits");
+  }
+  for (const bool verify : {false, true}) {
+    for_each_index(exec, count,
+                   detail::Invert<detail::ValueOf<Out>>{permutation.on(exec), count, to, verify});
+  }
+}
+
+}  // namespace jagged

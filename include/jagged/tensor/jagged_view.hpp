@@ -1,0 +1,165 @@
+// A view of bags of different lengths.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+
+#include <jagged/core/executor.hpp>
+#include <jagged/core/list.hpp>
+#include <jagged/core/matrix_view.hpp>
+
+namespace jagged {
+
+/// The types of offsets and of ids.
+template <class T>
+concept IndexType = std::same_as<T, std::int32_t> || std::same_as<T, std::int64_t>;
+
+template <class Value, class Space = Host, IndexType Offset = std::int64_t>
+class JaggedTensor;
+
+/// The positions `[first, last)` that some bags cover in a buffer of values.
+struct Extent {
+  Index first = 0;
+  Index last = 0;
+  JAGGED_HOST_DEVICE Index size() const { return last - first; }
+};
+
+/// Bag `b` is `values()[offsets()[b] .. offsets()[b + 1])`. The offsets need not start at 0 nor
+/// reach the end, so slicing copies nothing and a buffer may have room to spare. A value may be a
+/// row of `width()` elements; offsets and weights then count rows.
+///
+/// A view is read-only, and does not read its offsets when it is made: kernels check them.
+template <class Value, class Space = Host, IndexType Offset = std::int64_t>
+class JaggedView {
+  static constexpr bool on_host = std::same_as<Space, Host>;
+
+ public:
+  using value_type = Value;
+  using space_type = Space;
+  using offset_type = Offset;
+  using Weights = std::optional<Span<const float, Space>>;
+
+  /// No bags.
+  JaggedView()
+    requires on_host
+      : JaggedView(Span<const Value>(), {&zero, 1}) {}
+
+  JaggedView(Span<const Value, Space> values, Span<const Offset, Space> offsets,
+             Weights weights = std::nullopt)
+      : JaggedView(detail::as_matrix(values), offsets, weights) {}
+
+  /// @throws ShapeError if there is no offset, the rows lie apart, or there are weights but not
+  ///         one for each value.
+  JaggedView(MatrixView<const Value, Space> rows, Span<const Offset, Space> offsets,
+             Weights weights = std::nullopt)
+      : rows_(rows.data(), rows.rows(), rows.cols()), offsets_(offsets), weights_(weights) {
+    if (offsets.empty()) {
+      detail::fail<ShapeError>("JaggedView: offsets is empty, but even no bags have one offset");
+    }
+    if (!rows.contiguous()) {
+      detail::fail<ShapeError>("JaggedView: rows of ", rows.cols(), " values have stride ",
+                               rows.row_stride(), ", but must be contiguous");
+    }
+    if (weights && weights->size() != rows.rows()) {
+      detail::fail<ShapeError>("JaggedView: ", weights->size(), " weights for ", rows.rows(),
+                               " values");
+    }
+  }
+
+  JaggedView(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
+  JaggedView& operator=(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
+
+  /// The number of bags.
+  Index size() const { return offsets_.size() - 1; }
+  /// The number of values that the buffer has room for.
+  Index capacity() const { return rows_.rows(); }
+  /// The number of elements in a value.
+  Index width() const { return rows_.cols(); }
+  bool weighted() const { return weights_.has_value(); }
+
+  /// The whole underlying buffer, which `offsets()` indexes.
+  Span<const Value, Space> values() const { return {rows_.data(), capacity() * width()}; }
+  /// The same as a `capacity()` x `width()` matrix.
+  MatrixView<const Value, Space> value_rows() const { return rows_; }
+  Span<const Offset, Space> offsets() const { return offsets_; }
+  /// One for each value, or none.
+  Span<const float, Space> weights() const { return weights_.value_or(Span<const float, Space>()); }
+
+  /// Where one bag lies among the values and weights.
+  /// @throws IndexError if there is no such bag, or OffsetError if it leaves the values.
+  Extent extent(Index bag) const
+    requires on_host
+  {
+    detail::require_slice("JaggedView: bags", bag, 1, size());
+    return checked({offsets_[bag], offsets_[bag + 1]});
+  }
+
+  /// The elements of one bag. Throws as `extent`.
+  Span<const Value> operator[](Index bag) const
+    requires on_host
+  {
+    const Extent place = extent(bag);
+    return values().subspan(place.first * width(), place.size() * width());
+  }
+
+  /// A view of `count` bags from `first`.
+  JaggedView slice(Index first, Index count) const {
+    detail::require_slice("JaggedView: bags", first, count, size());
+    return count == size() ? *this
+                           : JaggedView(rows_, offsets_.subspan(first, count + 1), weights_);
+  }
+
+  /// The first and last offset, if the host knows them: always for a host view, and for a device
+  /// view that was told. With them, an operation can size its result without waiting.
+  std::optional<Extent> known_extent() const {
+    if constexpr (on_host) return checked({offsets_.front(), offsets_.back()});
+    return extent_;
+  }
+
+  /// This view, told its first and last offset.
+  JaggedView with_extent(Extent known) const {
+    JaggedView told = *this;
+    told.extent_ = checked(known);
+    return told;
+  }
+
+  /// A copy of the whole buffers in the executor's space. Does not wait for it.
+  template <Executor Exec>
+  JaggedTensor<Value, typename Exec::space_type, Offset> to(const Exec& exec) const {
+    return {exec, exec.allocator(), *this};
+  }
+
+  /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
+  template <ExecutorFor<Space> Exec>
+  JaggedTensor<Value, Host, Offset> to_host(const Exec& exec) const {
+    JaggedTensor<Value, Host, Offset> result(exec, host_allocator(), *this);
+    exec.synchronize();
+    return result;
+  }
+
+ protected:
+  void set_extent(std::optional<Extent> known) { extent_ = known; }
+
+ private:
+  static constexpr Offset zero = 0;
+
+  Extent checked(Extent known) const {
+    if (known.first < 0 || known.last < known.first || known.last > capacity()) {
+      detail::fail<OffsetError>("JaggedView: offsets run from ", known.first, " to ", known.last,
+                                ", which is no range of the ", capacity(), " values");
+    }
+    return known;
+  }
+
+  MatrixView<const Value, Space> rows_;
+  Span<const Offset, Space> offsets_;
+  Weights weights_;
+  std::optional<Extent> extent_;
+};
+
+template <detail::ArrayLike Values, detail::SpanLike Offsets, class... Weights>
+JaggedView(const Values&, const Offsets&, const Weights&...)
+    -> JaggedView<detail::ValueOf<Values>, detail::SpaceOf<Values>, detail::ValueOf<Offsets>>;
+
+}  // namespace jagged

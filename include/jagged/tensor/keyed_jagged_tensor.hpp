@@ -1,0 +1,129 @@
+// The owner of a batch of sparse features.
+#pragma once
+
+#include <concepts>
+#include <optional>
+#include <utility>
+
+#include <jagged/tensor/jagged_tensor.hpp>
+#include <jagged/tensor/keyed_jagged_view.hpp>
+
+namespace jagged {
+
+/// A KeyedJaggedView that owns its buffers, so every call that takes a view takes this too.
+/// Copyable on the host, move-only on the device; its views stay valid when it is moved.
+///
+///     // user = [7, 8], [], [9]    item = [3], [4], [4]
+///     auto batch = KeyedJaggedTensor<std::int64_t>::from_lengths(
+///         {"user", "item"}, {7, 8, 9, 3, 4, 4}, {2, 0, 1, 1, 1, 1});
+template <class Value, class Space, IndexType Offset>
+class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
+  static constexpr bool on_host = std::same_as<Space, Host>;
+  using Values = detail::HostValues<Value>;
+
+ public:
+  using View = KeyedJaggedView<Value, Space, Offset>;
+  using OwnedBags = JaggedTensor<Value, Space, Offset>;
+
+  /// No keys.
+  KeyedJaggedTensor()
+    requires on_host
+      : KeyedJaggedTensor(Keys(), OwnedBags()) {}
+
+  /// Takes over the bags of a uniform batch.
+  KeyedJaggedTensor(const Keys& keys, OwnedBags bags) : View(keys, bags), bags_(std::move(bags)) {}
+
+  /// Takes over bags, and perhaps the inverse indices of a variable batch.
+  KeyedJaggedTensor(Keys keys, Strides strides, OwnedBags bags,
+                    std::optional<Matrix<Offset, Space>> inverse_indices = std::nullopt)
+      : View(std::move(keys), std::move(strides), bags),
+        bags_(std::move(bags)),
+        inverse_(std::move(inverse_indices)) {
+    if (inverse_) this->set_inverse(*inverse_);
+  }
+
+  /// Queues a copy of `source` in memory from `allocator`.
+  template <Executor Exec, class From>
+  KeyedJaggedTensor(const Exec& exec, const Allocator<Space>& allocator,
+                    const KeyedJaggedView<Value, From, Offset>& source)
+      : KeyedJaggedTensor(source.keys(), source.strides(), {exec, allocator, source.bags()}) {
+    if (source.has_totals()) set_totals(source.offset_per_key());
+    if (const auto& indices = source.inverse_indices()) {
+      this->set_inverse(inverse_.emplace(detail::clone(exec, allocator, *indices)));
+    }
+  }
+
+  KeyedJaggedTensor(const KeyedJaggedTensor& other)
+    requires on_host
+      : KeyedJaggedTensor(other.keys(), other.strides(), other.bags_, other.inverse_) {}
+
+  KeyedJaggedTensor& operator=(const KeyedJaggedTensor& other)
+    requires on_host
+  {
+    if (this != &other) *this = KeyedJaggedTensor(other);
+    return *this;
+  }
+
+  KeyedJaggedTensor(KeyedJaggedTensor&&) noexcept = default;
+  KeyedJaggedTensor& operator=(KeyedJaggedTensor&&) noexcept = default;
+  ~KeyedJaggedTensor() = default;
+
+  // clang-format off
+  /// A uniform batch, copied from host lists and checked as by JaggedTensor's functions of the
+  /// same names. For a variable batch, give one of their results and Strides to the constructor.
+  /// @throws ShapeError if the bags do not divide among the keys.
+  static KeyedJaggedTensor from_lengths(const Keys& keys, const Values& values,
+                                        const IndexList& lengths) requires on_host {
+    return {keys, OwnedBags::from_lengths(values, lengths)};
+  }
+
+  static KeyedJaggedTensor from_lengths(const Keys& keys, const Values& values,
+                                        const IndexList& lengths,
+                                        List<float> weights) requires on_host {
+    return {keys, OwnedBags::from_lengths(values, lengths, weights)};
+  }
+
+  static KeyedJaggedTensor from_offsets(const Keys& keys, const Values& values,
+                                        const IndexList& offsets) requires on_host {
+    return {keys, OwnedBags::from_offsets(values, offsets)};
+  }
+
+  static KeyedJaggedTensor from_offsets(const Keys& keys, const Values& values,
+                                        const IndexList& offsets,
+                                        List<float> weights) requires on_host {
+    return {keys, OwnedBags::from_offsets(values, offsets, weights)};
+  }
+  // clang-format on
+
+  const View& view() const& { return *this; }
+  void view() const&& = delete;
+
+  // These return views, which must not outlive their owner.
+  View with_totals(const IndexList& offset_per_key) const& {
+    return View::with_totals(offset_per_key);
+  }
+  void with_totals(const IndexList&) const&& = delete;
+  View with_inverse_indices(typename View::InverseIndices indices) const& {
+    return View::with_inverse_indices(indices);
+  }
+  void with_inverse_indices(typename View::InverseIndices) const&& = delete;
+
+  /// Tells a device tensor its `offset_per_key()`.
+  using View::set_totals;
+
+  Span<Value, Space> mutable_values() { return bags_.mutable_values(); }
+  Span<float, Space> mutable_weights() { return bags_.mutable_weights(); }
+
+  /// Forgets the totals per key, since the caller may change them.
+  Span<Offset, Space> mutable_offsets() {
+    const Span<Offset, Space> offsets = bags_.mutable_offsets();
+    this->forget_totals(bags_);
+    return offsets;
+  }
+
+ private:
+  OwnedBags bags_;
+  std::optional<Matrix<Offset, Space>> inverse_;
+};
+
+}  // namespace jagged

@@ -1,0 +1,146 @@
+// A dense matrix whose columns are cut into named blocks: what a pooled lookup returns.
+#pragma once
+
+#include <concepts>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <jagged/core/matrix.hpp>
+#include <jagged/tensor/keys.hpp>
+
+namespace jagged {
+
+/// Names for consecutive blocks of columns. Copies share their storage.
+class KeyedColumns {
+ public:
+  KeyedColumns() : KeyedColumns({}, {}) {}
+
+  /// @throws ShapeError unless each key has one width, and none is negative.
+  KeyedColumns(Keys keys, const IndexList& widths)
+      : keys_(std::move(keys)), starts_(detail::prefix_sums("KeyedTensor: widths", widths)) {
+    if (widths.size() != keys_.size()) {
+      detail::fail<ShapeError>("KeyedTensor: ", widths.size(), " widths for ", keys_.size(),
+                               " keys");
+    }
+  }
+
+  const Keys& keys() const { return keys_; }
+  /// The number of columns in all.
+  Index size() const { return starts_.back(); }
+  Index first(Index position) const { return starts_[position]; }
+  Index width(Index position) const { return starts_[position + 1] - starts_[position]; }
+  std::vector<Index> offset_per_key() const { return starts_.to_vector(); }
+  std::vector<Index> length_per_key() const { return detail::differences(starts_); }
+
+  friend bool operator==(const KeyedColumns& a, const KeyedColumns& b) {
+    return a.keys_ == b.keys_ && std::equal(a.starts_.begin(), a.starts_.end(), b.starts_.begin());
+  }
+
+ private:
+  Keys keys_;
+  detail::SharedList<Index> starts_;
+};
+
+template <class T, class Space = Host>
+class KeyedTensor;
+
+/// A read-only view of a [batch size, columns] matrix with a name for each block of columns.
+template <class T, class Space = Host>
+class KeyedView {
+ public:
+  using value_type = T;
+  using space_type = Space;
+
+  KeyedView() = default;
+
+  /// @throws ShapeError if the widths do not add up to the columns of `values`.
+  KeyedView(KeyedColumns columns, MatrixView<const T, Space> values)
+      : columns_(std::move(columns)), values_(values) {
+    if (columns_.size() != values.cols()) {
+      detail::fail<ShapeError>("KeyedTensor: the widths add up to ", columns_.size(),
+                               ", but there are ", values.cols(), " columns");
+    }
+  }
+
+  KeyedView(const KeyedTensor<T, Space>&& temporary) = delete;
+  KeyedView& operator=(const KeyedTensor<T, Space>&& temporary) = delete;
+
+  const Keys& keys() const { return columns_.keys(); }
+  const KeyedColumns& columns() const { return columns_; }
+  MatrixView<const T, Space> values() const { return values_; }
+  std::vector<Index> offset_per_key() const { return columns_.offset_per_key(); }
+  std::vector<Index> length_per_key() const { return columns_.length_per_key(); }
+
+  /// The columns of one key, with no copy.
+  /// @throws KeyError if the key is missing or repeated.
+  MatrixView<const T, Space> operator[](std::string_view key) const {
+    return at(keys().position(key));
+  }
+
+  /// The columns of the key at `position`.
+  MatrixView<const T, Space> at(Index position) const {
+    detail::require_slice("KeyedTensor: keys", position, 1, keys().size());
+    return values_.block(0, columns_.first(position), values_.rows(), columns_.width(position));
+  }
+
+  /// A copy in the executor's space. Does not wait for it.
+  template <Executor Exec>
+  KeyedTensor<T, typename Exec::space_type> to(const Exec& exec) const {
+    return {columns_, detail::clone(exec, exec.allocator(), values_)};
+  }
+
+  /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
+  template <ExecutorFor<Space> Exec>
+  KeyedTensor<T> to_host(const Exec& exec) const {
+    KeyedTensor<T> result(columns_, detail::clone(exec, host_allocator(), values_));
+    exec.synchronize();
+    return result;
+  }
+
+ private:
+  KeyedColumns columns_;
+  MatrixView<const T, Space> values_;
+};
+
+template <detail::MatrixLike M>
+KeyedView(KeyedColumns, const M&) -> KeyedView<detail::ValueOf<M>, detail::SpaceOf<M>>;
+
+/// A KeyedView that owns its matrix. Copyable on the host, move-only on the device.
+template <class T, class Space>
+class KeyedTensor : public KeyedView<T, Space> {
+  static constexpr bool on_host = std::same_as<Space, Host>;
+
+ public:
+  using View = KeyedView<T, Space>;
+
+  KeyedTensor() = default;
+
+  KeyedTensor(KeyedColumns columns, Matrix<T, Space> values)
+      : View(std::move(columns), values), values_(std::move(values)) {}
+
+  KeyedTensor(const KeyedTensor& other)
+    requires on_host
+      : KeyedTensor(other.columns(), other.values_) {}
+
+  KeyedTensor& operator=(const KeyedTensor& other)
+    requires on_host
+  {
+    if (this != &other) *this = KeyedTensor(other);
+    return *this;
+  }
+
+  KeyedTensor(KeyedTensor&&) noexcept = default;
+  KeyedTensor& operator=(KeyedTensor&&) noexcept = default;
+  ~KeyedTensor() = default;
+
+  const View& view() const& { return *this; }
+  void view() const&& = delete;
+
+  MatrixView<T, Space> mutable_values() { return values_; }
+
+ private:
+  Matrix<T, Space> values_;
+};
+
+}  // namespace jagged

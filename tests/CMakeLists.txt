@@ -1,0 +1,75 @@
+jagged_need_package(tests Catch2)
+
+set(skipped 77)  # what a test exits with when it cannot run here
+set(on_gpu ${PROJECT_SOURCE_DIR}/scripts/on-gpu)
+
+function(jagged_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  string(REGEX REPLACE "/.*" "" label ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE ${skipped} LABELS ${label})
+endfunction()
+
+add_library(test_support STATIC support/main.cpp support/heap_counter.cpp)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC jagged_program Catch2::Catch2)
+target_compile_definitions(test_support PUBLIC JAGGED_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(test_support PRIVATE -O0)
+# The naive references index std::vector with signed sizes.
+target_compile_options(test_support INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-conversion>)
+find_package(Threads REQUIRED)
+
+# jagged_suite(<name> [BOTH files...] [CPU files...] [GPU files...])
+# Files under BOTH run on every CPU instruction set and on the GPU. nvcc gets all of a suite's files
+# as one, so that each kernel is compiled once.
+function(jagged_suite name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BOTH;CPU;GPU")
+  if(arg_BOTH OR arg_CPU)
+    add_executable(test_${name}_cpu ${arg_BOTH} ${arg_CPU})
+    target_link_libraries(test_${name}_cpu PRIVATE test_support Threads::Threads
+                                                   $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
+    jagged_add_test(cpu/${name} test_${name}_cpu)
+  endif()
+  if(NOT arg_BOTH AND NOT arg_GPU)
+    return()
+  elseif(NOT TARGET jagged::gpu)
+    jagged_add_test(gpu/${name} sh -c "echo 'built without CUDA' && exit ${skipped}")
+    return()
+  endif()
+  set(files ${arg_BOTH} ${arg_GPU})
+  list(TRANSFORM files REPLACE "(.+)" "#include \"\\1\"\n")
+  string(JOIN "" text ${files})
+  file(CONFIGURE OUTPUT ${name}.cu CONTENT "${text}")
+  add_executable(test_${name}_gpu ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu support/need_gpu.cu)
+  target_link_libraries(test_${name}_gpu PRIVATE test_support jagged::gpu)
+  jagged_add_test(gpu/${name} ${on_gpu} $<TARGET_FILE:test_${name}_gpu>)
+endfunction()
+
+jagged_suite(core
+    BOTH core/half_test.cpp core/memory_test.cpp core/status_test.cpp tensor/transfer_test.cpp
+    CPU cpu/executor_test.cpp tensor/tensor_test.cpp tensor/host_tools_test.cpp
+    GPU gpu/executor_test.cu)
+jagged_suite(lookup
+    BOTH embedding/lookup_test.cpp embedding/lookup_cases_test.cpp embedding/collection_test.cpp
+    CPU cpu/lookup_test.cpp
+    GPU gpu/lookup_test.cu)
+jagged_suite(ops
+    BOTH ops/cases_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp ops/exhaustive_test.cpp
+         parity/parity_test.cpp
+    GPU gpu/ops_test.cu)
+# The long cases are hidden from the suite, so that CTest can run them side by side.
+foreach(tag unweighted weighted huge)
+  jagged_add_test(cpu/ops_${tag} test_ops_cpu "[${tag}]")
+  if(TARGET test_ops_gpu)
+    jagged_add_test(gpu/ops_${tag} ${on_gpu} $<TARGET_FILE:test_ops_gpu> "[${tag}]")
+  endif()
+endforeach()
+jagged_suite(minimal_backend CPU ops/on_minimal_backend.cpp)
+target_compile_options(test_minimal_backend_cpu PRIVATE -O0)  # much to compile, little to run
+jagged_suite(io CPU io/criteo_test.cpp)
+jagged_suite(real_data CPU io/real_data_test.cpp)
+
+add_subdirectory(gpu)
+add_subdirectory(package)
+if(TARGET criteo_lookup)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,11 @@
+set(script python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_criteo_lookup.py $<TARGET_FILE:criteo_lookup>)
+jagged_add_test(cpu/criteo_lookup ${script})
+if(TARGET criteo_lookup_gpu)
+  jagged_add_test(gpu/criteo_lookup ${script} ${on_gpu} $<TARGET_FILE:criteo_lookup_gpu>)
+endif()
+
+jagged_add_test(cpu/movielens python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_movielens.py
+                $<TARGET_FILE:movielens>)
+jagged_add_test(cpu/exchange exchange)
+set_tests_properties(cpu/exchange PROPERTIES PASS_REGULAR_EXPRESSION
+                     "item: ..110., .410, 411., .210, 211., .212., .510., .512, 513..  strides .0, 0, 1, 1, 2, 2.")

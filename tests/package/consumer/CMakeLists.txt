@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+set(VERSION 0.1 CACHE STRING "")
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(jagged GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(jagged)
+else()
+  find_package(jagged ${VERSION} REQUIRED COMPONENTS ${COMPONENTS})
+endif()
+
+add_executable(readme readme.cpp)
+target_link_libraries(readme PRIVATE jagged::jagged)
+
+if("gpu" IN_LIST COMPONENTS)
+  enable_language(CUDA)
+  add_executable(on_gpu on_gpu.cu)
+  target_link_libraries(on_gpu PRIVATE jagged::gpu jagged::openmp)
+endif()

@@ -4,6 +4,6 @@ if(NOT TARGET jagged::openmp)
 endif()
 
 # A library that main.py loads, so that we and the peers run in one process on the same inputs.
-add_library(jagged_bench MODULE job.cpp lookup.cpp ops.cpp criteo.cpp)
+add_library(jagged_bench MODULE job.cpp lookup.cpp train.cpp ops.cpp criteo.cpp)
 target_link_libraries(jagged_bench PRIVATE jagged_program jagged::openmp)
 set_target_properties(jagged_bench PROPERTIES CXX_VISIBILITY_PRESET hidden)

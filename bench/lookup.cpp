@@ -1,30 +1,15 @@
 // Our side of the lookup/ cases, and their limit.
 #include <cstddef>
 #include <cstdint>
-#include <string>
-#include <utility>
-#include <vector>
 
-#include "job.hpp"
+#include <utility>
+
+#include "workload.hpp"
 
 namespace {
 
 using bench::Index;
-using jagged::MatrixView;
-
-/// Python's description of a case: one feature for each table, and some batches.
-struct Workload {
-  Index num_tables;
-  Index element_bytes;
-  const void* const* tables;
-  const Index* rows;
-  const Index* dims;
-  Index batch_size;
-  Index num_batches;
-  Index index_bytes;
-  const void* const* ids;
-  const void* const* offsets;
-};
+using bench::Workload;
 
 /// Reads one byte from each cache line of each row, and does nothing else. Unrolled, because one
 /// load that strides along a row sets the hardware prefetching past its end.
@@ -54,29 +39,9 @@ std::uint64_t touch_rows(const std::uint8_t* table, Index row_bytes, const Id* i
 
 template <class Id>
 bench::Job* lookup_job(const Workload* w, float* out) {
-  std::vector<jagged::TableView<>> tables;
-  std::vector<jagged::Feature> features;
-  std::vector<std::string> names;
-  for (Index t = 0; t < w->num_tables; ++t) {
-    if (w->element_bytes == 4) {
-      tables.emplace_back(
-          MatrixView(static_cast<const float*>(w->tables[t]), w->rows[t], w->dims[t]));
-    } else {
-      tables.emplace_back(
-          MatrixView(static_cast<const jagged::Half*>(w->tables[t]), w->rows[t], w->dims[t]));
-    }
-    features.push_back({names.emplace_back("feature_" + std::to_string(t)), t});
-  }
-  const jagged::LookupPlan<jagged::Host, jagged::Formats<float, jagged::Half>> plan(
-      bench::executor(), tables, features, names);
-
-  return bench::make_job([=](Index input) {
-    const Index bags = w->num_tables * w->batch_size;
-    const auto* const offsets = static_cast<const Id*>(w->offsets[input]);
-    const jagged::JaggedView<Id, jagged::Host, Id> ids(
-        {static_cast<const Id*>(w->ids[input]), offsets[bags]}, {offsets, bags + 1});
-    jagged::pooled_lookup(bench::executor(), plan, jagged::KeyedJaggedView(plan.batch_keys(), ids),
-                          MatrixView(out, w->batch_size, plan.columns().size()));
+  return bench::make_job([w, out, plan = w->plan()](Index input) {
+    jagged::pooled_lookup(bench::executor(), plan, w->batch<Id>(plan, input),
+                          jagged::MatrixView(out, w->batch_size, plan.columns().size()));
   });
 }
 

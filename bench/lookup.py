@@ -1,6 +1,5 @@
 """The lookup/ cases: pooled sums beside FBGEMM's two CPU operators and PyTorch's."""
 
-import ctypes
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,9 +9,18 @@ import torch
 
 import native
 from harness import Call, Case, Contest
-from workloads import MLPERF, Shape, draw_batch, fill_randomly, prefix_sums
-
-Batches = list[tuple[torch.Tensor, torch.Tensor]]
+from workloads import (
+    MIXED_WIDTHS,
+    MLPERF,
+    Batches,
+    Shape,
+    Workload,
+    draw_batch,
+    fill_randomly,
+    prefix_sums,
+    split_tables,
+    table_starts,
+)
 
 try:
     import fbgemm_gpu  # noqa: F401  (registers the operators)
@@ -21,31 +29,6 @@ try:
 except (ImportError, OSError) as error:
     print(f"FBGEMM does not load, so PyTorch is the only peer: {error}", file=sys.stderr)
     HAVE_FBGEMM = False
-
-
-class Workload(ctypes.Structure):
-    """The struct of this name in lookup.cpp."""
-
-    _fields_ = [(f"field{i}", ctypes.c_int64) for i in range(10)]
-
-    def __init__(self, shape: Shape, tables: list[torch.Tensor], batches: Batches) -> None:
-        ids, offsets = (native.addresses(list(part)) for part in zip(*batches, strict=True))
-        fields: list[int | torch.Tensor] = [
-            *[len(tables), shape.dtype.itemsize, native.addresses(tables)],
-            *[torch.tensor(shape.rows), torch.tensor(shape.dims)],
-            *[shape.batch_size, len(batches), batches[0][0].itemsize, ids, offsets],
-        ]
-        self.alive = (fields, tables, batches)
-        super().__init__(*(f if isinstance(f, int) else f.data_ptr() for f in fields))
-
-
-def table_starts(shape: Shape) -> torch.Tensor:
-    return prefix_sums([rows * dim for rows, dim in zip(shape.rows, shape.dims, strict=True)])
-
-
-def split_tables(shape: Shape, weights: torch.Tensor) -> list[torch.Tensor]:
-    parts = weights.split(table_starts(shape).diff().tolist())
-    return [part.view(-1, dim) for part, dim in zip(parts, shape.dims, strict=True)]
 
 
 def fbgemm_training(shape: Shape, weights: torch.Tensor, batches: Batches) -> Call:
@@ -152,7 +135,7 @@ def cases() -> Iterator[Case]:
     shapes |= {
         "one_id_d16": Shape(MLPERF.rows, [16] * 26, [1] * 26),
         "one_id_d64": Shape(MLPERF.rows, [64] * 26, [1] * 26),
-        "mixed_widths": replace(MLPERF, dims=([4, 8, 16, 24, 32, 64, 100, 128, 256] * 3)[:26]),
+        "mixed_widths": MIXED_WIDTHS,
         "cache_resident": Shape([500] * 8, [64] * 8, [20] * 8, batch_size=512),
         "batch_1": replace(MLPERF, batch_size=1),
         "batch_32": replace(MLPERF, batch_size=32),

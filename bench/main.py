@@ -15,6 +15,7 @@ import criteo
 import lookup
 import native
 import ops
+import train
 from harness import Row, measure
 
 
@@ -51,7 +52,7 @@ def describe(row: dict[str, Any]) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
-    everything = [*lookup.cases(), *ops.cases(), *criteo.cases(arguments.criteo)]
+    everything = [*lookup.cases(), *train.cases(), *ops.cases(), *criteo.cases(arguments.criteo)]
     cases = [case for case in everything if arguments.filter.search(case.name)]
     if not cases:
         names = "\n  ".join(case.name for case in everything)

@@ -1,7 +1,12 @@
-foreach(name exchange movielens)
+foreach(name exchange movielens custom_rule)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE jagged_program)
 endforeach()
+
+if(TARGET jagged::gpu)
+  add_executable(graph_step graph_step.cu)
+  target_link_libraries(graph_step PRIVATE jagged_program jagged::gpu)
+endif()
 
 jagged_need_package("Criteo example" CLI11)
 

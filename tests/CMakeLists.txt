@@ -18,13 +18,25 @@ target_compile_options(test_support PRIVATE -O0)
 target_compile_options(test_support INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-conversion>)
 find_package(Threads REQUIRED)
 
+if(TARGET jagged::gpu)
+  add_library(test_need_gpu OBJECT support/need_gpu.cu)
+  target_link_libraries(test_need_gpu PRIVATE test_support jagged::gpu)
+endif()
+
+function(jagged_join_sources output)
+  list(TRANSFORM ARGN REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE lines)
+  string(JOIN "" text ${lines})
+  file(CONFIGURE OUTPUT ${output} CONTENT "${text}")
+endfunction()
+
 # jagged_suite(<name> [BOTH files...] [CPU files...] [GPU files...])
-# Files under BOTH run on every CPU instruction set and on the GPU. nvcc gets all of a suite's files
-# as one, so that each kernel is compiled once.
+# Files under BOTH run on every CPU instruction set and on the GPU. Each compiler gets all of a
+# suite's files as one, so that each kernel is compiled once.
 function(jagged_suite name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BOTH;CPU;GPU")
   if(arg_BOTH OR arg_CPU)
-    add_executable(test_${name}_cpu ${arg_BOTH} ${arg_CPU})
+    jagged_join_sources(${name}.cpp ${arg_BOTH} ${arg_CPU})
+    add_executable(test_${name}_cpu ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
     target_link_libraries(test_${name}_cpu PRIVATE test_support Threads::Threads
                                                    $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
     jagged_add_test(cpu/${name} test_${name}_cpu)
@@ -35,13 +47,21 @@ function(jagged_suite name)
     jagged_add_test(gpu/${name} sh -c "echo 'built without CUDA' && exit ${skipped}")
     return()
   endif()
-  set(files ${arg_BOTH} ${arg_GPU})
-  list(TRANSFORM files REPLACE "(.+)" "#include \"\\1\"\n")
-  string(JOIN "" text ${files})
-  file(CONFIGURE OUTPUT ${name}.cu CONTENT "${text}")
-  add_executable(test_${name}_gpu ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu support/need_gpu.cu)
-  target_link_libraries(test_${name}_gpu PRIVATE test_support jagged::gpu)
+  jagged_join_sources(${name}.cu ${arg_BOTH} ${arg_GPU})
+  add_executable(test_${name}_gpu ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
+  target_link_libraries(test_${name}_gpu PRIVATE test_support test_need_gpu jagged::gpu)
   jagged_add_test(gpu/${name} ${on_gpu} $<TARGET_FILE:test_${name}_gpu>)
+endfunction()
+
+# jagged_hidden_tests(<suite> tags...)
+# Long cases are hidden from their suite, so that CTest can run them side by side.
+function(jagged_hidden_tests name)
+  foreach(tag IN LISTS ARGN)
+    jagged_add_test(cpu/${name}_${tag} test_${name}_cpu "[${tag}]")
+    if(TARGET test_${name}_gpu)
+      jagged_add_test(gpu/${name}_${tag} ${on_gpu} $<TARGET_FILE:test_${name}_gpu> "[${tag}]")
+    endif()
+  endforeach()
 endfunction()
 
 jagged_suite(core
@@ -56,13 +76,13 @@ jagged_suite(ops
     BOTH ops/cases_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp ops/exhaustive_test.cpp
          parity/parity_test.cpp
     GPU gpu/ops_test.cu)
-# The long cases are hidden from the suite, so that CTest can run them side by side.
-foreach(tag unweighted weighted huge)
-  jagged_add_test(cpu/ops_${tag} test_ops_cpu "[${tag}]")
-  if(TARGET test_ops_gpu)
-    jagged_add_test(gpu/ops_${tag} ${on_gpu} $<TARGET_FILE:test_ops_gpu> "[${tag}]")
-  endif()
-endforeach()
+jagged_hidden_tests(ops unweighted weighted huge)
+jagged_suite(training
+    BOTH embedding/sequence_test.cpp embedding/backward_test.cpp embedding/optimizer_test.cpp
+         embedding/training_cases_test.cpp parity/training_test.cpp
+    CPU cpu/training_test.cpp
+    GPU gpu/training_test.cu)
+jagged_hidden_tests(training huge)
 jagged_suite(minimal_backend CPU ops/on_minimal_backend.cpp)
 target_compile_options(test_minimal_backend_cpu PRIVATE -O0)  # much to compile, little to run
 jagged_suite(io CPU io/criteo_test.cpp)

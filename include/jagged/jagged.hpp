@@ -9,9 +9,13 @@
 #include <jagged/cpu/primitives.hpp>
 #include <jagged/cpu/reduce.hpp>
 #include <jagged/cpu/scan.hpp>
+#include <jagged/cpu/sequence_lookup.hpp>
 #include <jagged/cpu/sort.hpp>
+#include <jagged/cpu/update.hpp>
 #include <jagged/embedding/embedding_bag_collection.hpp>
-#include <jagged/embedding/pooled_lookup.hpp>
+#include <jagged/embedding/embedding_collection.hpp>
+#include <jagged/embedding/optimizer.hpp>
+#include <jagged/embedding/weights_backward.hpp>
 #include <jagged/io/criteo.hpp>
 #include <jagged/ops/bmm.hpp>
 #include <jagged/ops/bucketize.hpp>

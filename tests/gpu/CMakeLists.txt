@@ -8,7 +8,7 @@ target_link_libraries(warm_calls PRIVATE jagged_program jagged::gpu)
 set_target_properties(warm_calls PROPERTIES CUDA_ARCHITECTURES 90)
 target_compile_options(warm_calls PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
 jagged_add_test(gpu/interpreted python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_interpreted.py
-                $<TARGET_FILE:warm_calls>)
+                $<TARGET_FILE:warm_calls> $<TARGET_FILE:test_training_gpu>)
 
 # Hiding the devices makes this the same test on a machine that has some.
 jagged_add_test(gpu/missing ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= $<TARGET_FILE:warm_calls>)
@@ -18,5 +18,6 @@ set_tests_properties(gpu/missing PROPERTIES PASS_REGULAR_EXPRESSION
 # An H100's many multiprocessors lead to other grids than the interpreter's default two.
 jagged_add_test(gpu/lookup_on_large_grids ${on_gpu} $<TARGET_FILE:test_lookup_gpu> "~70*")
 jagged_add_test(gpu/ops_on_large_grids ${on_gpu} $<TARGET_FILE:test_ops_gpu>)
-set_tests_properties(gpu/lookup_on_large_grids gpu/ops_on_large_grids PROPERTIES
-                     ENVIRONMENT "PTXRUN_SMS=132;PTXRUN_SEED=7")
+jagged_add_test(gpu/training_on_large_grids ${on_gpu} $<TARGET_FILE:test_training_gpu>)
+set_tests_properties(gpu/lookup_on_large_grids gpu/ops_on_large_grids gpu/training_on_large_grids
+                     PROPERTIES ENVIRONMENT "PTXRUN_SMS=132;PTXRUN_SEED=7")

@@ -1,6 +1,6 @@
 """What only a PTX interpreter can show: exact counts of calls, and other orders of execution.
 
-Usage: test_interpreted.py PROGRAM, with JAGGED_GPU_LAUNCHER naming ptxrun.
+Usage: test_interpreted.py WARM_CALLS TRAINING_TESTS, with JAGGED_GPU_LAUNCHER naming ptxrun.
 """
 
 import json
@@ -12,14 +12,16 @@ import unittest
 from pathlib import Path
 
 LAUNCHER = os.environ.get("JAGGED_GPU_LAUNCHER", "")
-PROGRAM = sys.argv.pop(1)
+PROGRAM, TRAINING_TESTS = sys.argv.pop(1), sys.argv.pop(1)
 
 
-def run(calls, **settings):
+def run(calls, steps=1, **settings):
     with tempfile.TemporaryDirectory() as folder:
         stats = Path(folder, "stats.json")
         environment = os.environ | {"PTXRUN_STATS": str(stats)} | settings
-        output = subprocess.check_output([LAUNCHER, PROGRAM, str(calls)], env=environment)
+        output = subprocess.check_output(
+            [LAUNCHER, PROGRAM, str(calls), str(steps)], env=environment
+        )
         return output, json.loads(stats.read_text())["process"]
 
 
@@ -27,6 +29,16 @@ class Interpreted(unittest.TestCase):
     def test_a_warm_lookup_is_one_launch_and_nothing_else(self):
         (_, once), (_, six_times) = run(1), run(6)
         self.assertEqual(six_times, once | {"kernel_launches": once["kernel_launches"] + 5})
+
+    def test_a_warm_step_neither_waits_nor_allocates(self):
+        (_, once), (_, three_times) = run(1), run(1, 3)
+        launches = (three_times["kernel_launches"] - once["kernel_launches"]) / 2
+        self.assertEqual(three_times, once | {"kernel_launches": three_times["kernel_launches"]})
+        self.assertIn(launches, range(2, 17))
+
+    def test_a_collection_too_big_for_the_device(self):
+        environment = os.environ | {"PTXRUN_MEMORY_MB": "32"}
+        subprocess.run([LAUNCHER, TRAINING_TESTS, "[capped]"], env=environment, check=True)
 
     def test_bits_do_not_depend_on_the_order_of_blocks_and_warps(self):
         for multiprocessors in ["2", "132"]:

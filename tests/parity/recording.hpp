@@ -85,18 +85,18 @@ class Recorded {
 
   /// Integers must be equal, and floats agree to rounding.
   template <jagged::detail::ArrayLike Array>
-  void check(const std::string& field, const Array& ours) const {
+  void check(const std::string& field, const Array& ours, float tolerance = 1e-6f) const {
     using T = jagged::detail::ValueOf<Array>;
     std::vector<T> actual;
     for (const auto& row : to_rows<T>(exec_, jagged::detail::as_matrix(ours)))
       actual.insert(actual.end(), row.begin(), row.end());
     const std::vector<T> expected = list<T>(field);
     CAPTURE(field, actual, expected);
-    CHECK(std::equal(actual.begin(), actual.end(), expected.begin(), expected.end(), [](T a, T b) {
+    CHECK(std::equal(actual.begin(), actual.end(), expected.begin(), expected.end(), [&](T a, T b) {
       if constexpr (std::integral<T>) {
         return a == b;
       } else {
-        return std::abs(a - b) <= 1e-6f * (1 + std::abs(b));
+        return std::abs(a - b) <= tolerance * (1 + std::abs(b));
       }
     }));
   }

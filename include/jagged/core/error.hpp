@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdio>
 #include <memory>
 #include <new>
 #include <stdexcept>
@@ -75,6 +76,12 @@ inline void append(std::string& text, std::string_view part) { text += part; }
 template <std::integral Number>
 void append(std::string& text, Number part) {
   text += std::to_string(part);
+}
+
+inline void append(std::string& text, std::floating_point auto part) {
+  char digits[32];
+  std::snprintf(digits, sizeof digits, "%g", static_cast<double>(part));
+  text += digits;
 }
 
 template <class... Parts>

@@ -11,7 +11,42 @@
 namespace jagged::detail::cpu_backend {
 
 /// The CPU needs no layout of its own: a feature stays whole.
-inline void lay_out_features(const cpu::Executor& /*exec*/, std::vector<PooledFeature>& /*all*/) {}
+inline void lay_out_features(const cpu::Executor& /*exec*/, std::vector<BoundFeature>& /*all*/) {}
+
+inline Index row_bytes(const BoundFeature& feature) {
+  return Index{feature.dim} * element_bytes(feature.format);
+}
+
+/// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
+inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
+  const Index table_bytes = feature.rows * feature.row_stride;
+  if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * feature.rows) {
+    return 0;
+  }
+  return clamped(tuning::prefetch_bytes / row_bytes(feature), tuning::prefetch_min_rows,
+                 tuning::prefetch_max_rows);
+}
+
+template <class Out>
+bool is_whole_lines(const Out* out, Index stride, Index width) {
+  constexpr Index per_line = tuning::cache_line / size_of<Out>;
+  return is_aligned(out, tuning::cache_line) && stride % per_line == 0 && width % per_line == 0;
+}
+
+/// Pools all columns, as many at a time as the registers hold. Returns the number of bad ids.
+template <class Row, class Id, class Out>
+Index pool_columns(const cpu::Executor& exec, PoolTile<Row, Id, Out> tile) {
+  return with_target(exec.simd(), [&]<class Target>(Target target) {
+    Index bad_ids = 0;
+    for (Index left = tile.width; left > 0; left -= tile.width) {
+      tile.width = lesser<Index>(left, Target::tile_width);
+      bad_ids = pool(target, tile);
+      if (tile.rows > 0) tile.table += tile.width;  // an empty table may be null
+      tile.out += tile.width;
+    }
+    return bad_ids;
+  });
+}
 
 template <class FormatList, class Id, class Out>
 class PooledLookup;
@@ -48,10 +83,6 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
     Index bag;  // in the feature's run
   };
 
-  static Index row_bytes(const PooledFeature& feature) {
-    return Index{feature.dim} * element_bytes(feature.format);
-  }
-
   /// An offset that is safe to use before it has been checked.
   Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
 
@@ -79,22 +110,14 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
     return {args_.num_features, 0};
   }
 
-  /// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
-  Index prefetch_rows(const PooledFeature& feature, const BagRun& run) const {
-    const Index ids = offset(run.first_bag + run.bags) - offset(run.first_bag);
-    const Index table_bytes = feature.rows * feature.row_stride;
-    if (table_bytes <= tuning::prefetch_table_bytes &&
-        ids >= tuning::prefetch_reuse * feature.rows) {
-      return 0;
-    }
-    return clamped(tuning::prefetch_bytes / row_bytes(feature), tuning::prefetch_min_rows,
-                   tuning::prefetch_max_rows);
+  Index prefetch_rows(const BoundFeature& feature, const BagRun& run) const {
+    return prefetch_distance(feature, offset(run.first_bag + run.bags) - offset(run.first_bag));
   }
 
   /// Prefetches the rows that the kernel, which looks ahead only within a feature, would miss.
   /// Returns their bytes.
   Index prefetch_start(Place place) const {
-    const PooledFeature& feature = args_.features[place.feature];
+    const BoundFeature& feature = args_.features[place.feature];
     const BagRun run = args_.run(place.feature);
     const Index first = offset(run.first_bag + place.bag);
     const Index last =
@@ -117,7 +140,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
       }
       const BagRun run = args_.run(f);
       const Index last_bag = f == last.feature ? last.bag : run.bags;
-      const PooledFeature& feature = args_.features[f];
+      const BoundFeature& feature = args_.features[f];
       ((feature.format == format_of<Rows> ? pool_bags<Rows>(feature, run, first_bag, last_bag)
                                           : void()),
        ...);
@@ -126,7 +149,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
   }
 
   template <class Row>
-  void pool_bags(const PooledFeature& feature, const BagRun& run, Index first, Index last) {
+  void pool_bags(const BoundFeature& feature, const BagRun& run, Index first, Index last) {
     Index offsets[tuning::bags_per_pass + 1];
     const Index last_id = greater<Index>(offset(run.first_bag + last) - 1, 0);
     Index ahead = prefetch_rows(feature, run);
@@ -135,9 +158,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
       const auto bags = static_cast<int>(lesser<Index>(last - first, tuning::bags_per_pass));
       if (!read_offsets(feature, run, first, bags, offsets)) return;
       Out* const out = args_.out + run.out_offset + first * run.out_stride;
-      constexpr Index per_line = tuning::cache_line / size_of<Out>;
-      const bool streaming = streaming_ && is_aligned(out, tuning::cache_line) &&
-                             run.out_stride % per_line == 0 && feature.dim % per_line == 0;
+      const bool streaming = streaming_ && is_whole_lines(out, run.out_stride, feature.dim);
       const PoolTile<Row, Id, Out> whole{
           .table = reinterpret_cast<const Row*>(feature.table),
           .row_stride = feature.row_stride / size_of<Row>,
@@ -154,25 +175,12 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
           .prefetch_rows = ahead,
           .last_id = last_id,
           .prefetch_bags = streaming ? 0 : last - first - tuning::prefetch_output_rows};
-      const Index bad_ids =
-          with_target(exec_.simd(), [&](auto target) { return pool_columns(target, whole); });
+      const Index bad_ids = pool_columns(exec_, whole);
       if (bad_ids > 0) handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
     }
   }
 
-  template <class Target, class Row>
-  static Index pool_columns(Target target, PoolTile<Row, Id, Out> tile) {
-    Index bad_ids = 0;
-    for (Index left = tile.width; left > 0; left -= tile.width) {
-      tile.width = lesser<Index>(left, Target::tile_width);
-      bad_ids = pool(target, tile);
-      if (tile.rows > 0) tile.table += tile.width;  // an empty table may be null
-      tile.out += tile.width;
-    }
-    return bad_ids;
-  }
-
-  bool read_offsets(const PooledFeature& feature, const BagRun& run, Index first, int bags,
+  bool read_offsets(const BoundFeature& feature, const BagRun& run, Index first, int bags,
                     Index* offsets) {
     const bool rising = args_.offsets.visit([&](const auto* all) {
       all += run.first_bag + first;
@@ -195,7 +203,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
     return false;
   }
 
-  JAGGED_COLD void handle_bad_ids(const PooledFeature& feature, Index first_sample,
+  JAGGED_COLD void handle_bad_ids(const BoundFeature& feature, Index first_sample,
                                   const Index* offsets, Index count) {
     if (args_.skip_bad_ids) return count_skipped_ids(exec_, count);
     Index i = offsets[0];

@@ -1,4 +1,5 @@
-// The CPU kernels' tuning constants. Only `reduce_tile_bytes` changes a result's bits.
+// The CPU kernels' tuning constants. Only `reduce_tile_bytes` and `chunk_terms` change a result's
+// bits.
 #pragma once
 
 #include <jagged/core/config.hpp>
@@ -34,6 +35,15 @@ inline constexpr Index prefetch_output_rows = 16;
 
 /// A segment reduction works in tiles of this much, the unit of its balancing.
 inline constexpr Index reduce_tile_bytes = 64 << 10;
+
+/// A backward pass works in chunks of this many terms, whose addresses stay in L1.
+inline constexpr Index chunk_terms = 1024;
+
+/// The terms of a run that are added between two rounds of prefetches.
+inline constexpr int terms_per_slice = 8;
+
+/// How far a backward pass prefetches ahead, in bytes of table rows.
+inline constexpr Index update_prefetch_bytes = 8 << 10;
 
 /// A parallel scan reads its input twice, so it needs this many threads to gain.
 inline constexpr int scan_min_threads = 3;

@@ -23,11 +23,12 @@ Index expected_values(const JaggedView<Id, Space, Offset>& bags) {
 template <class Out, class Space, class FormatList, class Id, class Offset>
 PooledArgs<FormatList, Id, Out> pooled_args(const LookupPlan<Space, FormatList>& plan,
                                             const KeyedJaggedView<Id, Space, Offset>& batch) {
-  const BoundFeatures<Space>& bound = bound_features(plan);
+  const BoundFeatures<Space>& bound = *bound_features(plan);
+  require_pooling("pooled_lookup", bound, /*pooled=*/true);
   require_bound_keys("pooled_lookup", bound.batch_keys, batch.keys());
   require_ids("pooled_lookup", batch.bags());
-  return {.features = bound.features.data(),
-          .num_features = bound.features.size(),
+  return {.features = bound.tiles.data(),
+          .num_features = bound.tiles.size(),
           .total_work = bound.total_work,
           .ids = batch.values().data(),
           .num_ids = batch.values().size(),
@@ -59,11 +60,11 @@ void pooled_lookup_flat(const Exec& exec, const LookupPlan<Space, FormatList>& p
   if (layout.size() == 0) return;
 
   // Each rank's part of a feature becomes a feature of its own.
-  std::vector<detail::PooledFeature> features;
+  std::vector<detail::BoundFeature> features;
   std::vector<detail::BagRun> runs;
   args.total_work = args.batch_size = 0;
   Index f = -1;
-  for (detail::PooledFeature tile : bound_features(plan).features_on_host) {
+  for (detail::BoundFeature tile : bound_features(plan)->tiles_on_host) {
     f += tile.first_tile ? 1 : 0;
     for (Index rank = 0; rank < strides.num_ranks(); ++rank) {
       const Index first = strides.first_bag(tile.key, rank), bags = strides.stride(tile.key, rank);

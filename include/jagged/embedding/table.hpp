@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <jagged/core/matrix.hpp>
-#include <jagged/embedding/lookup_plan.hpp>
+#include <jagged/embedding/bound_features.hpp>
 #include <jagged/kernel/random.hpp>
 
 namespace jagged {
@@ -23,6 +23,7 @@ struct TableConfig {
   Pooling pooling = Pooling::sum;
   /// Weights start uniform within this distance of zero. By default, `sqrt(1 / rows)`.
   std::optional<float> init_bound = std::nullopt;
+  Placement placement = Placement::device;
 };
 
 namespace detail {
@@ -62,26 +63,40 @@ inline void check_config(const TableConfig& config) {
   }
 }
 
-/// The table's rows with their padding. On a device, rows longer than 16 bytes are padded to a
-/// multiple of that, so that any width loads as vectors.
+/// Uninitialized rows with their padding. On a device, rows longer than 16 bytes are padded to a
+/// multiple of that, so that any width loads as vectors. `owner` begins any error's message.
+template <class T, class Exec>
+Matrix<T, typename Exec::space_type> allocate_rows(const Exec& exec, const std::string& owner,
+                                                   Placement placement, Index rows, Index dim) {
+  constexpr Index vector = 16 / size_of<T>;
+  const bool pad = !std::same_as<typename Exec::space_type, Host> && dim > vector;
+  auto allocator = exec.allocator();
+  const char* advice = "";
+  if constexpr (requires { exec.managed_allocator(); }) {
+    if (placement == Placement::managed) allocator = exec.managed_allocator();
+    if (placement == Placement::device)
+      advice = "; with Placement::managed a table stays in the host's memory";
+  }
+  try {
+    return {std::move(allocator), rows, pad ? round_up(dim, vector) : dim, uninitialized};
+  } catch (const OutOfMemory& error) {
+    fail<OutOfMemory>(owner, ": ", error.what(), advice);
+  } catch (const OverflowError& error) {
+    fail<OverflowError>(owner, ": ", error.what());
+  }
+}
+
 template <class T, class Exec>
 Matrix<T, typename Exec::space_type> make_table(const Exec& exec, const TableConfig& config,
-                                                std::uint64_t seed) try {
-  using Space = typename Exec::space_type;
-  constexpr Index vector = 16 / size_of<T>;
-  const bool pad = !std::same_as<Space, Host> && config.dim > vector;
-  Matrix<T, Space> storage(exec, config.rows, pad ? round_up(config.dim, vector) : config.dim,
-                           uninitialized);
+                                                std::uint64_t seed) {
+  auto storage = allocate_rows<T>(exec, message("table '", config.name, "'"), config.placement,
+                                  config.rows, config.dim);
   const double rows = static_cast<double>(greater<Index>(config.rows, 1));
   const InitialWeights<T> init{storage.data(), config.dim, storage.cols(),
                                table_stream(seed, config.name),
                                config.init_bound.value_or(static_cast<float>(std::sqrt(1 / rows)))};
   for_each_index(exec, config.rows * init.calls_per_row(), init, 64);
   return storage;
-} catch (const OutOfMemory& error) {
-  fail<OutOfMemory>("table '", config.name, "': ", error.what());
-} catch (const OverflowError& error) {
-  fail<OverflowError>("table '", config.name, "': ", error.what());
 }
 
 }  // namespace detail

@@ -15,16 +15,19 @@ class FlatLayout {
   /// @throws ShapeError unless `strides` has the plan's number of keys.
   template <class Space, class FormatList>
   FlatLayout(const LookupPlan<Space, FormatList>& plan, const Strides& strides)
-      : features_(plan.columns().keys().size()) {
-    if (strides.num_keys() != plan.batch_keys().size()) {
+      : FlatLayout(*bound_features(plan), strides) {}
+
+  template <class Space>
+  FlatLayout(const detail::BoundFeatures<Space>& bound, const Strides& strides)
+      : features_(bound.features.size()) {
+    if (strides.num_keys() != bound.batch_keys.size()) {
       detail::fail<ShapeError>("FlatLayout: the strides have ", strides.num_keys(),
-                               " keys, but the plan ", plan.batch_keys().size());
+                               " keys, but the plan ", bound.batch_keys.size());
     }
-    const std::vector<Index>& keys = bound_features(plan).key_positions;
     for (Index rank = 0; rank < strides.num_ranks(); ++rank) {
       for (Index f = 0; f < features_; ++f) {
-        starts_.push_back(starts_.back() +
-                          strides.stride(keys[detail::to_size(f)], rank) * plan.columns().width(f));
+        const Index bags = strides.stride(bound.key_positions[detail::to_size(f)], rank);
+        starts_.push_back(starts_.back() + bags * bound.columns.width(f));
       }
     }
   }
@@ -76,17 +79,6 @@ struct ExpandPooled {
   }
 };
 
-inline void require_bound_keys(std::string_view call, const Keys& bound, const Keys& given) {
-  if (bound == given) return;
-  Index i = 0;
-  while (i < lesser(bound.size(), given.size()) && bound[i] == given[i]) ++i;
-  const auto name = [i](const Keys& keys) {
-    return i < keys.size() ? message("'", keys[i], "'") : std::string("nothing");
-  };
-  fail<KeyError>(call, ": the batch has ", name(given), " at position ", i,
-                 ", but the plan was bound to ", name(bound), " there; bind a plan to these keys");
-}
-
 template <class Value, class Space, class Offset>
 MatrixView<const Offset, Space> require_inverse(
     std::string_view call, const Keys& bound, const KeyedJaggedView<Value, Space, Offset>& batch) {
@@ -119,7 +111,7 @@ void expand_pooled(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
   const auto to = detail::shaped(label, "the output", out, batch.stride(), plan.columns().size());
   if (to.empty()) return;
 
-  const std::vector<Index>& keys = bound_features(plan).key_positions;
+  const std::vector<Index>& keys = bound_features(plan)->key_positions;
   std::vector<Index> first_bags, blocks;
   for (Index f = 0; f < std::ssize(keys); ++f) {
     const Index key = keys[detail::to_size(f)];
@@ -155,7 +147,7 @@ void expand_pooled_backward(const Exec& exec, const LookupPlan<Space, FormatList
   T* const to = detail::parallel_to_values(label, "the output", grad_flat, layout.size(), 1);
 
   for (Index f = 0; f < plan.columns().keys().size(); ++f) {
-    const Index key = bound_features(plan).key_positions[detail::to_size(f)],
+    const Index key = bound_features(plan)->key_positions[detail::to_size(f)],
                 width = plan.columns().width(f);
     Matrix<T, Space> sums(exec.scratch(), strides.stride(key), width, uninitialized);
     jagged::index_select_backward(exec, inverse.row(key),

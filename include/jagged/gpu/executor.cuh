@@ -40,6 +40,8 @@ struct Options {
   /// Where kernels record errors: a Status constructed in pinned host memory, which must outlive
   /// their work. By default the executor allocates one, and freeing it waits for the device.
   Status* status = nullptr;
+  /// Memory for tables with `Placement::managed`. By default, a ManagedResource.
+  std::shared_ptr<MemoryResource<Device>> managed = nullptr;
 };
 
 /// Queues work on a borrowed stream of the current device. Making one allocates, so keep it;
@@ -54,6 +56,7 @@ class Executor : detail::gpu_backend::Primitives {
 
   cudaStream_t stream() const { return state_->stream; }
   Allocator<Device> allocator() const { return state_->results; }
+  Allocator<Device> managed_allocator() const { return state_->managed; }
   Allocator<Device> scratch() const { return {state_->scratch, stream()}; }
 
   /// Sets aside scratch memory now, so that later calls, and captured ones, need not.
@@ -113,6 +116,7 @@ class Executor : detail::gpu_backend::Primitives {
 
       if (!options.results) options.results = std::make_shared<PoolResource>();
       results = {options.results, stream};
+      managed = {options.managed ? options.managed : std::make_shared<ManagedResource>(), stream};
       scratch = std::make_shared<detail::ScratchArena<Device>>(
           Allocator<Device>{options.scratch ? options.scratch : options.results, stream},
           detail::gpu_backend::refuse_growth_in_capture);
@@ -132,6 +136,7 @@ class Executor : detail::gpu_backend::Primitives {
     Status* status_on_device = nullptr;
     std::unique_ptr<void, FreeHost> own_status;
     Allocator<Device> results;
+    Allocator<Device> managed;
     std::shared_ptr<detail::ScratchArena<Device>> scratch;
     Buffer<unsigned long long, Device> skipped;
   };

@@ -1,4 +1,4 @@
-// The default device memory, and views of Thrust's.
+// The default device and managed memory, and views of Thrust's.
 #pragma once
 
 #include <cstddef>
@@ -61,6 +61,35 @@ class PoolResource final : public MemoryResource<Device> {
 
  private:
   cudaMemPool_t pool_ = nullptr;
+};
+
+/// Managed memory that stays on the host, and is mapped for the current device. A kernel then reads
+/// just the rows that it needs over the bus, where otherwise each would fault and migrate its whole
+/// page. Freeing waits for the device.
+class ManagedResource final : public MemoryResource<Device> {
+ public:
+  void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
+    using detail::gpu_backend::check;
+    cudaMemLocation device{cudaMemLocationTypeDevice, 0};
+    check(cudaGetDevice(&device.id), "gpu::ManagedResource");
+    void* pointer = nullptr;
+    const cudaError_t error = cudaMallocManaged(&pointer, bytes, cudaMemAttachGlobal);
+    if (error == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      detail::fail<OutOfMemory>("cannot allocate ", bytes, " bytes of managed memory");
+    }
+    check(error, "cudaMallocManaged");
+    // A system that cannot take the advice still gives the right results.
+    const cudaMemLocation host{cudaMemLocationTypeHost, 0};
+    detail::gpu_backend::ignore(
+        cudaMemAdvise(pointer, bytes, cudaMemAdviseSetPreferredLocation, host));
+    detail::gpu_backend::ignore(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetAccessedBy, device));
+    return pointer;
+  }
+
+  void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle /*stream*/) noexcept override {
+    detail::gpu_backend::ignore(cudaFree(pointer));
+  }
 };
 
 }  // namespace gpu

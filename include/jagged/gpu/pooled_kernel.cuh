@@ -58,7 +58,7 @@ struct PooledStorage {
 /// What a block works on.
 template <class Out>
 struct PooledTile {
-  const PooledFeature* feature;
+  const BoundFeature* feature;
   Index first_bag;
   Index first_sample;
   int bags;
@@ -67,7 +67,7 @@ struct PooledTile {
 };
 
 /// A 256-way search: one round for up to 256 features.
-__device__ inline Index find_feature(const PooledFeature* features, Index count, BlockMap map) {
+__device__ inline Index find_feature(const BoundFeature* features, Index count, BlockMap map) {
   Index first = 0;
   while (count > 1) {
     const Index step = ceil_div<Index>(count, tuning::block_threads);
@@ -126,7 +126,7 @@ __device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index f
     weights[k] = i < count && args.weights != nullptr ? args.weights[first + i] : 1.0f;
   }
 
-  const PooledFeature& feature = *tile.feature;
+  const BoundFeature& feature = *tile.feature;
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
     const int i = thread() + k * tuning::block_threads;
@@ -280,7 +280,7 @@ class PooledLane {
   bool whole_stores_;
 };
 
-__device__ inline bool loads_are_aligned(const PooledFeature& feature) {
+__device__ inline bool loads_are_aligned(const BoundFeature& feature) {
   return is_aligned(feature.table, lane_bytes) && feature.row_stride % lane_bytes == 0 &&
          (feature.padded || feature.dim * element_bytes(feature.format) % lane_bytes == 0);
 }
@@ -307,7 +307,7 @@ __launch_bounds__(tuning::block_threads, tuning::blocks_per_multiprocessor) void
   __shared__ PooledStorage shared;
 
   const Index f = find_feature(args.features, args.num_features, map);
-  const PooledFeature& feature = args.features[f];
+  const BoundFeature& feature = args.features[f];
   const BagRun run = args.run(f);
   const Index first_block = map.first_block(f, feature.work_before);
   const Index blocks = map.first_block(f + 1, feature.work_before + feature.work) - first_block;

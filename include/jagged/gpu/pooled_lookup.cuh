@@ -17,17 +17,17 @@ inline constexpr int max_shift = 12;
 static_assert((1 << max_shift) / min_work <= tuning::max_bags_per_block);
 
 /// Cuts wide features into equal tiles of columns, and measures the work of each.
-inline void lay_out_features(const gpu::Executor& /*exec*/, std::vector<PooledFeature>& features) {
-  std::vector<PooledFeature> tiles;
+inline void lay_out_features(const gpu::Executor& /*exec*/, std::vector<BoundFeature>& features) {
+  std::vector<BoundFeature> tiles;
   Index work = 0;
-  for (const PooledFeature& whole : features) {
+  for (const BoundFeature& whole : features) {
     const Index element = element_bytes(whole.format);
     const Index per_lane = lane_bytes / element;
     const Index lanes = ceil_div<Index>(whole.dim, per_lane);
     const Index width =
         ceil_div(lanes, ceil_div<Index>(lanes, tuning::max_lanes_per_row)) * per_lane;
     for (Index column = 0; column < whole.dim; column += width) {
-      PooledFeature& tile = tiles.emplace_back(whole);
+      BoundFeature& tile = tiles.emplace_back(whole);
       if (whole.rows > 0) tile.table += column * element;
       tile.dim = static_cast<std::int32_t>(lesser(width, whole.dim - column));
       tile.column += column;

@@ -69,8 +69,8 @@ void run_scan(const gpu::Executor& exec, const Args& args) {
   });
 }
 
-template <std::same_as<SortArgs> Args>
-void run_sort_pairs(const gpu::Executor& exec, Args& args) {
+template <class Key>
+void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key>& args) {
   cub::DoubleBuffer keys(args.keys, args.spare_keys);
   cub::DoubleBuffer values(args.values, args.spare_values);
   run_cub(exec, "cub::DeviceRadixSort", [&](void* storage, std::size_t& bytes) {

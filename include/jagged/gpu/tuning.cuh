@@ -39,4 +39,17 @@ inline constexpr int reduce_items_per_thread = 11;
 /// The ids that each group should get: about three rounds of loads repay the block's setup.
 inline constexpr int ids_per_group = 16;
 
+/// A sequence lookup's block stages at most this many ids, and each thread loads this many rows
+/// before it stores any.
+inline constexpr int sequence_ids = 1024;
+inline constexpr int sequence_rows_in_flight = 4;
+
+/// A backward pass gives each thread two quads of a row, so 768 threads have 24 KiB of weights in
+/// flight and as much of gradients. Two terms load at a time.
+inline constexpr int quads_per_lane = 2;
+inline constexpr int terms_in_flight = 2;
+
+/// Two blocks leave each thread 128 registers, for rules with several states for each weight.
+inline constexpr int stateful_blocks_per_multiprocessor = 2;
+
 }  // namespace jagged::detail::gpu_backend::tuning

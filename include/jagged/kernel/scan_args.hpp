@@ -42,15 +42,28 @@ struct ScanArgs {
   }
 };
 
+/// The pairs `[first, last)`, whose keys are from `base` to `base + range`.
+struct SortSegment {
+  Index first;
+  Index last;
+  Index base;
+  Index range;
+};
+
 /// A stable sort of `count` (never 0) pairs by the low `bits` bits of their keys, the rest being
 /// zero. The back end swaps the pointers as it likes; the result is at `keys` and `values`.
+///
+/// Segments are a hint: they cover all pairs, and no pair has to leave its own.
+template <class Key>
 struct SortArgs {
-  std::uint64_t* keys;
+  Key* keys;
   Index* values;
-  std::uint64_t* spare_keys;
+  Key* spare_keys;
   Index* spare_values;
   Index count;
   int bits;
+  const SortSegment* segments = nullptr;
+  Index num_segments = 0;
 };
 
 }  // namespace jagged::detail

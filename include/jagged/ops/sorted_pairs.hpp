@@ -10,7 +10,7 @@
 namespace jagged::detail {
 
 struct StartPairs {
-  SortArgs pairs;
+  SortArgs<std::uint64_t> pairs;
   std::uint64_t key;
   JAGGED_HOST_DEVICE void operator()(Index i) const { pairs.keys[i] = key, pairs.values[i] = i; }
 };
@@ -46,7 +46,7 @@ class SortedPairs {
   const Exec& exec_;
   Buffer<std::uint64_t, SpaceFor<Exec>> keys_;
   Buffer<Index, SpaceFor<Exec>> positions_;
-  SortArgs args_;
+  SortArgs<std::uint64_t> args_;
 };
 
 }  // namespace jagged::detail

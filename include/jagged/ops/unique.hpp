@@ -30,9 +30,9 @@ struct NumberRows {
 
 template <class Id, class Offset>
 struct DistinctRows {
-  enum Step : std::uint8_t { mark, bound, write };
+  enum Pass : std::uint8_t { mark, bound, write };
 
-  Step step;
+  Pass step;
   const Index* rows;  // sorted; `limit` where there is no id
   const Index* positions;
   Index count;
@@ -102,21 +102,21 @@ auto unique(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch,
                                               batch.values().data(), pairs.keys()});
   pairs.sort();
 
-  using Step = detail::DistinctRows<Id, Offset>;
+  using Pass = detail::DistinctRows<Id, Offset>;
   detail::Result<Exec, Id, Offset, Dest> result(exec, label, dest, tables, 1, false);
   auto before = detail::scratch<Index>(exec, count + 1);
-  const auto each = [&](typename Step::Step step, Index items) {
+  const auto each = [&](typename Pass::Pass step, Index items) {
     for_each_index(exec, items,
-                   Step{step, pairs.keys(), pairs.positions(), count, starts.back(), before.data(),
+                   Pass{step, pairs.keys(), pairs.positions(), count, starts.back(), before.data(),
                         table_starts.data(), batch.values().data(), result.offsets(),
                         result.values(), result.bounds().capacity, to},
                    32);
   };
-  each(Step::mark, count);
+  each(Pass::mark, count);
   detail::scan_in_place(exec, label, before.data(), count);
-  each(Step::bound, tables + 1);
+  each(Pass::bound, tables + 1);
   result.allocate(before.data() + count);
-  each(Step::write, count);
+  each(Pass::write, count);
   return result.finish();
 }
 

@@ -1,8 +1,8 @@
 // Everything that is compiled once for each instruction set. targets.hpp includes this file in
 // each one's namespace, having defined JAGGED_TARGET, `max_lanes` and Lanes.
 //
-// Every function here carries the target attribute. Lambdas would not inherit it, so there are
-// none. Only pointers, scalars and plain structs cross to the code outside.
+// Every function here carries the target attribute. Lambdas would not inherit it, so none
+// touches a vector. Only pointers, scalars and plain structs cross to the code outside.
 
 /// Eight accumulators leave half of the narrowest register file for loads and conversions.
 inline constexpr int max_tile_width = 8 * max_lanes;
@@ -14,3 +14,9 @@ struct Target {
 
 #include <jagged/cpu/simd/pool.inl>
 #include <jagged/cpu/simd/sum_bags.inl>
+
+#include <jagged/cpu/simd/pack.inl>
+#include <jagged/cpu/simd/sum_terms.inl>
+
+#include <jagged/cpu/simd/row.inl>
+#include <jagged/cpu/simd/update.inl>

@@ -3,6 +3,7 @@
 template <>
 struct Lanes<8> {
   using Vector = float __attribute__((vector_size(32)));
+  using Bits = std::uint32_t __attribute__((vector_size(32)));
 
   JAGGED_TARGET_INLINE static Vector load(const float* from) { return _mm256_loadu_ps(from); }
 
@@ -23,14 +24,15 @@ struct Lanes<8> {
   }
 
   JAGGED_TARGET_INLINE static void store(BFloat16* to, Vector value) {
-    using Words = std::uint32_t __attribute__((vector_size(32)));
-    const auto words = reinterpret_cast<__m256i>(round_to_bfloat16(reinterpret_cast<Words>(value)));
+    const auto words = reinterpret_cast<__m256i>(round_to_bfloat16(reinterpret_cast<Bits>(value)));
     _mm_storeu_si128(
         reinterpret_cast<__m128i*>(to),
         _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
   }
 
   JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { _mm256_stream_ps(to, value); }
+
+  JAGGED_TARGET_INLINE static Vector sqrt(Vector value) { return _mm256_sqrt_ps(value); }
 
   /// BFloat16's constructor, on the bits of a vector of floats.
   template <class Words>

@@ -3,7 +3,7 @@
 template <>
 struct Lanes<16> {
   using Vector = float __attribute__((vector_size(64)));
-  using Words = std::uint32_t __attribute__((vector_size(64)));
+  using Bits = std::uint32_t __attribute__((vector_size(64)));
   static constexpr __mmask16 all = 0xffff;
 
   JAGGED_TARGET_INLINE static Vector load(const float* from) { return _mm512_loadu_ps(from); }
@@ -14,7 +14,7 @@ struct Lanes<16> {
 
   JAGGED_TARGET_INLINE static Vector load(const BFloat16* from) {
     const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-    const auto words = reinterpret_cast<Words>(_mm512_maskz_cvtepu16_epi32(all, halves));
+    const auto words = reinterpret_cast<Bits>(_mm512_maskz_cvtepu16_epi32(all, halves));
     return reinterpret_cast<Vector>(words << 16);
   }
 
@@ -26,10 +26,12 @@ struct Lanes<16> {
   }
 
   JAGGED_TARGET_INLINE static void store(BFloat16* to, Vector value) {
-    const Words words = Lanes<8>::round_to_bfloat16(reinterpret_cast<Words>(value));
+    const Bits words = Lanes<8>::round_to_bfloat16(reinterpret_cast<Bits>(value));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                         _mm512_maskz_cvtepi32_epi16(all, reinterpret_cast<__m512i>(words)));
   }
 
   JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { _mm512_stream_ps(to, value); }
+
+  JAGGED_TARGET_INLINE static Vector sqrt(Vector value) { return _mm512_maskz_sqrt_ps(all, value); }
 };

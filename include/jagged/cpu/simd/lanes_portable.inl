@@ -1,7 +1,8 @@
 // Lanes<1> and Lanes<4> in plain C++ and the compiler's generic vectors.
 //
-// Lanes<N>::Vector holds N floats. `load` and `store` convert from and to each Floating type, at
-// any alignment. `stream` stores floats past the cache, at an address aligned to the vector.
+// Lanes<N>::Vector holds N floats, and Bits as many words. `load` and `store` convert from and to
+// each Floating type, at any alignment. `stream` stores floats past the cache, at an address
+// aligned to the vector.
 
 template <int N>
 struct Lanes;
@@ -9,6 +10,7 @@ struct Lanes;
 template <>
 struct Lanes<1> {
   using Vector = float;
+  using Bits = std::uint32_t;
 
   template <class T>
   JAGGED_TARGET_INLINE static Vector load(const T* from) {
@@ -21,11 +23,14 @@ struct Lanes<1> {
   }
 
   JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { *to = value; }
+
+  JAGGED_TARGET_INLINE static Vector sqrt(Vector value) { return __builtin_sqrtf(value); }
 };
 
 template <>
 struct Lanes<4> {
   using Vector = float __attribute__((vector_size(16)));
+  using Bits = std::uint32_t __attribute__((vector_size(16)));
   using Words = std::int32_t __attribute__((vector_size(16)));
 
   JAGGED_TARGET_INLINE static Vector load(const float* from) {
@@ -61,6 +66,13 @@ struct Lanes<4> {
     __builtin_memcpy(to, &value, sizeof value);
   }
 
+#ifdef JAGGED_TARGET_HAS_F16C
+  JAGGED_TARGET_INLINE static void store(Half* to, Vector value) {
+    _mm_storel_epi64(reinterpret_cast<__m128i*>(to),
+                     _mm_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+  }
+#endif
+
   template <class T>
   JAGGED_TARGET static void store(T* to, Vector value) {
     for (int i = 0; i < 4; ++i) to[i] = value[i];
@@ -71,6 +83,17 @@ struct Lanes<4> {
     _mm_stream_ps(to, value);
 #else
     store(to, value);
+#endif
+  }
+
+  JAGGED_TARGET_INLINE static Vector sqrt(Vector value) {
+#if defined(JAGGED_X86)
+    return _mm_sqrt_ps(value);
+#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
+    return vsqrtq_f32(value);
+#else
+    for (int i = 0; i < 4; ++i) value[i] = __builtin_sqrtf(value[i]);
+    return value;
 #endif
   }
 

@@ -7,7 +7,9 @@
 
 #include <jagged/core/half.hpp>
 #include <jagged/cpu/simd.hpp>
+#include <jagged/cpu/simd/chunk.hpp>
 #include <jagged/cpu/simd/tiles.hpp>
+#include <jagged/kernel/rounding.hpp>
 
 #if defined(JAGGED_X86)
 #include <immintrin.h>

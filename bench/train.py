@@ -1,0 +1,147 @@
+"""The train/ cases: a lookup and a step, beside FBGEMM's fused operators and sparse autograd."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+import lookup
+import native
+from harness import Call, Case, Contest
+from workloads import (
+    MIXED_WIDTHS,
+    MLPERF,
+    Batches,
+    Shape,
+    Workload,
+    draw_batch,
+    fill_randomly,
+    prefix_sums,
+    split_tables,
+    table_starts,
+)
+
+RATE, EPSILON = 0.01, 1e-8
+Forward = Callable[[Shape, torch.Tensor, Batches], Call]
+
+
+@dataclass(frozen=True)
+class Problem:
+    shape: Shape
+    rowwise: bool
+    weights: torch.Tensor
+    batches: Batches
+    grad: torch.Tensor
+
+
+def fbgemm_fused(p: Problem, make_forward: Forward) -> Call:
+    """The operators under the training module, without its bounds check and autograd."""
+    shape, ops = p.shape, torch.ops.fbgemm
+    forward = make_forward(shape, p.weights, p.batches)
+    on_host, first_rows = torch.full((len(shape.rows),), 3).int(), prefix_sums(shape.rows)
+    before = (
+        *(p.grad, p.weights, on_host, table_starts(shape)[:-1], prefix_sums(shape.dims).int()),
+        *(max(shape.dims), first_rows, sum(shape.rows).bit_length()),
+    )
+    after: tuple[object, ...] = (0, None, False)
+    if p.rowwise:
+        backward = ops.split_embedding_backward_codegen_rowwise_adagrad_cpu.default
+        state = torch.zeros(sum(shape.rows))
+        after += (state, on_host, first_rows[:-1], torch.tensor(RATE), EPSILON)
+    else:
+        backward = ops.split_embedding_backward_codegen_sgd_cpu.default
+        after += (torch.tensor(RATE),)
+    return lambda i: (forward(i), backward(*before, *p.batches[i], *after))
+
+
+def pytorch_sparse(p: Problem) -> Call:
+    """Neither splitting the batch and the gradient nor joining the outputs is timed."""
+    size = p.shape.batch_size
+    tables = [table.detach().requires_grad_() for table in split_tables(p.shape, p.weights)]
+    grads = [part.to(p.shape.dtype).contiguous() for part in p.grad.split(p.shape.dims, 1)]
+    states = [torch.zeros(len(table)) for table in tables]
+    calls = [
+        [
+            (table, ids[part[0] : part[-1]], part - part[0], False, 0, True, None, True)
+            for t, table in enumerate(tables)
+            for part in [offsets[t * size : (t + 1) * size + 1]]
+        ]
+        for ids, offsets in p.batches
+    ]
+
+    def step(i: int) -> None:
+        for arguments, grad, state in zip(calls[i], grads, states, strict=True):
+            table = arguments[0]
+            with torch.enable_grad():
+                (sparse,) = torch.autograd.grad(torch.embedding_bag(*arguments)[0], table, grad)
+            if p.rowwise or p.shape.dtype != torch.float32:  # these need each row's whole gradient
+                sparse = sparse.float().coalesce()
+            rows, values = sparse._indices()[0], sparse._values()
+            if p.rowwise:
+                state.index_add_(0, rows, values.square().mean(1))
+                values /= state[rows].sqrt_().add_(EPSILON).unsqueeze(1)
+            table.index_add_(0, rows, values.to(table.dtype), alpha=-RATE)
+
+    return step
+
+
+def rows_after(step: Call, tables: list[torch.Tensor], touched: list[torch.Tensor]) -> torch.Tensor:
+    """The touched rows after a first step, which is then undone."""
+    before = [table[rows] for table, rows in zip(tables, touched, strict=True)]
+    step(0)
+    after = [table[rows].flatten().float() for table, rows in zip(tables, touched, strict=True)]
+    for table, rows, old in zip(tables, touched, before, strict=True):
+        table[rows] = old
+    return torch.cat(after)
+
+
+def build(shape: Shape, rowwise: bool) -> Contest:
+    weights = torch.empty(int(table_starts(shape)[-1]), dtype=shape.dtype)
+    fill_randomly(weights)
+    theirs = split_tables(shape, weights)
+    tables = [native.empty(table.shape, table.dtype).copy_(table) for table in theirs]
+    batches = [draw_batch(shape) for _ in range(4 if sum(shape.lengths) > 100 else 16)]
+    size = (shape.batch_size, sum(shape.dims))
+    out, grad = native.empty(size, torch.float32), native.empty(size, torch.float32)
+    grad.copy_(torch.randint(-32, 33, size) / 64)
+    ours = native.Job("step", Workload(shape, tables, batches), rowwise, out, grad)
+
+    wide = Problem(shape, rowwise, weights, batches, grad)
+    narrow = replace(wide, batches=[(ids.int(), offsets.int()) for ids, offsets in batches])
+    peers = {"pytorch_sparse": pytorch_sparse(wide)}
+    if lookup.HAVE_FBGEMM:
+        peers["fbgemm_fused, int64"] = fbgemm_fused(wide, lookup.fbgemm_training)
+        peers["fbgemm_fused, int32"] = fbgemm_fused(narrow, lookup.fbgemm_training)
+        peers["fbgemm_fused, pytorch forward"] = fbgemm_fused(narrow, lookup.pytorch_per_table)
+
+    counts = [length * shape.batch_size for length in shape.lengths]
+    touched = [part.unique() for part in batches[0][0].split(counts)]
+    expected = rows_after(ours, tables, touched)
+    rounding = 2e-3 if shape.dtype == torch.float16 else 1e-4
+    for name, peer in peers.items():
+        torch.testing.assert_close(
+            rows_after(peer, theirs, touched),
+            expected,
+            rtol=rounding,
+            atol=rounding / 2,
+            msg=lambda text, name=name: f"{name}: {text}",
+        )
+    return Contest([ours], peers, inputs=len(batches))
+
+
+def cases() -> Iterator[Case]:
+    shapes = {
+        f"mlperf_{ids}_{precision}": replace(MLPERF, dtype=dtype, power_law=ids == "power_law")
+        for precision, dtype in [("fp32", torch.float32), ("fp16", torch.float16)]
+        for ids in ["uniform", "power_law"]
+    }
+    shapes |= {
+        "one_id_d16": Shape(MLPERF.rows, [16] * 26, [1] * 26),
+        "one_id_d128": Shape(MLPERF.rows, [128] * 26, [1] * 26),
+        "mixed_widths": MIXED_WIDTHS,
+        "hot_id": Shape([1_000_000], [128], [10], batch_size=32768, hot_share=0.9),
+    }
+    for name, shape in shapes.items():
+        for rule in ["sgd", "rowwise_adagrad"]:
+            yield Case(f"train/{name}_{rule}", partial(build, shape, rule != "sgd"))

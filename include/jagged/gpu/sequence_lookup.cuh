@@ -1,0 +1,115 @@
+// Sequence lookup for every feature in one launch.
+//
+// Mapping: a block owns some consecutive entries of the list, of whichever features. It stages them
+//          in shared memory as row addresses, then goes flat over their 16-byte lanes.
+// Bound:   memory bandwidth. Four rows load before any is stored.
+// Bad ids: get zeros, and are recorded or counted.
+#pragma once
+
+#include <cstddef>
+
+#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/pooled_kernel.cuh>
+#include <jagged/kernel/id_list.hpp>
+
+namespace jagged::detail::gpu_backend {
+
+struct SequenceStorage {
+  const std::byte* rows[tuning::sequence_ids];  // null for a bad id
+  Format formats[tuning::sequence_ids];
+  bool aligned[tuning::sequence_ids];
+};
+
+template <class Args>
+__device__ void stage_entry(const Args& args, Index entry, int slot, Faults faults,
+                            unsigned long long* skipped_ids, SequenceStorage& shared) {
+  const Index f = args.list.feature_of(entry);
+  const BoundFeature& feature = args.list.features[f];
+  const Index position = entry + args.list.shift(f), id = args.ids[position];
+  const bool good = in_range(id, feature.rows);
+  shared.rows[slot] = good ? feature.table + id * feature.row_stride : nullptr;
+  shared.formats[slot] = feature.format;
+  shared.aligned[slot] = loads_are_aligned(feature);
+  if (good) return;
+  if (args.list.skip_bad_ids) {
+    atomicAdd(skipped_ids, 1ULL);
+  } else {
+    args.list.report_bad_id_at(faults, feature, position);
+  }
+}
+
+/// Copies those of the `count` staged rows that are of type Row. All threads must call it.
+template <class Row, class Out>
+__device__ void copy_staged(const SequenceStorage& shared, int count, int dim, Out* out,
+                            Index out_stride) {
+  bool any = false;
+  for (int i = thread(); i < count; i += tuning::block_threads)
+    any |= shared.formats[i] == format_of<Row>;
+  if (__syncthreads_or(any) == 0) return;
+
+  using Sum = LaneSum<Row>;
+  constexpr int in_flight = tuning::sequence_rows_in_flight;
+  constexpr int store_bytes = Sum::template store_bytes<Out>;
+  const bool vector_stores =
+      is_aligned(out, store_bytes) && out_stride * size_of<Out> % store_bytes == 0;
+  const int lanes = (dim - 1) / Sum::width + 1;
+  for (int item = thread(); item < count * lanes; item += in_flight * tuning::block_threads) {
+    uint4 bytes[in_flight];
+    int slots[in_flight];
+#pragma unroll
+    for (int k = 0; k < in_flight; ++k) {
+      const int own = item + k * tuning::block_threads, slot = own / lanes,
+                lane = own - slot * lanes;
+      slots[k] = slot < count && shared.formats[slot] == format_of<Row> ? slot : -1;
+      bytes[k] = {};
+      if (slots[k] < 0 || shared.rows[slot] == nullptr) continue;
+      const std::byte* const from = shared.rows[slot] + Index{lane} * lane_bytes;
+      bytes[k] = shared.aligned[slot] ? load_lane<Row, true>(from, Sum::width)
+                                      : load_lane<Row, false>(from, dim - lane * Sum::width);
+    }
+#pragma unroll
+    for (int k = 0; k < in_flight; ++k) {
+      if (slots[k] < 0) continue;
+      const int column = (item + k * tuning::block_threads - slots[k] * lanes) * Sum::width;
+      Sum row{};
+      row.add(bytes[k], 1);
+      row.store(out + slots[k] * out_stride + column, 1, dim - column,
+                vector_stores && dim - column >= Sum::width);
+    }
+  }
+}
+
+template <class Id, class Out, class... Rows>
+__global__
+__launch_bounds__(tuning::block_threads, tuning::loop_resident_blocks) void sequence_kernel(
+    const SequenceArgs<Formats<Rows...>, Id, Out> args, int block_entries, Faults faults,
+    unsigned long long* skipped_ids) {
+  __shared__ SequenceStorage shared;
+  const Index first = Index{blockIdx.x} * block_entries;
+  const auto count =
+      static_cast<int>(clamped<Index>(args.rows_to_write() - first, 0, block_entries));
+  for (int i = thread(); i < count; i += tuning::block_threads) {
+    stage_entry(args, first + i, i, faults, skipped_ids, shared);
+  }
+  (copy_staged<Rows>(shared, count, static_cast<int>(args.dim), args.out + first * args.out_stride,
+                     args.out_stride),
+   ...);
+}
+
+template <class... Rows, class Id, class Out>
+void run_sequence_lookup(const gpu::Executor& exec,
+                         const SequenceArgs<Formats<Rows...>, Id, Out>& args) {
+  const LaunchContext context = launch_context(exec);
+  // Four rounds of loads repay a block's staging, unless the GPU would then stand partly idle.
+  const Index round = ceil_div<Index>(tuning::block_threads * tuning::sequence_rows_in_flight,
+                                      ceil_div<Index>(args.dim, lane_width<float>));
+  const Index share =
+      ceil_div(args.out_rows, Index{context.multiprocessors} * tuning::loop_resident_blocks);
+  const auto entries =
+      static_cast<int>(lesser<Index>(clamped(share, round, 4 * round), tuning::sequence_ids));
+  launch("sequence_lookup", sequence_kernel<Id, Out, Rows...>,
+         ceil_div<Index>(args.out_rows, entries), tuning::block_threads, context.stream, args,
+         entries, context.faults, context.skipped_ids);
+}
+
+}  // namespace jagged::detail::gpu_backend

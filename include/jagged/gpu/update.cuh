@@ -1,0 +1,72 @@
+// Backward passes on the GPU: their scratch and their grids.
+#pragma once
+
+#include <concepts>
+
+#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/update_kernel.cuh>
+
+namespace jagged::detail::gpu_backend {
+
+template <class Rule>
+void run_update(const gpu::Executor& exec, const UpdateArgs<Rule>& args) {
+  const LaunchContext context = launch_context(exec);
+  const Index pitch = round_up<Index>(args.terms.widest, 4);
+  const auto chunks = [&](int level) {
+    return ceil_div(args.terms.count, Index{1} << Partials::chunk_bits(level));
+  };
+  const Index blocks = ceil_div<Index>(chunks(0), block_warps);
+  const Index wide_blocks = args.terms.widest <= max_tile_columns
+                                ? 0
+                                : lesser(blocks, Index{context.multiprocessors} *
+                                                     tuning::stateful_blocks_per_multiprocessor);
+  Buffer<float, Device> scratch(exec.scratch(),
+                                (chunks(0) + chunks(1) + 2 * wide_blocks * block_warps) * pitch,
+                                uninitialized);
+  const Partials partials{{scratch.data(), scratch.data() + chunks(0) * pitch}, pitch};
+
+  using Base = std::conditional_t<true, BackwardArgs, Rule>;  // compiled only where a rule is
+  for (int level = 0; level < Partials::levels; ++level) {
+    launch("backward", partials_kernel<Base>, ceil_div<Index>(chunks(level) - 1, block_warps),
+           tuning::block_threads, context.stream, static_cast<const Base&>(args), partials, level);
+  }
+  launch("backward", update_kernel<Rule>, blocks, tuning::block_threads, context.stream, args,
+         partials);
+  launch("backward", wide_update_kernel<Rule>, wide_blocks, tuning::block_threads, context.stream,
+         args, partials, partials.rows[1] + chunks(1) * pitch);
+}
+
+/// A group of lanes, as wide as the widest table needs, takes each term.
+template <class Args>
+__global__ __launch_bounds__(tuning::block_threads,
+                             tuning::loop_resident_blocks) void dots_kernel(const Args args,
+                                                                            int lanes) {
+  const Terms& terms = args.terms;
+  const Index i = (Index{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
+  if (i >= terms.count || !args.gate->open) return;
+  const BoundTable& table = terms.tables[terms.table_of(terms.codes[i])];
+  const Index row = terms.codes[i] - table.first_code;
+  float total = 0;
+  RowGroup group{lanes, 0, row < table.rows ? table.dim : 0};
+  for (; group.first_col < group.dim; group.first_col += max_tile_columns) {
+    const RawFragment raw = group.load(table.weights + row * table.row_stride, table.format);
+    const Fragment g = widen(group.load(args.gradient.row(terms[i].source), args.gradient.format),
+                             args.gradient.format);
+    const Fragment w = widen(raw, table.format);
+#pragma unroll
+    for (int e = 0; e < 4 * quads; ++e)
+      total = fmaf(g.parts[e / 4].values[e % 4], w.parts[e / 4].values[e % 4], total);
+  }
+  total = group.sum(total);
+  if (group.lane() == 0) args.out[i] = row < table.rows ? terms[i].factor * total : 0;
+}
+
+template <std::same_as<DotArgs> Args>
+void run_dots(const gpu::Executor& exec, const Args& args) {
+  const int lanes = RowGroup::lanes_for(static_cast<int>(args.terms.widest));
+  launch("weights_backward", dots_kernel<Args>,
+         ceil_div<Index>(args.terms.count * lanes, tuning::block_threads), tuning::block_threads,
+         exec.stream(), args, lanes);
+}
+
+}  // namespace jagged::detail::gpu_backend

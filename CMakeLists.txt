@@ -20,7 +20,9 @@ target_include_directories(jagged INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 include(cmake/jaggedComponents.cmake)
-jagged_find_component(openmp missing)
+foreach(component openmp storage dlpack)
+  jagged_find_component(${component} missing)
+endforeach()
 if(JAGGED_WITH_CUDA)
   jagged_find_component(gpu missing)
 endif()

@@ -61,9 +61,8 @@ bench::Job* gather_job(const Workload* w, Index ahead, std::uint64_t* sink) {
         const Index last =
             std::min<Index>(offsets[(t + 1) * w->batch_size], total * (task + 1) / tasks);
         if (first >= last) continue;
-        sum += touch_rows(static_cast<const std::uint8_t*>(w->tables[t]),
-                          w->dims[t] * w->element_bytes, ids + first, last - first, ahead,
-                          std::make_integer_sequence<Index, 1>());
+        sum += touch_rows(static_cast<const std::uint8_t*>(w->tables[t]), w->row_bytes(t),
+                          ids + first, last - first, ahead, std::make_integer_sequence<Index, 1>());
       }
     }
     *sink = sum;

@@ -81,11 +81,11 @@ def pytorch_per_table(shape: Shape, weights: torch.Tensor, batches: Batches) -> 
     return lambda i: [embedding_bag(*arguments) for arguments in calls[i]]
 
 
-def check(name: str, result: object, ours: torch.Tensor) -> None:
+def check(name: str, result: object, ours: torch.Tensor, rounding: float = 1e-5) -> None:
     if isinstance(result, list):
         result = torch.cat([part for output in result for part in output.split(len(ours))], dim=1)
     assert isinstance(result, torch.Tensor)
-    rounding = 1e-3 if result.dtype == torch.float16 else 1e-5
+    rounding = 1e-3 if result.dtype == torch.float16 else rounding
     torch.testing.assert_close(
         result.float(), ours, rtol=rounding, atol=rounding, msg=lambda text: f"{name}: {text}"
     )

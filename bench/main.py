@@ -15,6 +15,7 @@ import criteo
 import lookup
 import native
 import ops
+import serve
 import train
 from harness import Row, measure
 
@@ -52,7 +53,8 @@ def describe(row: dict[str, Any]) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
-    everything = [*lookup.cases(), *train.cases(), *ops.cases(), *criteo.cases(arguments.criteo)]
+    everything = [*lookup.cases(), *train.cases(), *serve.cases(), *ops.cases()]
+    everything += criteo.cases(arguments.criteo)
     cases = [case for case in everything if arguments.filter.search(case.name)]
     if not cases:
         names = "\n  ".join(case.name for case in everything)

@@ -119,6 +119,8 @@ def build(shape: Shape, rowwise: bool) -> Contest:
     touched = [part.unique() for part in batches[0][0].split(counts)]
     expected = rows_after(ours, tables, touched)
     rounding = 2e-3 if shape.dtype == torch.float16 else 1e-4
+    if shape.hot_share:  # PyTorch's SGD rounds that row 300,000 times, once for each term
+        rounding *= 20
     for name, peer in peers.items():
         torch.testing.assert_close(
             rows_after(peer, theirs, touched),

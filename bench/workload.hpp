@@ -9,10 +9,8 @@
 namespace bench {
 
 struct Workload {
-  using Plan = jagged::LookupPlan<jagged::Host, jagged::Formats<float, jagged::Half>>;
-
   Index num_tables;
-  Index element_bytes;
+  Index bits;  // of a value
   void* const* tables;
   const Index* rows;
   const Index* dims;
@@ -22,17 +20,24 @@ struct Workload {
   const void* const* ids;
   const void* const* offsets;
 
-  template <class T>
+  /// Quantized rows are laid out as FBGEMM's.
+  Index row_bytes(Index t) const { return dims[t] * bits / 8 + (bits < 16 ? 4 : 0); }
+
   jagged::TableView<> table(Index t) const {
-    return jagged::MatrixView(static_cast<T*>(tables[t]), rows[t], dims[t]);
+    using namespace jagged;
+    if (bits == 32) return MatrixView(static_cast<float*>(tables[t]), rows[t], dims[t]);
+    if (bits == 16) return MatrixView(static_cast<Half*>(tables[t]), rows[t], dims[t]);
+    return {MatrixView(static_cast<const std::uint8_t*>(tables[t]), rows[t], row_bytes(t)), dims[t],
+            Quantization{bits == 8 ? Format::int8 : Format::int4, ScaleLayout::fp16_first}};
   }
 
-  Plan plan() const {
+  template <class FormatList = jagged::Formats<float, jagged::Half>>
+  jagged::LookupPlan<jagged::Host, FormatList> plan() const {
     std::vector<jagged::TableView<>> views;
     std::vector<jagged::Feature> features;
     std::vector<std::string> names;
     for (Index t = 0; t < num_tables; ++t) {
-      views.push_back(element_bytes == 4 ? table<float>(t) : table<jagged::Half>(t));
+      views.push_back(table(t));
       features.push_back({names.emplace_back("feature_" + std::to_string(t)), t});
     }
     return {executor(), views, features, names};

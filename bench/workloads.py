@@ -72,10 +72,12 @@ class Workload(ctypes.Structure):
 
     _fields_ = [(f"field{i}", ctypes.c_int64) for i in range(10)]
 
-    def __init__(self, shape: Shape, tables: list[torch.Tensor], batches: Batches) -> None:
+    def __init__(
+        self, shape: Shape, tables: list[torch.Tensor], batches: Batches, bits: int = 0
+    ) -> None:
         ids, offsets = (native.addresses(list(part)) for part in zip(*batches, strict=True))
         fields: list[int | torch.Tensor] = [
-            *[len(tables), shape.dtype.itemsize, native.addresses(tables)],
+            *[len(tables), bits or 8 * shape.dtype.itemsize, native.addresses(tables)],
             *[torch.tensor(shape.rows), torch.tensor(shape.dims)],
             *[shape.batch_size, len(batches), batches[0][0].itemsize, ids, offsets],
         ]

@@ -8,6 +8,12 @@ if(TARGET jagged::gpu)
   target_link_libraries(graph_step PRIVATE jagged_program jagged::gpu)
 endif()
 
+if(TARGET jagged::storage)
+  # A project of its own, which a test builds against the installed package.
+  add_subdirectory(ranking_server EXCLUDE_FROM_ALL)
+  target_link_libraries(ranking_server PRIVATE jagged_program)
+endif()
+
 jagged_need_package("Criteo example" CLI11)
 
 add_library(criteo_lookup_main OBJECT criteo_lookup/main.cpp)

@@ -7,7 +7,7 @@
 
 /// Lion (Chen and others, 2023): steps by the sign of a blend of gradient and momentum.
 struct Lion {
-  float learning_rate = 0.01f, beta1 = 0.9f, beta2 = 0.99f;
+  float learning_rate = 0.01f, beta1 = 0.5f, beta2 = 0.9f;
   static constexpr int element_states = 1;
 
   template <class Row>

@@ -22,6 +22,8 @@ has() {
     g++) command -v "${CXX:-c++}" >/dev/null ;;
     catch2) has_header catch2/catch.hpp || has_header catch2/catch_test_macros.hpp ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
+    libdlpack-dev) has_header dlpack/dlpack.h ;;
+    nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) command -v "$1" >/dev/null ;;

@@ -10,7 +10,7 @@ function(jagged_add_test name)
 endfunction()
 
 add_library(test_support STATIC support/main.cpp support/heap_counter.cpp)
-target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC jagged_program Catch2::Catch2)
 target_compile_definitions(test_support PUBLIC JAGGED_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(test_support PRIVATE -O0)
@@ -83,6 +83,18 @@ jagged_suite(training
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)
+if(TARGET jagged::storage AND TARGET jagged::dlpack)
+  target_link_libraries(test_support INTERFACE jagged::storage jagged::dlpack)
+  jagged_suite(serving
+      BOTH embedding/quantized_test.cpp parity/serving_test.cpp io/checkpoint_test.cpp
+           examples/extension_test.cpp
+      CPU examples/ranking_test.cpp)
+  jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
+                         io/arrow_test.cpp io/dlpack_test.cpp)
+  target_compile_options(test_files_cpu PRIVATE -O0)
+else()
+  jagged_add_test(cpu/serving sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
+endif()
 jagged_suite(minimal_backend CPU ops/on_minimal_backend.cpp)
 target_compile_options(test_minimal_backend_cpu PRIVATE -O0)  # much to compile, little to run
 jagged_suite(io CPU io/criteo_test.cpp)

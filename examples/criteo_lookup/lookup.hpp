@@ -12,7 +12,6 @@
 
 #include <jagged/jagged.hpp>
 
-#include "npy_writer.hpp"
 #include "settings.hpp"
 
 using jagged::Index;
@@ -83,7 +82,7 @@ void look_up_file(const Exec& exec, const Settings& settings) {
                                .num_embeddings_per_feature = settings.num_embeddings_per_feature});
   const jagged::EmbeddingBagCollection<float, typename Exec::space_type> tables(
       exec, table_configs(settings));
-  std::optional<NpyWriter> output;
+  std::optional<jagged::NpyWriter<float>> output;
   if (!settings.output.empty()) output.emplace(settings.output, tables.columns().size());
 
   double checksum = 0;

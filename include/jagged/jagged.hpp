@@ -15,12 +15,14 @@
 #include <jagged/embedding/embedding_bag_collection.hpp>
 #include <jagged/embedding/embedding_collection.hpp>
 #include <jagged/embedding/optimizer.hpp>
+#include <jagged/embedding/quantize.hpp>
 #include <jagged/embedding/weights_backward.hpp>
 #include <jagged/io/criteo.hpp>
 #include <jagged/ops/bmm.hpp>
 #include <jagged/ops/bucketize.hpp>
 #include <jagged/ops/elementwise.hpp>
 #include <jagged/ops/exchange.hpp>
+#include <jagged/ops/hash.hpp>
 #include <jagged/ops/index_select.hpp>
 #include <jagged/ops/padded.hpp>
 #include <jagged/ops/permute.hpp>
@@ -38,3 +40,9 @@
 #include <jagged/tensor/keyed_tensor.hpp>
 #include <jagged/tensor/nested.hpp>
 #include <jagged/tensor/print.hpp>
+
+// Mapped files need POSIX.
+#if __has_include(<sys/mman.h>)
+#include <jagged/io/criteo_binary.hpp>
+#include <jagged/io/npz.hpp>
+#endif

@@ -47,6 +47,14 @@ std::uint64_t look_up(const gpu::Executor& exec, int calls) {
   return hash_of(exec, out);
 }
 
+std::uint64_t serve(const gpu::Executor& exec) {
+  const EmbeddingBagCollection<float, Device> trained(exec, configs(132));
+  const EmbeddingBagCollection<AllFormats, Device> served(
+      exec, trained.configs(),
+      quantize_tables(exec, trained.tables(), {{Format::int4}, {Format::int8}}));
+  return hash_of(exec, served.forward(exec, make_batch<std::int32_t>(exec)).values());
+}
+
 template <class Rule>
 std::uint64_t train(const gpu::Executor& exec, Index wide, int steps) {
   EmbeddingBagCollection<float, Device> tables(exec, configs(wide));
@@ -65,7 +73,7 @@ std::uint64_t train(const gpu::Executor& exec, Index wide, int steps) {
 std::uint64_t look_up_sequences(const gpu::Executor& exec) {
   const EmbeddingCollection<Half, Device> tables(exec, configs(3));
   const auto batch = make_batch<Index>(exec);
-  const LookupPlan<Device> plan(exec, tables.tables(), tables.features(), batch.keys());
+  const LookupPlan<Device, AllFormats> plan(exec, tables.tables(), tables.features(), batch.keys());
   return hash_of(exec, sequence_lookup(exec, plan, batch).values());
 }
 
@@ -73,8 +81,7 @@ int main(int argc, char** argv) try {
   const gpu::Executor exec{cudaStreamPerThread};
   const int calls = argc > 1 ? std::stoi(argv[1]) : 1, steps = argc > 2 ? std::stoi(argv[2]) : 1;
   const std::uint64_t hash = look_up<std::int64_t, float, Formats<float>>(exec, calls) ^
-                             look_up<std::int64_t, Half, FloatFormats>(exec, 1) ^
-                             look_up<std::int32_t, float, FloatFormats>(exec, 1) ^
+                             look_up<std::int64_t, Half, FloatFormats>(exec, 1) ^ serve(exec) ^
                              look_up<std::int32_t, BFloat16, FloatFormats>(exec, 1) ^
                              look_up_sequences(exec) ^ train<RowwiseAdagrad>(exec, 132, steps) ^
                              train<Lamb>(exec, 300, 1);

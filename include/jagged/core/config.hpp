@@ -28,6 +28,13 @@
 #define JAGGED_COLD __attribute__((cold))
 #endif
 
+// For a shared loop that a GPU, by unrolling it, would make spill.
+#ifdef __CUDA_ARCH__
+#define JAGGED_NO_UNROLL _Pragma("unroll 1")
+#else
+#define JAGGED_NO_UNROLL
+#endif
+
 namespace jagged {
 
 /// Every size, position and stride. Signed, so that a difference is never a trap.

@@ -43,6 +43,11 @@ struct OverflowError : std::overflow_error {
   using std::overflow_error::overflow_error;
 };
 
+/// A number that an operation cannot represent, such as a NaN in a row to be quantized.
+struct ValueError : std::domain_error {
+  using std::domain_error::domain_error;
+};
+
 /// A missing driver, device or instruction set, or a failed call to the CUDA runtime.
 struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;

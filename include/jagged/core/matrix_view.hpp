@@ -121,6 +121,16 @@ MatrixView<ElementOf<A>, SpaceOf<A>> as_matrix(A& array) {
   }
 }
 
+/// The same rows, as their bytes.
+template <ArrayLike A>
+auto bytes_view(A& array) {
+  using Byte = std::conditional_t<std::is_const_v<ElementOf<A>>, const std::uint8_t, std::uint8_t>;
+  const auto matrix = as_matrix(array);
+  constexpr Index size = size_of<ValueOf<A>>;
+  return MatrixView<Byte, SpaceOf<A>>(reinterpret_cast<Byte*>(matrix.data()), matrix.rows(),
+                                      matrix.cols() * size, matrix.row_stride() * size);
+}
+
 template <class T, class Space>
 void require_shape(std::string_view what, const MatrixView<T, Space>& matrix, Index rows,
                    Index cols) {

@@ -6,7 +6,7 @@
 #include <new>
 
 #include <jagged/core/error.hpp>
-#include <jagged/core/system.hpp>
+#include <jagged/core/system/pages.hpp>
 
 namespace jagged {
 

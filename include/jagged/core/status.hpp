@@ -14,7 +14,7 @@ namespace detail {
 class Faults;
 
 /// Which exception a fault becomes.
-enum class FaultKind : std::uint32_t { offsets, index, capacity, overflow };
+enum class FaultKind : std::uint32_t { offsets, index, capacity, value, overflow };
 
 }  // namespace detail
 
@@ -42,6 +42,7 @@ class Status {
     if (kind == detail::FaultKind::offsets) throw OffsetError(text);
     if (kind == detail::FaultKind::index) throw IndexError(text);
     if (kind == detail::FaultKind::capacity) throw CapacityError(text);
+    if (kind == detail::FaultKind::value) throw ValueError(text);
     throw OverflowError(text);
   }
 

@@ -14,7 +14,7 @@ namespace jagged::detail::cpu_backend {
 inline void lay_out_features(const cpu::Executor& /*exec*/, std::vector<BoundFeature>& /*all*/) {}
 
 inline Index row_bytes(const BoundFeature& feature) {
-  return Index{feature.dim} * element_bytes(feature.format);
+  return value_bytes(feature.format, feature.dim);
 }
 
 /// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
@@ -41,7 +41,8 @@ Index pool_columns(const cpu::Executor& exec, PoolTile<Row, Id, Out> tile) {
     for (Index left = tile.width; left > 0; left -= tile.width) {
       tile.width = lesser<Index>(left, Target::tile_width);
       bad_ids = pool(target, tile);
-      if (tile.rows > 0) tile.table += tile.width;  // an empty table may be null
+      // An empty table may be null.
+      if (tile.rows > 0) tile.table += tile.width / values_per_element<Row>;
       tile.out += tile.width;
     }
     return bad_ids;
@@ -125,6 +126,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
     const Index bytes = row_bytes(feature);
     for (Index i = first; i < last; ++i) {
       prefetch_any_row(feature.table, feature.row_stride, args_.ids[i], bytes);
+      if (is_quantized(feature.format)) prefetch_scales(feature.scales, args_.ids[i]);
     }
     return greater<Index>(last - first, 0) * bytes;
   }
@@ -164,6 +166,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
           .row_stride = feature.row_stride / size_of<Row>,
           .rows = feature.rows,
           .width = feature.dim,
+          .scales = feature.scales,
           .ids = args_.ids,
           .weights = args_.weights,
           .offsets = offsets,

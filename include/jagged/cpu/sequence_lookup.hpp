@@ -27,6 +27,7 @@ void look_up_entries(const cpu::Executor& exec, const SequenceArgs<FormatList, I
                   .row_stride = feature.row_stride / size_of<Row>,
                   .rows = feature.rows,
                   .width = feature.dim,
+                  .scales = feature.scales,
                   .ids = args.ids,
                   .weights = nullptr,
                   .offsets = offsets,

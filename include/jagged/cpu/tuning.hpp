@@ -23,7 +23,7 @@ inline constexpr Index prefetch_table_bytes = 512 << 10;
 inline constexpr Index prefetch_reuse = 4;
 
 /// How far the prefetches run ahead of the sums, and the limits on that in rows.
-inline constexpr Index prefetch_bytes = 16 << 10;
+inline constexpr Index prefetch_bytes = 32 << 10;
 inline constexpr Index prefetch_min_rows = 8;
 inline constexpr Index prefetch_max_rows = 96;
 
@@ -43,7 +43,7 @@ inline constexpr Index chunk_terms = 1024;
 inline constexpr int terms_per_slice = 8;
 
 /// How far a backward pass prefetches ahead, in bytes of table rows.
-inline constexpr Index update_prefetch_bytes = 8 << 10;
+inline constexpr Index update_prefetch_bytes = 24 << 10;
 
 /// A parallel scan reads its input twice, so it needs this many threads to gain.
 inline constexpr int scan_min_threads = 3;

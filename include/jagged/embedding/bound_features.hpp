@@ -77,8 +77,9 @@ void check_feature(const Feature& feature, Span<const TableView<Space>> tables, 
                    "', but the batch has ", keys.summary());
   }
   if (!FormatList::contains(table.format())) {
-    fail<ShapeError>("LookupPlan: table '", name, "' is ", to_string(table.format()),
-                     ", which is not among the plan's Formats");
+    fail<ShapeError>(
+        "LookupPlan: table '", name, "' is ", to_string(table.format()),
+        ", which is not among the plan's Formats; LookupPlan<Space, AllFormats> has all");
   }
   if (table.dim() < 1 || table.dim() > INT32_MAX) {
     fail<ShapeError>("LookupPlan: table '", name, "' has width ", table.dim(),
@@ -108,6 +109,7 @@ template <class Space>
 std::string why_untrainable(Span<const TableView<Space>> tables, const Keys& names) {
   std::vector<std::pair<std::uintptr_t, Index>> starts;
   for (Index t = 0; t < tables.size(); ++t) {
+    if (is_quantized(tables[t].format())) return message("table '", names[t], "' is quantized");
     if (!tables[t].is_writable()) {
       return message("table '", names[t],
                      "' is read-only; bind the plan to views that are not const");
@@ -203,7 +205,8 @@ BoundFeatures<Space> bind_features(const Exec& exec, Span<const TableView<Space>
                          .first_code = bound.tables_on_host[to_size(features[f].table)].first_code,
                          .label = bound.labels.data() + label_starts[to_size(f)],
                          .work_before = 0,
-                         .work = 0});
+                         .work = 0,
+                         .scales = stored_rows(table).scales});
     blocks.push_back({bound.columns.first(f), 0});
     bound.most_uses = greater(bound.most_uses, uses[to_size(key)]);
   }

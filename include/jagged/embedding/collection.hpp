@@ -69,10 +69,46 @@ inline Keys distinct_keys(const std::vector<Feature>& features) {
   return keys;
 }
 
+template <class Space>
+std::vector<Table<Space>> checked_tables(const std::vector<TableConfig>& configs,
+                                         std::vector<Table<Space>> tables) {
+  if (tables.size() != configs.size()) {
+    fail<ShapeError>("a collection got ", tables.size(), " tables for ", configs.size(),
+                     " configurations");
+  }
+  for (std::size_t t = 0; t < tables.size(); ++t) {
+    const TableConfig& config = configs[t];
+    if (tables[t].rows() != config.rows || tables[t].dim() != config.dim) {
+      fail<ShapeError>("table '", config.name, "' is ", tables[t].rows(), " x ", tables[t].dim(),
+                       ", but its configuration says ", config.rows, " x ", config.dim);
+    }
+    tables[t] = tables[t].named(config.name);
+  }
+  return tables;
+}
+
+/// What a collection of `T` keeps for each table, and the formats of its plans.
+template <class T, class Space>
+struct Storage;
+
 template <Floating T, class Space>
+struct Storage<T, Space> {
+  using Type = Matrix<T, Space>;
+  using FormatList = Formats<T>;
+};
+
+template <class... Rows, class Space>
+struct Storage<Formats<Rows...>, Space> {
+  using Type = Table<Space>;
+  using FormatList = Formats<Rows...>;
+};
+
+template <class T, class Space>
 class Collection {
+  using Stored = typename Storage<T, Space>::Type;
+
  public:
-  using Plan = LookupPlan<Space, Formats<T>>;
+  using Plan = LookupPlan<Space, typename Storage<T, Space>::FormatList>;
 
   Collection(const Collection&) = delete;
   Collection& operator=(const Collection&) = delete;
@@ -85,8 +121,14 @@ class Collection {
 
   /// One table's rows x dim weights.
   /// @throws KeyError if there is no such table.
-  MatrixView<T, Space> weights(std::string_view table) { return weights_at(*this, find(table)); }
-  MatrixView<const T, Space> weights(std::string_view table) const {
+  MatrixView<T, Space> weights(std::string_view table)
+    requires Floating<T>
+  {
+    return weights_at(*this, find(table));
+  }
+  MatrixView<const T, Space> weights(std::string_view table) const
+    requires Floating<T>
+  {
     return weights_at(*this, find(table));
   }
 
@@ -115,6 +157,15 @@ class Collection {
         storage_(make_tables(exec)),
         plan_(bind(exec, distinct_keys(features_))) {}
 
+  template <class Exec>
+  Collection(const Exec& exec, std::vector<TableConfig> configs, std::vector<Table<Space>> tables,
+             CollectionOptions options)
+      : configs_(checked_configs(std::move(configs))),
+        options_(options),
+        features_(features_of(configs_)),
+        storage_(checked_tables(configs_, std::move(tables))),
+        plan_(bind(exec, distinct_keys(features_))) {}
+
   Collection(Collection&&) noexcept = default;
   Collection& operator=(Collection&&) noexcept = default;
   ~Collection() = default;
@@ -136,8 +187,8 @@ class Collection {
   }
 
   template <class Exec>
-  std::vector<Matrix<T, Space>> make_tables(const Exec& exec) const {
-    std::vector<Matrix<T, Space>> tables;
+  std::vector<Stored> make_tables(const Exec& exec) const {
+    std::vector<Stored> tables;
     tables.reserve(configs_.size());
     for (const TableConfig& config : configs_) {
       tables.push_back(detail::make_table<T>(exec, config, options_.seed));
@@ -159,8 +210,12 @@ class Collection {
   static std::vector<TableView<Space>> views(Self& self) {
     std::vector<TableView<Space>> all;
     for (const TableConfig& config : self.configs_) {
-      const TableView<Space> view(weights_at(self, all.size()), config.name);
-      all.push_back(view.padded().placed(config.placement));
+      if constexpr (Floating<T>) {
+        const TableView<Space> view(weights_at(self, all.size()), config.name);
+        all.push_back(view.padded().placed(config.placement));
+      } else {
+        all.push_back(self.storage_[all.size()]);
+      }
     }
     return all;
   }
@@ -168,7 +223,7 @@ class Collection {
   std::vector<TableConfig> configs_;
   CollectionOptions options_;
   std::vector<Feature> features_;
-  std::vector<Matrix<T, Space>> storage_;
+  std::vector<Stored> storage_;
   Plan plan_;
 };
 

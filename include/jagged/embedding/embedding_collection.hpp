@@ -10,15 +10,25 @@
 namespace jagged {
 
 /// As EmbeddingBagCollection, with no pooling. All tables have one width.
-template <Floating T = float, class Space = Host>
+template <class T = float, class Space = Host>
 class EmbeddingCollection : public detail::Collection<T, Space> {
  public:
   /// @throws ShapeError or KeyError for a bad or repeated configuration; OutOfMemory.
   template <ExecutorFor<Space> Exec>
   EmbeddingCollection(const Exec& exec, std::vector<TableConfig> configs,
                       CollectionOptions options = {})
+    requires Floating<T>
       : detail::Collection<T, Space>(exec, detail::with_pooling(std::move(configs), false),
                                      options) {}
+
+  /// Shares existing tables, one for each configuration.
+  /// @throws ShapeError also if one has another shape, or a format outside `T`.
+  template <ExecutorFor<Space> Exec>
+  EmbeddingCollection(const Exec& exec, std::vector<TableConfig> configs,
+                      std::vector<Table<Space>> tables, CollectionOptions options = {})
+    requires(!Floating<T>)
+      : detail::Collection<T, Space>(exec, detail::with_pooling(std::move(configs), false),
+                                     std::move(tables), options) {}
 
   /// `sequence_lookup` into a new KeyedJaggedTensor, with a key for each feature. The batch's keys
   /// may come in any order, and may include others; unless they are `keys()`, each call binds a

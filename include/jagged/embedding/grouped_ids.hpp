@@ -70,13 +70,18 @@ struct WriteSampleTerms {
 
   JAGGED_HOST_DEVICE void operator()(Index f, Index first, Index last, Faults faults) const {
     const Index key = list.features[f].key, bags = list.first_bag(key + 1) - list.first_bag(key);
+    Index first_bad = last;
     for (Index sample = first; sample < last; ++sample) {
       const Index bag = inverse[key * inverse_stride + sample];
-      const bool good = check_inverse_index(key, sample, bag, bags, "backward", faults);
-      if (!good) raise_flag(veto);
+      const bool good = in_range(bag, bags);
+      if (!good) first_bad = lesser(first_bad, sample);
       out.set(f * samples + sample, first_codes[f] + (good ? bag : bags), sample << block_bits | f,
               1);
     }
+    if (first_bad == last) return;  // a call inside the loop would make a GPU spill
+    raise_flag(veto);
+    check_inverse_index(key, first_bad, inverse[key * inverse_stride + first_bad], bags, "backward",
+                        faults);
   }
 };
 

@@ -8,7 +8,7 @@
 
 #include <jagged/embedding/sparse_gradient.hpp>
 #include <jagged/embedding/step_control.hpp>
-#include <jagged/embedding/table.hpp>
+#include <jagged/embedding/table_config.hpp>
 #include <jagged/kernel/optimizers.hpp>
 
 namespace jagged {
@@ -71,9 +71,9 @@ class Optimizer {
         shapes_(bound_features(tables)),
         control_(exec, 1, uninitialized) {
     jagged::fill(exec, control_, Control{rule.learning_rate, options.loss_scale, {}, 0, {}, {}});
-    std::vector<detail::TableState> states;
-    for (Index t = 0; t < shapes_->table_names.size(); ++t) states.push_back(make_state(exec, t));
-    states_ = detail::upload(exec, exec.allocator(), states);
+    for (Index t = 0; t < shapes_->table_names.size(); ++t) make_state(exec, t);
+    states_ = {exec, shapes_->table_names.size(), uninitialized};
+    set_seed(exec, options.seed);
   }
 
   Optimizer(const Optimizer&) = delete;
@@ -139,6 +139,18 @@ class Optimizer {
     jagged::fill(exec, loss_scale(), detail::require_positive("Optimizer: loss_scale", scale));
   }
 
+  template <ExecutorFor<Space> Exec>
+  void set_seed(const Exec& exec, std::uint64_t seed) {
+    std::vector<detail::TableState> states;
+    for (const std::string& name : shapes_->table_names) {
+      const std::size_t t = states.size();
+      states.push_back({elements_[t].data(), elements_[t].cols(), scalars_[t].data(),
+                        detail::table_stream(~seed, name)});
+    }
+    jagged::copy(exec, detail::upload(exec, exec.allocator(), states), states_);
+    options_.seed = seed;
+  }
+
   /// Waits for the executor, and throws any error that it has recorded.
   template <ExecutorFor<Space> Exec>
   Progress progress(const Exec& exec) const {
@@ -168,6 +180,12 @@ class Optimizer {
     return state_of(*this, table, which);
   }
 
+  /// @throws ShapeError, beginning with `caller`, unless it was made for tables like these.
+  template <detail::Tables<Space> Tables>
+  void require_tables(std::string_view caller, const Tables& tables) const {
+    detail::require_same_tables(caller, *shapes_, *bound_features(tables));
+  }
+
   static constexpr Index num_states = detail::element_states<Rule> + detail::row_states<Rule>;
 
  private:
@@ -176,7 +194,7 @@ class Optimizer {
 
   /// State for each weight lies where its table does. State for each row is small, and stays near.
   template <class Exec>
-  detail::TableState make_state(const Exec& exec, Index t) {
+  void make_state(const Exec& exec, Index t) {
     const detail::BoundTable& table = shapes_->tables_on_host[detail::to_size(t)];
     const std::string& name = shapes_->table_names[t];
     const auto zeros = [&](Placement placement, Index states, Index cols) {
@@ -188,8 +206,6 @@ class Optimizer {
     };
     elements_.push_back(zeros(shapes_->placements[detail::to_size(t)], element_states, table.dim));
     scalars_.push_back(zeros(Placement::device, detail::row_states<Rule>, 1));
-    return {elements_.back().data(), elements_.back().cols(), scalars_.back().data(),
-            detail::table_stream(~options_.seed, name)};
   }
 
   template <class Self>

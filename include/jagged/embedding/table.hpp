@@ -1,103 +1,61 @@
-// The configuration, storage and initial weights of one table.
+// A read-only table that keeps its memory alive.
 #pragma once
 
-#include <cmath>
-#include <concepts>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include <jagged/core/matrix.hpp>
-#include <jagged/embedding/bound_features.hpp>
-#include <jagged/kernel/random.hpp>
+#include <jagged/embedding/table_config.hpp>
 
 namespace jagged {
 
-struct TableConfig {
-  std::string name;
-  Index rows = 0;
-  Index dim = 0;
-  /// The keys that are looked up in this table. With none, the key is the table's name.
-  std::vector<std::string> features = {};
-  Pooling pooling = Pooling::sum;
-  /// Weights start uniform within this distance of zero. By default, `sqrt(1 / rows)`.
-  std::optional<float> init_bound = std::nullopt;
-  Placement placement = Placement::device;
-};
+/// A TableView with a share in whatever holds its bytes: a buffer, or a mapped file. Copies are
+/// cheap, and share them too.
+template <class Space = Host>
+class Table : public TableView<Space> {
+ public:
+  /// `owner` may be null, if the caller keeps the memory alive.
+  Table(const TableView<Space>& view, std::shared_ptr<const void> owner)
+      : TableView<Space>(view.read_only()), owner_(std::move(owner)) {}
 
-namespace detail {
+  Table named(std::string name) const { return {TableView<Space>::named(std::move(name)), owner_}; }
 
-/// Each call fills a few columns of one row, which spreads the division and the row's hash.
-template <class T>
-struct InitialWeights {
-  static constexpr Index columns_per_call = 8;
-
-  T* weights;
-  Index dim;
-  Index row_stride;
-  std::uint64_t stream;
-  float bound;
-
-  JAGGED_HOST_DEVICE Index calls_per_row() const { return ceil_div(row_stride, columns_per_call); }
-
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    const Index row = i / calls_per_row();
-    const Index first = i % calls_per_row() * columns_per_call;
-    const std::uint64_t row_stream = mix(stream, row);
-    for (Index col = first; col < lesser(first + columns_per_call, row_stride); ++col) {
-      const bool random = col < dim && bound != 0;
-      weights[row * row_stride + col] = random ? uniform(mix(row_stream, col), bound) : 0.0f;
+  /// A copy in the executor's space, with the same format and layout. Does not wait for it.
+  /// @throws OutOfMemory, naming the table.
+  template <Executor Exec>
+  Table<typename Exec::space_type> to(const Exec& exec,
+                                      Placement placement = Placement::device) const {
+    using To = typename Exec::space_type;
+    const auto parts = std::make_shared<std::vector<Matrix<std::uint8_t, To>>>();
+    const auto copied = [&](typename TableView<Space>::Bytes from) {
+      auto& to = parts->emplace_back(
+          detail::allocate_rows<std::uint8_t>(exec, detail::message("table '", this->name(), "'"),
+                                              placement, from.rows(), from.cols()));
+      if (to.cols() > from.cols()) jagged::fill(exec, to, 0);
+      jagged::copy(exec, from, to.view().block(0, 0, from.rows(), from.cols()));
+      return std::as_const(to).view().block(0, 0, from.rows(), from.cols());
+    };
+    const auto rows = copied(this->bytes());
+    if (const auto layout = this->scale_layout(); layout || !is_quantized(this->format())) {
+      const Quantization how{this->format(), layout.value_or(ScaleLayout::fp16_last)};
+      return {TableView<To>(rows, this->dim(), how, this->name()).padded().placed(placement),
+              parts};
     }
+    const detail::RowScales& apart = stored_rows(*this).scales;
+    const auto column = [&](const std::byte* first) {
+      return copied({reinterpret_cast<const std::uint8_t*>(first), this->rows(), apart.wide ? 4 : 2,
+                     apart.stride});
+    };
+    const auto scales = column(apart.scales), biases = column(apart.biases);
+    return {TableView<To>(rows, this->dim(), this->format(), scales, biases, this->name())
+                .placed(placement),
+            parts};
   }
+
+ private:
+  std::shared_ptr<const void> owner_;
 };
 
-inline void check_config(const TableConfig& config) {
-  if (config.name.empty()) fail<ShapeError>("TableConfig: a table needs a name");
-  if (config.rows < 0 || config.dim < 1 || config.dim > INT32_MAX) {
-    fail<ShapeError>("table '", config.name, "' is ", config.rows, " x ", config.dim,
-                     ", but needs 0 or more rows and a width from 1 to ", INT32_MAX);
-  }
-  if (config.init_bound && !(std::isfinite(*config.init_bound) && *config.init_bound >= 0)) {
-    fail<ShapeError>("table '", config.name, "': init_bound must be finite and not negative");
-  }
-}
-
-/// Uninitialized rows with their padding. On a device, rows longer than 16 bytes are padded to a
-/// multiple of that, so that any width loads as vectors. `owner` begins any error's message.
-template <class T, class Exec>
-Matrix<T, typename Exec::space_type> allocate_rows(const Exec& exec, const std::string& owner,
-                                                   Placement placement, Index rows, Index dim) {
-  constexpr Index vector = 16 / size_of<T>;
-  const bool pad = !std::same_as<typename Exec::space_type, Host> && dim > vector;
-  auto allocator = exec.allocator();
-  const char* advice = "";
-  if constexpr (requires { exec.managed_allocator(); }) {
-    if (placement == Placement::managed) allocator = exec.managed_allocator();
-    if (placement == Placement::device)
-      advice = "; with Placement::managed a table stays in the host's memory";
-  }
-  try {
-    return {std::move(allocator), rows, pad ? round_up(dim, vector) : dim, uninitialized};
-  } catch (const OutOfMemory& error) {
-    fail<OutOfMemory>(owner, ": ", error.what(), advice);
-  } catch (const OverflowError& error) {
-    fail<OverflowError>(owner, ": ", error.what());
-  }
-}
-
-template <class T, class Exec>
-Matrix<T, typename Exec::space_type> make_table(const Exec& exec, const TableConfig& config,
-                                                std::uint64_t seed) {
-  auto storage = allocate_rows<T>(exec, message("table '", config.name, "'"), config.placement,
-                                  config.rows, config.dim);
-  const double rows = static_cast<double>(greater<Index>(config.rows, 1));
-  const InitialWeights<T> init{storage.data(), config.dim, storage.cols(),
-                               table_stream(seed, config.name),
-                               config.init_bound.value_or(static_cast<float>(std::sqrt(1 / rows)))};
-  for_each_index(exec, config.rows * init.calls_per_row(), init, 64);
-  return storage;
-}
-
-}  // namespace detail
 }  // namespace jagged

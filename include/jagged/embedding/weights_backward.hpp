@@ -36,6 +36,10 @@ void weights_backward(const Exec& exec, const Tables& tables,
   constexpr detail::Label label = "weights_backward";
   const auto bound = bound_for(exec, tables, batch.keys());
   detail::require_pooling(label, *bound, /*pooled=*/true);
+  for (Index t = 0; t < bound->table_names.size(); ++t) {
+    if (!is_quantized(bound->tables_on_host[detail::to_size(t)].format)) continue;
+    detail::fail<ShapeError>(label, ": table '", bound->table_names[t], "' is quantized");
+  }
   const Span<float, Space> result(
       detail::parallel_to_values(label, "the output", out, batch.bags().capacity(), 1),
       batch.bags().capacity());

@@ -1,36 +1,89 @@
-// One thread's 16 bytes of a row, and its sum of them.
+// One thread's part of a row, and its sum of such parts.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
-#include <jagged/core/half.hpp>
+#include <jagged/kernel/format.hpp>
 
 namespace jagged::detail::gpu_backend {
 
-inline constexpr int lane_bytes = 16;
+inline constexpr int vector_bytes = 16;
+
+/// A lane has 16 bytes of floats, or eight codes. More would spill its sums, and would not be
+/// aligned in rows that also hold a scale and a bias.
+JAGGED_HOST_DEVICE constexpr int lane_width_of(Format format) {
+  return format == Format::fp32 ? 4 : 8;
+}
+
+JAGGED_HOST_DEVICE constexpr int lane_bytes_of(Format format) {
+  return lane_width_of(format) * bits_per_value(format) / 8;
+}
 
 template <class Row>
-inline constexpr int lane_width = lane_bytes / sizeof(Row);
+inline constexpr int lane_width = lane_width_of(format_of<Row>);
 
-/// Loads a lane's bytes: at once if Aligned, else only its first `count` elements, one by one.
-template <class Row, bool Aligned>
-__device__ __forceinline__ uint4 load_lane(const std::byte* from, int count) {
-  if constexpr (Aligned) {
-    return __ldg(reinterpret_cast<const uint4*>(from));
-  } else {
-    unsigned words[4] = {};
+template <class Row>
+inline constexpr int lane_bytes = lane_bytes_of(format_of<Row>);
+
+/// A lane as it is stored.
+template <class Row>
+struct LaneWords {
+  unsigned words[ceil_div(lane_bytes<Row>, 4)];
+};
+
+/// Loads the first `bytes` of a lane, one Piece at a time.
+template <class Row, class Piece>
+__device__ __forceinline__ LaneWords<Row> load_pieces(const std::byte* from, int bytes) {
+  LaneWords<Row> lane{};
 #pragma unroll
-    for (int i = 0; i < lane_width<Row>; ++i) {
-      if (i >= count) continue;
-      if constexpr (sizeof(Row) == 4) {
-        words[i] = __ldg(reinterpret_cast<const unsigned*>(from) + i);
-      } else {
-        const unsigned element = __ldg(reinterpret_cast<const unsigned short*>(from) + i);
-        words[i / 2] |= element << (i % 2 * 16);
-      }
+  for (int at = 0; at < lane_bytes<Row>; at += sizeof(Piece)) {
+    if (at >= bytes) continue;
+    const unsigned piece = __ldg(reinterpret_cast<const Piece*>(from + at));
+    lane.words[at / 4] |= piece << (at % 4 * 8);
+  }
+  return lane;
+}
+
+/// Loads a lane: at once if Aligned, else only its first `count` values, in narrower pieces.
+template <class Row, bool Aligned>
+__device__ __forceinline__ LaneWords<Row> load_lane(const std::byte* from, int count) {
+  constexpr int size = lane_bytes<Row>;
+  const int bytes = Aligned ? size : lesser(count, lane_width<Row>) * size / lane_width<Row>;
+  if constexpr (Aligned && size == 16) {
+    const uint4 all = __ldg(reinterpret_cast<const uint4*>(from));
+    return {{all.x, all.y, all.z, all.w}};
+  } else if constexpr (Aligned && size == 8) {
+    const uint2 all = __ldg(reinterpret_cast<const uint2*>(from));
+    return {{all.x, all.y}};
+  } else if constexpr (Aligned || !Quantized<Row>) {
+    constexpr bool words = Quantized<Row> ? size == 4 : sizeof(Row) == 4;
+    return load_pieces<Row, std::conditional_t<words, unsigned, unsigned short>>(from, bytes);
+  } else {
+    // 8-bit rows with a scale and bias in fp16 lie on words.
+    if (size == 8 && bytes % 4 == 0 && is_aligned(from, 4)) {
+      return load_pieces<Row, unsigned>(from, bytes);
     }
-    return {words[0], words[1], words[2], words[3]};
+    return load_pieces<Row, unsigned char>(from, bytes);
+  }
+}
+
+/// Value `i` of a lane. A code is not yet scaled.
+template <class Row>
+__device__ __forceinline__ float lane_value(const LaneWords<Row>& lane, int i) {
+  constexpr int bits = bits_per_value(format_of<Row>);
+  const unsigned word = lane.words[i * bits / 32], shift = i * bits % 32;
+  if constexpr (Quantized<Row>) {
+    // In the low bits of 2^23 a code is a float at once; the conversion unit is four times slower.
+    constexpr unsigned two_to_23 = 0x4b000000;
+    return __uint_as_float(bits == 8 ? __byte_perm(word, two_to_23, 0x7440 + shift / 8)
+                                     : (word >> shift & ((1 << bits) - 1)) | two_to_23) -
+           0x1p23f;
+  } else if constexpr (bits == 32) {
+    return __uint_as_float(word);
+  } else {
+    return bit_cast<Row>(static_cast<std::uint16_t>(word >> shift));
   }
 }
 
@@ -38,21 +91,16 @@ template <class Row>
 struct LaneSum {
   static constexpr int width = lane_width<Row>;
   float values[width];
+  float bias;  // of a quantized table, which all columns share
 
-  __device__ __forceinline__ void add(uint4 bytes, float weight) {
-    const unsigned words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
+  /// For codes, `weight` includes the row's scale.
+  __device__ __forceinline__ void add(const LaneWords<Row>& lane, float weight) {
 #pragma unroll
-    for (int i = 0; i < width; ++i) {
-      float element;
-      if constexpr (sizeof(Row) == 4) {
-        element = __uint_as_float(words[i]);
-      } else {
-        Row narrow;
-        narrow.bits = static_cast<std::uint16_t>(words[i / 2] >> (i % 2 * 16));
-        element = narrow;
-      }
-      values[i] = fmaf(weight, element, values[i]);
-    }
+    for (int i = 0; i < width; ++i) values[i] = fmaf(weight, lane_value(lane, i), values[i]);
+  }
+
+  __device__ __forceinline__ float operator[](int i) const {
+    return Quantized<Row> ? values[i] + bias : values[i];
   }
 
   /// Stores the first `count` values times `scale`: as vectors if `whole`, which promises that all
@@ -68,19 +116,19 @@ struct LaneSum {
       for (int first = 0; first < width; first += per_store) {
         Vector vector;
 #pragma unroll
-        for (int i = 0; i < per_store; ++i) vector.elements[i] = values[first + i] * scale;
+        for (int i = 0; i < per_store; ++i) vector.elements[i] = (*this)[first + i] * scale;
         *reinterpret_cast<Vector*>(to + first) = vector;
       }
     } else {
 #pragma unroll
       for (int i = 0; i < width; ++i) {
-        if (i < count) to[i] = values[i] * scale;
+        if (i < count) to[i] = (*this)[i] * scale;
       }
     }
   }
 
   template <class Out>
-  static constexpr int store_bytes = lesser<int>(width * sizeof(Out), lane_bytes);
+  static constexpr int store_bytes = lesser<int>(width * sizeof(Out), vector_bytes);
 };
 
 }  // namespace jagged::detail::gpu_backend

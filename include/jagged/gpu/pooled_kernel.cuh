@@ -2,7 +2,7 @@
 //
 // Mapping: a block owns some consecutive bags of one feature. It stages their ids in shared memory
 //          as row addresses, so each id is read and checked once, not once per lane. Then it splits
-//          into groups with one thread for each 16 bytes of a row, and gives every group an equal
+//          into groups with one thread for each lane of a row, and gives every group an equal
 //          share of the ids, wherever the bags begin and end. Empty, short and huge bags, narrow
 //          and wide rows, all keep the same number of lanes busy.
 // Bound:   memory latency. Six rows load before any is added, across bag boundaries, so the pipe
@@ -35,8 +35,8 @@ struct BlockMap {
 /// An id, ready to be summed.
 struct alignas(16) StagedId {
   const std::byte* row;  // null for a bad id
-  float weight;
-  std::int16_t bag;  // in the block
+  float weight;          // times a quantized row's scale
+  std::int16_t bag;      // in the block
   std::int16_t ends_bag;
 };
 
@@ -54,6 +54,12 @@ struct PooledStorage {
   // The sum so far of a bag that goes on in the next stage.
   float carry[max_lane_width][tuning::max_lanes_per_row];
 };
+
+/// Each staged id's weight times its row's bias. Only kernels for quantized tables pay for it.
+__device__ inline float* staged_biases() {
+  __shared__ float biases[tuning::staged_ids];
+  return biases;
+}
 
 /// What a block works on.
 template <class Out>
@@ -113,7 +119,7 @@ __device__ bool stage_offsets(const Args& args, const PooledTile<Out>& tile, Fau
   return __syncthreads_and(good) != 0;
 }
 
-template <class Args, class Out>
+template <class Row, class Args, class Out>
 __device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index first, int count,
                           PooledStorage& shared) {
   constexpr int per_thread = ceil_div(tuning::staged_ids, tuning::block_threads);
@@ -134,6 +140,11 @@ __device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index f
     const Index position = first + i;
     const int bag = first_above(shared.offsets, 1, tile.bags, position) - 1;
     const bool good = in_range(ids[k], feature.rows);
+    if constexpr (Quantized<Row>) {
+      const ScaleAndBias own = good ? feature.scales[ids[k]] : ScaleAndBias{};
+      staged_biases()[i] = good ? weights[k] * own.bias : 0;
+      weights[k] *= own.scale;
+    }
     shared.ids[i] = {good ? feature.table + ids[k] * feature.row_stride : nullptr,
                      good ? weights[k] : 0.0f, static_cast<std::int16_t>(bag),
                      position + 1 == shared.offsets[bag + 1]};
@@ -196,7 +207,8 @@ class PooledLane {
       if (continued && group_ == 0) add(sum, shared_.carry, lane_);
       bool in_head = continued && group_ > 0;
       if (aligned) {
-        sum_share<true, tuning::rows_in_flight>(begin, end, sum, in_head);
+        sum_share<true, Quantized<Row> ? tuning::quantized_rows_in_flight : tuning::rows_in_flight>(
+            begin, end, sum, in_head);
       } else {
         sum_share<false, tuning::unaligned_rows_in_flight>(begin, end, sum, in_head);
       }
@@ -225,17 +237,19 @@ class PooledLane {
   template <bool Aligned, int InFlight>
   __device__ __forceinline__ void sum_share(int begin, int end, Sum& sum, bool& in_head) const {
     for (int i = begin; i < end; i += InFlight) {
-      uint4 rows[InFlight];
+      LaneWords<Row> rows[InFlight];
 #pragma unroll
       for (int k = 0; k < InFlight; ++k) {
         const std::byte* const row = i + k < end ? shared_.ids[i + k].row : nullptr;
-        rows[k] = row ? load_lane<Row, Aligned>(row + lane_ * lane_bytes, columns_) : uint4{};
+        rows[k] = row ? load_lane<Row, Aligned>(row + lane_ * lane_bytes<Row>, columns_)
+                      : LaneWords<Row>{};
       }
 #pragma unroll
       for (int k = 0; k < InFlight; ++k) {
         if (i + k >= end) break;
         const StagedId& id = shared_.ids[i + k];
         sum.add(rows[k], id.weight);
+        if constexpr (Quantized<Row>) sum.bias += staged_biases()[i + k];
         if (!id.ends_bag) continue;
         if (in_head) {
           put(sum, shared_.heads, thread());
@@ -260,7 +274,7 @@ class PooledLane {
   template <class Slots>
   __device__ __forceinline__ static void put(const Sum& sum, Slots& slots, int slot) {
 #pragma unroll
-    for (int i = 0; i < Sum::width; ++i) slots[i][slot] = sum.values[i];
+    for (int i = 0; i < Sum::width; ++i) slots[i][slot] = sum[i];
   }
 
   template <class Slots>
@@ -281,28 +295,50 @@ class PooledLane {
 };
 
 __device__ inline bool loads_are_aligned(const BoundFeature& feature) {
-  return is_aligned(feature.table, lane_bytes) && feature.row_stride % lane_bytes == 0 &&
-         (feature.padded || feature.dim * element_bytes(feature.format) % lane_bytes == 0);
+  const int bytes = lane_bytes_of(feature.format);
+  return is_aligned(feature.table, bytes) && feature.row_stride % bytes == 0 &&
+         (feature.padded || feature.dim % lane_width_of(feature.format) == 0);
 }
 
+/// Returns whether the tile is of this format, so that nothing need stay in registers for the
+/// others.
 template <class Row, class Args, class Out>
-__device__ void pool_tile(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
-  if (tile.feature->format != format_of<Row>) return;
+__device__ bool pool_tile(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
+  if (tile.feature->format != format_of<Row>) return false;
   const PooledLane<Row, Out> lane(tile, shared);
   lane.zero_empty_bags(tile.bags);
   for (Index first = shared.offsets[0]; first < shared.offsets[tile.bags];
        first += tuning::staged_ids) {
     const auto count =
         static_cast<int>(lesser<Index>(shared.offsets[tile.bags] - first, tuning::staged_ids));
-    stage_ids(args, tile, first, count, shared);
+    stage_ids<Row>(args, tile, first, count, shared);
     lane.pool(first, count, loads_are_aligned(*tile.feature));
+  }
+  return true;
+}
+
+/// Floats use all the registers, and would spill with the quantized formats inlined beside them.
+template <class Row, class Args, class Out>
+__device__ __noinline__ bool pool_tile_apart(const Args& args, const PooledTile<Out>& tile,
+                                             PooledStorage& shared) {
+  __builtin_assume(__isShared(&tile));
+  __builtin_assume(__isShared(&shared));
+  return pool_tile<Row>(args, tile, shared);
+}
+
+template <class Row, bool AnyFloats, class Args, class Out>
+__device__ bool pool_if_of(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
+  if constexpr (Quantized<Row> && AnyFloats) {
+    return tile.feature->format == format_of<Row> && pool_tile_apart<Row>(args, tile, shared);
+  } else {
+    return pool_tile<Row>(args, tile, shared);
   }
 }
 
 template <class Id, class Out, class... Rows>
 __global__
 __launch_bounds__(tuning::block_threads, tuning::blocks_per_multiprocessor) void pooled_kernel(
-    const PooledArgs<Formats<Rows...>, Id, Out> args, BlockMap map, Faults faults,
+    const __grid_constant__ PooledArgs<Formats<Rows...>, Id, Out> args, BlockMap map, Faults faults,
     unsigned long long* skipped_ids) {
   __shared__ PooledStorage shared;
 
@@ -329,7 +365,8 @@ __launch_bounds__(tuning::block_threads, tuning::blocks_per_multiprocessor) void
   }
   __syncthreads();
   if (!stage_offsets(args, tile, faults, shared)) return;
-  (pool_tile<Rows>(args, tile, shared), ...);
+  constexpr bool any_floats = (Floating<Rows> || ...);
+  static_cast<void>((pool_if_of<Rows, any_floats>(args, tile, shared) || ...));
   if (thread() == 0 && shared.bad_ids > 0) handle_bad_ids(args, tile, faults, skipped_ids, shared);
 }
 

@@ -21,14 +21,13 @@ inline void lay_out_features(const gpu::Executor& /*exec*/, std::vector<BoundFea
   std::vector<BoundFeature> tiles;
   Index work = 0;
   for (const BoundFeature& whole : features) {
-    const Index element = element_bytes(whole.format);
-    const Index per_lane = lane_bytes / element;
+    const Index per_lane = lane_width_of(whole.format);
     const Index lanes = ceil_div<Index>(whole.dim, per_lane);
     const Index width =
         ceil_div(lanes, ceil_div<Index>(lanes, tuning::max_lanes_per_row)) * per_lane;
     for (Index column = 0; column < whole.dim; column += width) {
       BoundFeature& tile = tiles.emplace_back(whole);
-      if (whole.rows > 0) tile.table += column * element;
+      if (whole.rows > 0) tile.table += value_bytes(whole.format, column);
       tile.dim = static_cast<std::int32_t>(lesser(width, whole.dim - column));
       tile.column += column;
       tile.first_tile = column == 0;

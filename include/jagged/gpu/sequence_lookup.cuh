@@ -1,7 +1,7 @@
 // Sequence lookup for every feature in one launch.
 //
 // Mapping: a block owns some consecutive entries of the list, of whichever features. It stages them
-//          in shared memory as row addresses, then goes flat over their 16-byte lanes.
+//          in shared memory as row addresses, then goes flat over their lanes.
 // Bound:   memory bandwidth. Four rows load before any is stored.
 // Bad ids: get zeros, and are recorded or counted.
 #pragma once
@@ -16,6 +16,8 @@ namespace jagged::detail::gpu_backend {
 
 struct SequenceStorage {
   const std::byte* rows[tuning::sequence_ids];  // null for a bad id
+  float scales[tuning::sequence_ids];
+  float biases[tuning::sequence_ids];
   Format formats[tuning::sequence_ids];
   bool aligned[tuning::sequence_ids];
 };
@@ -28,6 +30,10 @@ __device__ void stage_entry(const Args& args, Index entry, int slot, Faults faul
   const Index position = entry + args.list.shift(f), id = args.ids[position];
   const bool good = in_range(id, feature.rows);
   shared.rows[slot] = good ? feature.table + id * feature.row_stride : nullptr;
+  const ScaleAndBias own =
+      good && is_quantized(feature.format) ? feature.scales[id] : ScaleAndBias{};
+  shared.scales[slot] = own.scale;
+  shared.biases[slot] = own.bias;
   shared.formats[slot] = feature.format;
   shared.aligned[slot] = loads_are_aligned(feature);
   if (good) return;
@@ -54,7 +60,7 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
       is_aligned(out, store_bytes) && out_stride * size_of<Out> % store_bytes == 0;
   const int lanes = (dim - 1) / Sum::width + 1;
   for (int item = thread(); item < count * lanes; item += in_flight * tuning::block_threads) {
-    uint4 bytes[in_flight];
+    LaneWords<Row> bytes[in_flight];
     int slots[in_flight];
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
@@ -63,7 +69,7 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
       slots[k] = slot < count && shared.formats[slot] == format_of<Row> ? slot : -1;
       bytes[k] = {};
       if (slots[k] < 0 || shared.rows[slot] == nullptr) continue;
-      const std::byte* const from = shared.rows[slot] + Index{lane} * lane_bytes;
+      const std::byte* const from = shared.rows[slot] + Index{lane} * lane_bytes<Row>;
       bytes[k] = shared.aligned[slot] ? load_lane<Row, true>(from, Sum::width)
                                       : load_lane<Row, false>(from, dim - lane * Sum::width);
     }
@@ -71,8 +77,8 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
     for (int k = 0; k < in_flight; ++k) {
       if (slots[k] < 0) continue;
       const int column = (item + k * tuning::block_threads - slots[k] * lanes) * Sum::width;
-      Sum row{};
-      row.add(bytes[k], 1);
+      Sum row{{}, shared.biases[slots[k]]};
+      row.add(bytes[k], Quantized<Row> ? shared.scales[slots[k]] : 1);
       row.store(out + slots[k] * out_stride + column, 1, dim - column,
                 vector_stores && dim - column >= Sum::width);
     }

@@ -20,6 +20,9 @@ inline constexpr int loop_blocks_per_multiprocessor = 64;
 /// Eight would spill.
 inline constexpr int rows_in_flight = 6;
 
+/// The same for quantized rows, whose lanes are at most half as large.
+inline constexpr int quantized_rows_in_flight = 12;
+
 /// The same for rows that must be read element by element, each of which takes several loads.
 inline constexpr int unaligned_rows_in_flight = 2;
 

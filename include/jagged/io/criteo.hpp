@@ -19,7 +19,8 @@ namespace jagged {
 /// What an empty categorical cell becomes. TorchRec's reader makes it id 0.
 enum class EmptyCells : std::uint8_t { empty_bag, id_zero };
 
-/// What an integer cell becomes, an empty one counting as 0. `log1p` is `log(1 + max(x, 0))`.
+/// What an integer cell becomes, an empty one counting as 0. `log1p` is `log(1 + max(x, 0))`,
+/// of `x` raised by `CriteoOptions::dense_shift`.
 enum class DenseTransform : std::uint8_t { log1p, none };
 
 struct CriteoOptions {
@@ -33,6 +34,8 @@ struct CriteoOptions {
   CriteoColumns columns = CriteoColumns::detect;
   /// Receives the one warning about padded rows. By default, standard error does.
   std::function<void(const std::string&)> on_warning = nullptr;
+  /// Added before `log1p`. 2 gives TorchRec's `log(x + 3)`.
+  std::int32_t dense_shift = 0;
 };
 
 struct CriteoBatch {
@@ -65,6 +68,30 @@ inline const Keys& criteo_keys() {
   return keys;
 }
 
+namespace detail {
+
+template <class Options>
+Options checked_criteo_options(std::string_view reader, Options options) {
+  if (options.batch_size < 1) {
+    fail<ShapeError>(reader, ": batch_size is ", options.batch_size, ", but must be at least 1");
+  }
+  auto& sizes = options.num_embeddings_per_feature;
+  if (sizes.size() == 1) sizes.resize(criteo_sparse_features, Index{sizes.front()});
+  if (!sizes.empty() && std::ssize(sizes) != criteo_sparse_features) {
+    fail<ShapeError>(reader, ": num_embeddings_per_feature has ", sizes.size(),
+                     " entries, but needs 1 or 26");
+  }
+  for (const Index size : sizes) {
+    if (size < 1) {
+      fail<ShapeError>(reader, ": num_embeddings_per_feature holds ", size,
+                       ", but each must be at least 1");
+    }
+  }
+  return options;
+}
+
+}  // namespace detail
+
 /// Streams a Criteo file in memory proportional to one batch. docs/criteo.md lists the spellings
 /// that it accepts.
 ///
@@ -78,7 +105,7 @@ class CriteoReader {
   /// Opens `path`, or standard input if it is `-`, and works out its layout.
   /// @throws FileError, ParseError, or ShapeError for bad options.
   explicit CriteoReader(const std::string& path, CriteoOptions options = {})
-      : options_(checked(std::move(options))),
+      : options_(detail::checked_criteo_options("CriteoReader", std::move(options))),
         file_(path),
         layout_(detail::read_layout(file_, options_.columns, header_)),
         has_labels_(layout_.has(detail::CriteoColumn::Kind::label)) {}
@@ -113,26 +140,6 @@ class CriteoReader {
 
  private:
   using Kind = detail::CriteoColumn::Kind;
-
-  static CriteoOptions checked(CriteoOptions options) {
-    if (options.batch_size < 1) {
-      detail::fail<ShapeError>("CriteoReader: batch_size is ", options.batch_size,
-                               ", but must be at least 1");
-    }
-    auto& sizes = options.num_embeddings_per_feature;
-    if (sizes.size() == 1) sizes.resize(criteo_sparse_features, Index{sizes.front()});
-    if (!sizes.empty() && std::ssize(sizes) != criteo_sparse_features) {
-      detail::fail<ShapeError>("CriteoReader: num_embeddings_per_feature has ", sizes.size(),
-                               " entries, but needs 1 or 26");
-    }
-    for (const Index size : sizes) {
-      if (size < 1) {
-        detail::fail<ShapeError>("CriteoReader: num_embeddings_per_feature holds ", size,
-                                 ", but each must be at least 1");
-      }
-    }
-    return options;
-  }
 
   /// Returns false for a line that is no row: blank, or the header again, as in joined files.
   bool parse_other_line(const detail::LineReader::Line& line, detail::CriteoRow& row) {
@@ -196,7 +203,8 @@ class CriteoReader {
       for (const std::int64_t x : row.dense) {
         *out++ = options_.dense == DenseTransform::none
                      ? static_cast<float>(x)
-                     : std::log(static_cast<float>(1 + std::max<std::int64_t>(x, 0)));
+                     : std::log(static_cast<float>(
+                           1 + std::max<std::int64_t>(x + options_.dense_shift, 0)));
       }
     }
     return dense;

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include <jagged/core/status.hpp>
-#include <jagged/kernel/format.hpp>
+#include <jagged/kernel/stored_rows.hpp>
 
 namespace jagged::detail {
 
@@ -26,6 +26,7 @@ struct alignas(16) BoundFeature {
   const char* label;
   Index work_before;  // a back end's measure of the features before this one
   Index work;
+  RowScales scales;  // if it is quantized
 };
 
 /// A row's *code* is its table's `first_code` plus its number, so one sort groups the ids of all

@@ -80,6 +80,8 @@ JAGGED_HOST_DEVICE float squared_gradient(Row& row) {
 struct Sgd {
   float learning_rate = 0.01f;
 
+  static constexpr const char* name = "sgd";
+
   JAGGED_ANY_CALLEE
   template <class Row>
   JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
@@ -92,6 +94,7 @@ struct Adagrad {
   float learning_rate = 0.01f;
   float epsilon = 1e-8f;
 
+  static constexpr const char* name = "adagrad";
   static constexpr int element_states = 1;
 
   void check() const { detail::require_not_negative("Optimizer: epsilon", epsilon); }
@@ -116,6 +119,7 @@ struct RowwiseAdagrad {
   float weight_decay = 0;
   Decay decay = Decay::l2;
 
+  static constexpr const char* name = "rowwise_adagrad";
   static constexpr int row_states = 1;
 
   void check() const {
@@ -144,6 +148,7 @@ struct Adam {
   float epsilon = 1e-8f;
   float weight_decay = 0;
 
+  static constexpr const char* name = "adam";
   static constexpr int element_states = 2;
 
   void check() const { detail::check_adam(*this); }
@@ -166,6 +171,7 @@ struct PartialRowwiseAdam {
   float epsilon = 1e-8f;
   float weight_decay = 0;
 
+  static constexpr const char* name = "partial_rowwise_adam";
   static constexpr int element_states = 1;
   static constexpr int row_states = 1;
 
@@ -194,6 +200,7 @@ struct Lamb {
   float epsilon = 1e-8f;
   float weight_decay = 0;
 
+  static constexpr const char* name = "lamb";
   static constexpr int element_states = 2;
 
   void check() const { detail::check_adam(*this); }
@@ -220,6 +227,7 @@ struct Lars {
   float trust = 0.001f;
   float weight_decay = 0;
 
+  static constexpr const char* name = "lars";
   static constexpr int element_states = 1;
 
   void check() const {

@@ -40,7 +40,8 @@ struct Step {
 /// `auto` parameters let a CPU pass several columns at once; they have arithmetic and the functions
 /// of `jagged::math`. With `float` ones, any scalar code will do. All state starts at zero.
 ///
-/// Two members are optional. `prepare(step)` runs once in each step, and its result is passed in
+/// Three members are optional. A static `name` lets a checkpoint refuse another rule's state.
+/// `prepare(step)` runs once in each step, and its result is passed in
 /// place of the Step. `check()` runs on the host, and throws if a setting is bad.
 template <class Rule>
 concept UpdateRule = std::is_trivially_copyable_v<Rule> && requires(const Rule& rule) {

@@ -140,7 +140,7 @@ struct KeyByBucket {
   Index* bags;
   JAGGED_HOST_DEVICE void operator()(const Element& e, Faults faults) const {
     const Index key = args.keys.key_of(e.bag);
-    const Placement place = args.rule_for(key).place(args.ids[e.at]);
+    const BucketPlace place = args.rule_for(key).place(args.ids[e.at]);
     if (!place.good) args.keys.report_bad_id(faults, key, e, args.ids[e.at]);
     buckets[e.at] = place.bucket;
     bags[e.at] = e.bag;
@@ -166,7 +166,7 @@ struct ReadSorted {
           static_cast<Offset>(first_above(*this, Index{0}, args.source.capacity, i - 1));
     } else if (buckets[i] < args.rule.count && i < args.capacity) {
       const Index from = origins[i], bag = bags[from];
-      const Placement place = args.rule_for(args.keys.key_of(bag)).place(args.ids[from]);
+      const BucketPlace place = args.rule_for(args.keys.key_of(bag)).place(args.ids[from]);
       args.out_ids[i] = args.keep_ids ? args.ids[from] : static_cast<Id>(place.local_id);
       if (args.weights) args.out_weights[i] = args.weights[from];
       if (args.unbucketize) args.unbucketize[from] = i;

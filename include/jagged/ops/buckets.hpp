@@ -77,7 +77,7 @@ class Buckets {
 
 namespace detail {
 
-struct Placement {
+struct BucketPlace {
   Index bucket;
   Index local_id;
   bool good;
@@ -105,7 +105,7 @@ struct BucketRule {
   }
 
   template <class Id>
-  JAGGED_HOST_DEVICE Placement place(Id id) const {
+  JAGGED_HOST_DEVICE BucketPlace place(Id id) const {
     if (in_range(id, limit)) {
       if (boundaries != nullptr) {
         const Index bucket = first_above(boundaries + 1, Index{0}, count, id);
@@ -140,7 +140,7 @@ struct BucketRule {
     }
     Index bad = size;
     for (; k < size; ++k) {
-      const Placement placed = place(ids[k]);
+      const BucketPlace placed = place(ids[k]);
       buckets[k] = static_cast<std::int32_t>(placed.bucket);
       if (local_ids) local_ids[k] = static_cast<Id>(placed.local_id);
       if (!placed.good) bad = lesser(bad, k);

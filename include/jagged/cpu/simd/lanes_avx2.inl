@@ -16,6 +16,19 @@ struct Lanes<8> {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
   }
 
+  template <int B>
+  JAGGED_TARGET_INLINE static Vector load(const Codes<B>* from) {
+    if constexpr (B == 8) {
+      return _mm256_cvtepi32_ps(
+          _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+    } else {
+      const std::uint32_t word =
+          B == 4 ? load_unaligned<std::uint32_t>(from) : load_unaligned<std::uint16_t>(from);
+      const Bits codes = (Bits{} + word) >> (Bits{0, 1, 2, 3, 4, 5, 6, 7} * B) & ((1 << B) - 1);
+      return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(codes));
+    }
+  }
+
   JAGGED_TARGET_INLINE static void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
 
   JAGGED_TARGET_INLINE static void store(Half* to, Vector value) {

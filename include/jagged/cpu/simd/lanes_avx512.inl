@@ -18,6 +18,21 @@ struct Lanes<16> {
     return reinterpret_cast<Vector>(words << 16);
   }
 
+  JAGGED_TARGET_INLINE static Vector load(const Int8* from) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    return _mm512_maskz_cvtepi32_ps(all, _mm512_maskz_cvtepu8_epi32(all, bytes));
+  }
+
+  JAGGED_TARGET_INLINE static Vector load(const Int4* from) {
+    const __m512i words = _mm512_mask_set1_epi32(_mm512_set1_epi32(load_unaligned<int>(from)),
+                                                 0xff00, load_unaligned<int>(from + 4));
+    return look_up(reinterpret_cast<Bits>(words) >> (lane_numbers() * 4 & 31), 15);
+  }
+
+  JAGGED_TARGET_INLINE static Vector load(const Int2* from) {
+    return look_up((Bits{} + load_unaligned<std::uint32_t>(from)) >> (lane_numbers() * 2), 3);
+  }
+
   JAGGED_TARGET_INLINE static void store(float* to, Vector value) { _mm512_storeu_ps(to, value); }
 
   JAGGED_TARGET_INLINE static void store(Half* to, Vector value) {
@@ -34,4 +49,15 @@ struct Lanes<16> {
   JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { _mm512_stream_ps(to, value); }
 
   JAGGED_TARGET_INLINE static Vector sqrt(Vector value) { return _mm512_maskz_sqrt_ps(all, value); }
+
+ private:
+  JAGGED_TARGET_INLINE static Bits lane_numbers() {
+    return Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  }
+
+  /// A permutation reads only the low four bits of each index, so it masks and converts at once.
+  JAGGED_TARGET_INLINE static Vector look_up(Bits codes, std::uint32_t mask) {
+    return _mm512_maskz_permutexvar_ps(all, reinterpret_cast<__m512i>(codes),
+                                       __builtin_convertvector(lane_numbers() & mask, Vector));
+  }
 };

@@ -1,8 +1,8 @@
 // Lanes<1> and Lanes<4> in plain C++ and the compiler's generic vectors.
 //
 // Lanes<N>::Vector holds N floats, and Bits as many words. `load` and `store` convert from and to
-// each Floating type, at any alignment. `stream` stores floats past the cache, at an address
-// aligned to the vector.
+// each Floating type, at any alignment; `load` also takes N Codes. `stream` stores floats past the
+// cache, at an address aligned to the vector.
 
 template <int N>
 struct Lanes;
@@ -14,8 +14,14 @@ struct Lanes<1> {
 
   template <class T>
   JAGGED_TARGET_INLINE static Vector load(const T* from) {
-    return *from;
+    return load_unaligned<T>(from);
   }
+
+#ifdef JAGGED_TARGET_HAS_F16C
+  JAGGED_TARGET_INLINE static Vector load(const Half* from) {
+    return _mm_cvtph_ps(_mm_cvtsi32_si128(load_unaligned<std::uint16_t>(from)))[0];
+  }
+#endif
 
   template <class T>
   JAGGED_TARGET_INLINE static void store(T* to, Vector value) {
@@ -47,7 +53,8 @@ struct Lanes<4> {
 #if defined(JAGGED_TARGET_HAS_F16C)
     return _mm_cvtph_ps(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
 #elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
-    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+    return vcvt_f32_f16(vreinterpret_f16_u16(
+        vreinterpret_u16_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(from)))));
 #else
     // Rebias the exponent. A subnormal is first given the smallest normal's exponent, whose
     // implicit one is then subtracted: exact, and untouched by flush-to-zero modes.
@@ -60,6 +67,19 @@ struct Lanes<4> {
         reinterpret_cast<Vector>(word) - reinterpret_cast<Vector>(subnormal & (113 << 23));
     return reinterpret_cast<Vector>(reinterpret_cast<Words>(value) | (bits & ~0x7fffffff));
 #endif
+  }
+
+  /// Each lane keeps its code where it lies in the word, and is then scaled down: SSE2 cannot
+  /// shift lanes by different counts. The last is shifted first, out of the sign bit.
+  template <int B>
+  JAGGED_TARGET_INLINE static Vector load(const Codes<B>* from) {
+    std::uint32_t word = 0;
+    __builtin_memcpy(&word, from, 4 * B / 8);
+    constexpr std::uint32_t mask = (1 << B) - 1;
+    const Bits codes =
+        Bits{word, word, word, word >> 3 * B} & Bits{mask, mask << B, mask << 2 * B, mask};
+    return __builtin_convertvector(reinterpret_cast<Words>(codes), Vector) *
+           Vector{1, 1.0f / (1 << B), 1.0f / (1 << 2 * B), 1};
   }
 
   JAGGED_TARGET_INLINE static void store(float* to, Vector value) {

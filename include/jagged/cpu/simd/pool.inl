@@ -4,19 +4,38 @@
 //          at its end. They overlap unless the width is 2 x Side, so any width is loaded and stored
 //          as whole vectors, with no mask and nothing outside the row.
 // Bound:   memory latency for large tables, hence the prefetches; loads per cycle for small ones.
-// Order:   each column is summed in the order of the ids.
+// Order:   each column is summed in the order of the ids. A quantized table's biases are summed
+//          apart, as one scalar, and added last.
 // Bad ids: add nothing and are counted; the caller finds out which they were.
+
+/// The columns from `col` of a row. Codes are not yet scaled.
+template <int N, class Row>
+JAGGED_TARGET_INLINE typename Lanes<N>::Vector load_columns(const Row* row, int col) {
+  if constexpr (N == 1 && Quantized<Row>) {
+    return stored_value<Row>(row, col);
+  } else {
+    return Lanes<N>::load(row + col / values_per_element<Row>);
+  }
+}
+
+JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) {
+  if (all.wide) return all[row];
+  const Index at = row * all.stride;
+  return {Lanes<1>::load(reinterpret_cast<const Half*>(all.scales + at)),
+          Lanes<1>::load(reinterpret_cast<const Half*>(all.biases + at))};
+}
 
 template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out, int... V>
 JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
                               std::integer_sequence<int, V...> /*vectors*/) {
   constexpr int lanes = lanes_for(Side, max_lanes);
   constexpr int per_side = Side / lanes;
+  constexpr int packing = values_per_element<Row>;
   using L = Lanes<lanes>;
 
   // Locals, which the stores cannot alias.
-  const auto [table, row_stride, rows, width, ids, weights, offsets, bags, out, out_stride, mean,
-              streaming, prefetch_rows, last_id, prefetch_bags] = tile;
+  const auto [table, row_stride, rows, width, scales, ids, weights, offsets, bags, out, out_stride,
+              mean, streaming, prefetch_rows, last_id, prefetch_bags] = tile;
   const Index shift = width - 2 * Side;  // of the second half
   Index bad_ids = 0;
   Index i = offsets[0];
@@ -26,13 +45,16 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
       prefetch_row<2 * Side>(to, out_stride, tuning::prefetch_output_rows, width);
     }
     typename L::Vector sum[sizeof...(V)] = {};
+    [[maybe_unused]] float bias = 0;
     const Index end = offsets[bag + 1];
     const Index length = end - i;
     for (; i < end; ++i) {
       prefetch_stream(ids + i);
       if constexpr (Weighted) prefetch_stream(weights + i);
-      if constexpr (Prefetch) {
-        prefetch_row<2 * Side>(table, row_stride, ids[lesser(i + prefetch_rows, last_id)], width);
+      if (Prefetch && (!Quantized<Row> || prefetch_rows > 0)) {
+        const Index later = ids[lesser(i + prefetch_rows, last_id)];
+        prefetch_row<2 * Side / packing>(table, row_stride, later, width / packing);
+        if constexpr (Quantized<Row>) prefetch_scales(scales, later);
       }
       const Index id = ids[i];
       if (!in_range(id, rows)) [[unlikely]] {
@@ -40,14 +62,21 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
         continue;
       }
       const Row* const row = table + id * row_stride;
-      const Row* const halves[] = {row, row + (width - Side)};
-      if constexpr (Weighted) {
+      const Row* const halves[] = {row, row + (width - Side) / packing};
+      if constexpr (Quantized<Row>) {
+        ScaleAndBias own = load_scaling(scales, id);
+        if (weights != nullptr) own = {own.scale * weights[i], own.bias * weights[i]};
+        bias += own.bias;
+        ((sum[V] += own.scale * load_columns<lanes>(halves[V / per_side], V % per_side * lanes)),
+         ...);
+      } else if constexpr (Weighted) {
         const float weight = weights[i];
         ((sum[V] += weight * L::load(halves[V / per_side] + V % per_side * lanes)), ...);
       } else {
         ((sum[V] += L::load(halves[V / per_side] + V % per_side * lanes)), ...);
       }
     }
+    if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
     if (mean && length > 1) {
       const float scale = 1.0f / static_cast<float>(length);
       ((sum[V] *= scale), ...);
@@ -67,12 +96,16 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
 /// @pre `tile.width` is from 1 to `2 * Side`.
 template <int Side = max_tile_width / 2, class Row, class Id, class Out>
 JAGGED_TARGET Index pool(Target target, const PoolTile<Row, Id, Out>& tile) {
-  if constexpr (Side > 1) {
+  if constexpr (Side > values_per_element<Row>) {
     if (tile.width <= Side) return pool<Side / 2>(target, tile);
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
-  // Weighted bags always prefetch: a fourth variant would not repay its compile time.
-  if (tile.weights != nullptr) return pool_tile<Side, true, true>(tile, vectors);
-  return tile.prefetch_rows > 0 ? pool_tile<Side, false, true>(tile, vectors)
-                                : pool_tile<Side, false, false>(tile, vectors);
+  if constexpr (Quantized<Row>) {  // beside the conversions, two branches cost nothing
+    return pool_tile<Side, false, true>(tile, vectors);
+  } else {
+    // Weighted bags always prefetch: a fourth variant would not repay its compile time.
+    if (tile.weights != nullptr) return pool_tile<Side, true, true>(tile, vectors);
+    return tile.prefetch_rows > 0 ? pool_tile<Side, false, true>(tile, vectors)
+                                  : pool_tile<Side, false, false>(tile, vectors);
+  }
 }

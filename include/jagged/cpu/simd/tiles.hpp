@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <jagged/cpu/tuning.hpp>
+#include <jagged/kernel/stored_rows.hpp>
 
 namespace jagged::detail::cpu_backend {
 
@@ -16,6 +17,7 @@ struct PoolTile {
   Index row_stride;
   Index rows;
   Index width;
+  RowScales scales;
   const Id* ids;
   const float* weights;  // or null
   const Index* offsets;  // `bags + 1` of them, already checked
@@ -34,11 +36,12 @@ constexpr int lanes_for(int columns, int max_lanes) {
   return columns < 4 ? 1 : lesser(columns, max_lanes);
 }
 
+/// Into L2, which on Intel's servers can have several times as many misses in flight as L1.
 template <int... Line>
 __attribute__((always_inline)) inline void prefetch_lines(
     std::uintptr_t first, std::integer_sequence<int, Line...> /*lines*/) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): no pointer may be formed outside the table
-  (__builtin_prefetch(reinterpret_cast<const void*>(first + Line * tuning::cache_line)), ...);
+  (__builtin_prefetch(reinterpret_cast<const void*>(first + Line * tuning::cache_line), 0, 2), ...);
   asm volatile("");  // or g++ deletes a loop that does nothing else
 }
 
@@ -64,8 +67,15 @@ __attribute__((always_inline)) inline void prefetch_row(const T* rows, Index row
   prefetch_lines(last - (lines - 1) * line, std::make_integer_sequence<int, lines>());
 }
 
-/// The same for a width known only at run time. A loop would set the hardware's stride prefetcher
-/// running past the row's end.
+__attribute__((always_inline)) inline void prefetch_scales(const RowScales& scales, Index row) {
+  for (const std::byte* const first : {scales.scales, scales.biases}) {
+    prefetch_lines(reinterpret_cast<std::uintptr_t>(first) + to_size(row) * to_size(scales.stride),
+                   std::make_integer_sequence<int, 1>());
+  }
+}
+
+/// `prefetch_row` for a width known only at run time. A loop would set the hardware's stride
+/// prefetcher running past the row's end.
 template <int MaxBytes = 1024>
 __attribute__((always_inline)) inline void prefetch_any_row(const std::byte* rows, Index row_stride,
                                                             Index row, Index bytes) {

@@ -1,4 +1,4 @@
-// Every call to the operating system that standard C++ lacks, each with a fallback.
+// Huge pages, where the system has them.
 #pragma once
 
 #include <cstddef>

@@ -1,0 +1,138 @@
+// Tables under the names that TorchRec's `state_dict()` gives them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <jagged/embedding/collection.hpp>
+#include <jagged/embedding/quantize.hpp>
+#include <jagged/io/safetensors.hpp>
+
+namespace jagged {
+
+struct StateDictOptions {
+  /// What precedes `embedding_bags.` or `embeddings.`, such as `model.sparse.`. By default anything
+  /// may, as long as only one tensor fits.
+  std::optional<std::string> prefix = std::nullopt;
+  /// The formats of the tables that are stored as bytes: one for all, or one each. The file does
+  /// not say. `torchrec_rows(format)` is the layout of TorchRec's quantized modules.
+  std::vector<Quantization> quantization = {};
+};
+
+inline Quantization torchrec_rows(Format format) { return {format, ScaleLayout::fp16_first, 16}; }
+
+namespace detail {
+
+inline std::string weight_name(const std::string& table, bool pooled) {
+  return message(pooled ? "embedding_bags." : "embeddings.", table, ".weight");
+}
+
+inline std::string find_weight(const ArrayFile& file, const std::string& table,
+                               const std::optional<std::string>& prefix) {
+  std::vector<std::string> found;
+  for (const bool pooled : {true, false}) {
+    const std::string ending = weight_name(table, pooled), dotted = "." + ending;
+    if (file.contains(prefix.value_or("") + ending)) found.push_back(prefix.value_or("") + ending);
+    for (const std::string& name : file.names()) {
+      if (!prefix && name.ends_with(dotted)) found.push_back(name);
+    }
+  }
+  if (found.empty()) {
+    fail<KeyError>(file.path(), ": no tensor '", prefix.value_or(""), weight_name(table, true),
+                   "' among ", file.names().summary());
+  }
+  if (found.size() > 1) {
+    fail<KeyError>(file.path(), ": table '", table, "' could be any of ", Keys(found).summary(),
+                   "; choose with StateDictOptions::prefix");
+  }
+  return found.front();
+}
+
+inline Table<> stored_table(const ArrayFile& file, const std::string& name,
+                            const TableConfig& config, const Quantization* how) {
+  const StoredArray& weight = file[name];
+  if (weight.dtype() != DType::uint8 || how == nullptr) return weight.table(config.name);
+  if (!file.contains(name + "_qscale") || !is_quantized(how->format)) {
+    return weight.table(config.dim, *how, config.name);
+  }
+  const auto parts = std::make_shared<const std::vector<StoredArray>>(
+      std::vector{weight, file[name + "_qscale"], file[name + "_qbias"]});
+  try {
+    return {TableView<>(weight.bytes(), config.dim, how->format, (*parts)[1].bytes(),
+                        (*parts)[2].bytes(), config.name),
+            parts};
+  } catch (const ShapeError& error) {
+    fail<ShapeError>(weight.where(), ": ", error.what());
+  }
+}
+
+/// Copies a host table of any format into a matrix, converting it a few rows at a time.
+template <class Exec, class T, class Space>
+void copy_table(const Exec& exec, const TableView<>& from, MatrixView<T, Space> to) {
+  if (from.format() == format_of<T>) return jagged::copy(exec, from.bytes(), bytes_view(to));
+  const Index step = greater<Index>(NamedArray<>::buffer_bytes / size_of<T> / to.cols(), 1);
+  Matrix<T> buffer(host_allocator(), lesser(step, to.rows()), to.cols(), uninitialized);
+  for (Index first = 0; first < to.rows(); first += step) {
+    const Index rows = lesser(step, to.rows() - first);
+    for (Index r = 0; r < rows; ++r) {
+      const DequantizeRows<T> convert{stored_rows(from), &buffer(r, 0), 0};
+      convert(first + r, 0, to.cols(), Faults(nullptr));
+    }
+    jagged::copy(exec, buffer.view().block(0, 0, rows, to.cols()),
+                 to.block(first, 0, rows, to.cols()));
+    exec.synchronize();
+  }
+}
+
+}  // namespace detail
+
+/// A table for each configuration, in place in the file, for a collection to share.
+///
+///     EmbeddingBagCollection<AllFormats> served(exec, configs, state_dict_tables(file, configs));
+///
+/// @throws KeyError if one is missing; ShapeError if it has another shape or type.
+inline std::vector<Table<>> state_dict_tables(const ArrayFile& file, List<TableConfig> configs,
+                                              const StateDictOptions& options = {}) {
+  const auto& formats = options.quantization;
+  if (!formats.empty()) {
+    detail::require_one_or_each("state_dict_tables", std::ssize(formats), configs.size());
+  }
+  std::vector<Table<>> tables;
+  for (const TableConfig& config : configs) {
+    const std::string name = detail::find_weight(file, config.name, options.prefix);
+    const Table<>& table = tables.emplace_back(detail::stored_table(
+        file, name, config,
+        formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()]));
+    if (table.rows() != config.rows || table.dim() != config.dim) {
+      file[name].refuse(detail::message("a table of ", config.rows, " x ", config.dim));
+    }
+  }
+  return tables;
+}
+
+/// Copies those tables into a collection of float, Half or BFloat16, converting them. If one does
+/// not fit, none changes. Waits.
+template <Floating T, class Space, ExecutorFor<Space> Exec>
+void load_state_dict(const Exec& exec, const ArrayFile& file, detail::Collection<T, Space>& tables,
+                     const StateDictOptions& options = {}) {
+  for (const Table<>& table : state_dict_tables(file, tables.configs(), options)) {
+    detail::copy_table(exec, table, tables.weights(table.name()));
+  }
+  exec.synchronize();
+}
+
+/// Saves a collection's tables for `load_state_dict` in Python. Waits.
+template <class T, class Space, ExecutorFor<Space> Exec>
+void save_state_dict(const Exec& exec, const std::string& path,
+                     const detail::Collection<T, Space>& tables, const std::string& prefix = {}) {
+  std::vector<NamedArray<Space>> arrays;
+  for (const TableView<Space>& table : tables.tables()) {
+    arrays.emplace_back(prefix + detail::weight_name(table.name(), bound_features(tables)->pooled),
+                        table);
+  }
+  jagged::save_safetensors(exec, path, arrays, {{"format", "pt"}});
+}
+
+}  // namespace jagged

@@ -1,5 +1,6 @@
 """Times the contenders of a case in turns, so that the machine's drift touches all alike."""
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
@@ -27,8 +28,18 @@ class Contest:
 @dataclass(frozen=True)
 class Case:
     name: str
-    build: Callable[[], Contest]
+    build: Callable[[], Contest] | None
+    """None for a case of dist.py, which runs in processes of its own."""
     threaded: bool = True
+
+
+def keep_freed_memory() -> None:
+    """Spares the peers, which allocate their outputs, a page fault for every page of each."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        trim_threshold, mmap_threshold = -1, -3
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 25)
 
 
 def _seconds_per_call(call: Call, inputs: int) -> float:

@@ -1,11 +1,13 @@
 """Runs the benchmark cases. Start it through bench/run."""
 
 import argparse
-import ctypes
 import json
 import os
 import re
+import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ import native
 import ops
 import serve
 import train
-from harness import Row, measure
+from harness import Case, Row, keep_freed_memory, measure
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,21 +35,37 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def keep_freed_memory() -> None:
-    """Spares the peers, which allocate their outputs, a page fault for every page of each."""
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "mallopt"):
-        trim_threshold, mmap_threshold = -1, -3
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(mmap_threshold, 1 << 25)
+def run_on_two_ranks(name: str) -> Row:
+    here = Path(__file__).resolve().parent
+    with tempfile.TemporaryDirectory() as folder:
+        command = [str(here.parent / "scripts" / "on-ranks"), "2", sys.executable]
+        subprocess.run([*command, str(here / "dist.py"), name, folder], check=True)
+        result: Row = json.loads(Path(folder, "result.json").read_text())
+    return {"case": name, "threads": 1} | result
+
+
+def results(case: Case, thread_counts: list[int], widest: int, seconds: float) -> Iterator[Row]:
+    if case.build is None:
+        yield run_on_two_ranks(case.name)
+        return
+    torch.manual_seed(0)
+    contest = case.build()
+    for threads in thread_counts if case.threaded else [1]:
+        torch.set_num_threads(threads)
+        native.call("set_executor", threads, widest)
+        yield {"case": case.name, "threads": threads} | measure(contest, seconds)
 
 
 def describe(row: dict[str, Any]) -> str:
     ours = row["seconds"]
     text = f"{row['case']:<48} {row['threads']:>3} {ours * 1e6:>11.1f}"
+    if "peer" not in row:
+        return text
     text += f" {row['peer_seconds'] * 1e6:>11.1f} {row['peer_seconds'] / ours:>7.2f}"
     text += f" {ours / row['limit_seconds']:>8.2f}" if "limit_seconds" in row else " " * 9
     rate = f" ({row['bytes_per_second'] / 1e6:.0f} MB/s)" if "bytes_per_second" in row else ""
+    if "bytes_sent" in row:
+        rate = f" (sent {row['bytes_sent'] / 1e6:.2f} MB; least {row['least_bytes'] / 1e6:.2f})"
     return f"{text}  {row['peer']}{rate}"
 
 
@@ -55,6 +73,7 @@ def main() -> None:
     arguments = parse_arguments()
     everything = [*lookup.cases(), *train.cases(), *serve.cases(), *ops.cases()]
     everything += criteo.cases(arguments.criteo)
+    everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     cases = [case for case in everything if arguments.filter.search(case.name)]
     if not cases:
         names = "\n  ".join(case.name for case in everything)
@@ -74,16 +93,9 @@ def main() -> None:
 
     rows: list[Row] = []
     for case in cases:
-        torch.manual_seed(0)
-        contest = case.build()
-        for threads in thread_counts if case.threaded else [1]:
-            torch.set_num_threads(threads)
-            native.call("set_executor", threads, widest)
-            rows.append(
-                {"case": case.name, "threads": threads} | measure(contest, arguments.seconds)
-            )
-            print(describe(rows[-1]), flush=True)
-        del contest  # its tables, before the next are made
+        for row in results(case, thread_counts, widest, arguments.seconds):
+            rows.append(row)
+            print(describe(row), flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
 

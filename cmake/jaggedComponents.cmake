@@ -1,6 +1,19 @@
 # The optional targets. They are made on the consumer's machine, whether jagged is installed or a
 # subproject, so that one package serves machines with and without their dependencies.
 
+# NCCL ships no CMake package.
+function(jagged_find_nccl)
+  jagged_find_component(gpu no_gpu)
+  find_package(CUDAToolkit QUIET)
+  find_path(JAGGED_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(JAGGED_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
+  if(NOT no_gpu AND JAGGED_NCCL_INCLUDE_DIR AND JAGGED_NCCL_LIBRARY)
+    add_library(jagged::nccl_library INTERFACE IMPORTED GLOBAL)
+    target_include_directories(jagged::nccl_library INTERFACE ${JAGGED_NCCL_INCLUDE_DIR})
+    target_link_libraries(jagged::nccl_library INTERFACE jagged::gpu ${JAGGED_NCCL_LIBRARY})
+  endif()
+endfunction()
+
 # Defines jagged::<name>, or sets <missing> to the reason why it cannot.
 function(jagged_find_component name missing)
   set(${missing} "" PARENT_SCOPE)
@@ -8,6 +21,7 @@ function(jagged_find_component name missing)
     return()
   endif()
 
+  set(dependency "")
   if(name STREQUAL "openmp")
     find_package(OpenMP QUIET COMPONENTS CXX GLOBAL)
     set(needs "a C++ compiler with OpenMP")
@@ -24,12 +38,23 @@ function(jagged_find_component name missing)
     find_package(dlpack QUIET GLOBAL)
     set(needs "DLPack's header (Debian's libdlpack-dev)")
     set(dependency dlpack::dlpack)
+  elseif(name STREQUAL "mpi")
+    set(MPI_CXX_SKIP_MPICXX TRUE)  # the C++ bindings, which MPI 3 removed
+    find_package(MPI QUIET COMPONENTS CXX GLOBAL)
+    set(needs "MPI (Debian's libopenmpi-dev)")
+    if(MPI_CXX_FOUND)
+      set(dependency MPI::MPI_CXX)
+    endif()
+  elseif(name STREQUAL "nccl")
+    jagged_find_nccl()
+    set(needs "NCCL and the CUDA Toolkit (add NCCL's folder to CMAKE_PREFIX_PATH)")
+    set(dependency jagged::nccl_library)
   else()
-    set(${missing} "jagged has no component '${name}'; it has openmp, gpu, storage and dlpack"
+    set(${missing} "jagged has no component '${name}'; it has openmp, gpu, storage, dlpack, mpi, nccl"
         PARENT_SCOPE)
     return()
   endif()
-  if(NOT TARGET ${dependency})
+  if(NOT TARGET "${dependency}")
     set(${missing} "jagged's component '${name}' needs ${needs}" PARENT_SCOPE)
     return()
   endif()

@@ -1,4 +1,4 @@
-foreach(name exchange movielens custom_rule)
+foreach(name exchange movielens custom_rule plan_mlperf)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE jagged_program)
 endforeach()
@@ -29,4 +29,8 @@ target_link_libraries(criteo_lookup PRIVATE criteo_lookup_main criteo_lookup_cpu
 if(TARGET jagged::gpu)
   add_executable(criteo_lookup_gpu criteo_lookup/on_gpu.cu)
   target_link_libraries(criteo_lookup_gpu PRIVATE criteo_lookup_main criteo_lookup_cpu jagged::gpu)
+endif()
+
+if(TARGET jagged::mpi AND TARGET jagged::storage)
+  add_subdirectory(dlrm)
 endif()

@@ -24,6 +24,9 @@ has() {
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libdlpack-dev) has_header dlpack/dlpack.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    libeigen3-dev) has_header eigen3/Eigen/Core ;;
+    libopenmpi-dev) command -v mpicxx >/dev/null && mpicxx -E -include mpi.h -x c++ /dev/null >/dev/null 2>&1 ;;
+    openmpi-bin) command -v mpirun >/dev/null ;;
     libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) command -v "$1" >/dev/null ;;

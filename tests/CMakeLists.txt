@@ -2,6 +2,7 @@ jagged_need_package(tests Catch2)
 
 set(skipped 77)  # what a test exits with when it cannot run here
 set(on_gpu ${PROJECT_SOURCE_DIR}/scripts/on-gpu)
+set(on_ranks ${PROJECT_SOURCE_DIR}/scripts/on-ranks)
 
 function(jagged_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -90,7 +91,7 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
            examples/extension_test.cpp
       CPU examples/ranking_test.cpp)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
-                         io/arrow_test.cpp io/dlpack_test.cpp)
+                         io/arrow_test.cpp io/dlpack_test.cpp dist/planner_test.cpp)
   target_compile_options(test_files_cpu PRIVATE -O0)
 else()
   jagged_add_test(cpu/serving sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
@@ -100,6 +101,7 @@ target_compile_options(test_minimal_backend_cpu PRIVATE -O0)  # much to compile,
 jagged_suite(io CPU io/criteo_test.cpp)
 jagged_suite(real_data CPU io/real_data_test.cpp)
 
+add_subdirectory(dist)
 add_subdirectory(gpu)
 add_subdirectory(package)
 if(TARGET criteo_lookup)

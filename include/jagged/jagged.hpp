@@ -12,6 +12,9 @@
 #include <jagged/cpu/sequence_lookup.hpp>
 #include <jagged/cpu/sort.hpp>
 #include <jagged/cpu/update.hpp>
+#include <jagged/dist/planner.hpp>
+#include <jagged/dist/sharded_collections.hpp>
+#include <jagged/dist/sharded_optimizer.hpp>
 #include <jagged/embedding/embedding_bag_collection.hpp>
 #include <jagged/embedding/embedding_collection.hpp>
 #include <jagged/embedding/optimizer.hpp>

@@ -16,3 +16,18 @@ if(TARGET graph_step)
   jagged_add_test(gpu/graph_step python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_graph_step.py ${on_gpu}
                   $<TARGET_FILE:graph_step>)
 endif()
+
+jagged_add_test(cpu/plan_mlperf plan_mlperf)
+set_tests_properties(cpu/plan_mlperf PROPERTIES PASS_REGULAR_EXPRESSION
+                     "ranks: 2,.* managed .*ranks: 8,.* 0.0 GB managed.*ranks: 64,.* 0.0 GB managed")
+
+if(TARGET dlrm_train)
+  set(script python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_dlrm.py)
+  jagged_add_test(cpu/dlrm ${script} cpu $<TARGET_FILE:dlrm_train>)
+  jagged_add_test(cpu/dlrm_real_data ${script} real_data $<TARGET_FILE:dlrm_train>)
+  set_tests_properties(cpu/dlrm cpu/dlrm_real_data PROPERTIES PROCESSORS 2)
+endif()
+if(TARGET dlrm_train_gpu)
+  jagged_add_test(gpu/dlrm ${script} gpu ${on_gpu} $<TARGET_FILE:dlrm_train_gpu>)
+  set_tests_properties(gpu/dlrm PROPERTIES PROCESSORS 2)
+endif()

@@ -57,6 +57,7 @@ struct BoundFeatures {
   // For training.
   Keys table_names;
   std::vector<Placement> placements;
+  std::vector<Origin> origins;
   std::vector<BoundTable> tables_on_host;  // and one more, as Terms says
   Buffer<BoundTable, Space> tables;
   Buffer<GradientBlock, Space> blocks;  // of each feature, in a gradient with a row for each sample
@@ -134,6 +135,7 @@ void bind_tables(const Exec& exec, Span<const TableView<Space>> tables,
   for (const TableView<Space>& table : tables) {
     names.push_back(table.name().empty() ? std::to_string(names.size()) : table.name());
     bound.placements.push_back(table.placement());
+    bound.origins.push_back(table.origin());
     bound.tables_on_host.push_back({const_cast<std::byte*>(table.data()), table.rows(),
                                     table.row_bytes(), code, static_cast<std::int32_t>(table.dim()),
                                     table.format()});

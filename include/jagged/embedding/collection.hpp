@@ -191,7 +191,8 @@ class Collection {
     std::vector<Stored> tables;
     tables.reserve(configs_.size());
     for (const TableConfig& config : configs_) {
-      tables.push_back(detail::make_table<T>(exec, config, options_.seed));
+      tables.push_back(
+          detail::make_block<T>(exec, config, options_.seed, {}, config.rows, config.dim));
     }
     return tables;
   }

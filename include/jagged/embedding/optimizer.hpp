@@ -145,7 +145,8 @@ class Optimizer {
     for (const std::string& name : shapes_->table_names) {
       const std::size_t t = states.size();
       states.push_back({elements_[t].data(), elements_[t].cols(), scalars_[t].data(),
-                        detail::table_stream(~seed, name)});
+                        detail::table_stream(~seed, name), shapes_->origins[t].row,
+                        shapes_->origins[t].col});
     }
     jagged::copy(exec, detail::upload(exec, exec.allocator(), states), states_);
     options_.seed = seed;

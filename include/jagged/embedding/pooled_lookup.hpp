@@ -7,6 +7,7 @@
 
 #include <jagged/embedding/lookup_plan.hpp>
 #include <jagged/embedding/variable_batch.hpp>
+#include <jagged/kernel/pooled_args.hpp>
 #include <jagged/tensor/keyed_jagged_view.hpp>
 
 namespace jagged {

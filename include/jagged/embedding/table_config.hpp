@@ -38,16 +38,18 @@ struct InitialWeights {
   Index row_stride;
   std::uint64_t stream;
   float bound;
+  Origin origin;
 
   JAGGED_HOST_DEVICE Index calls_per_row() const { return ceil_div(row_stride, columns_per_call); }
 
   JAGGED_HOST_DEVICE void operator()(Index i) const {
     const Index row = i / calls_per_row();
     const Index first = i % calls_per_row() * columns_per_call;
-    const std::uint64_t row_stream = mix(stream, row);
+    const std::uint64_t row_stream = mix(stream, origin.row + row);
     for (Index col = first; col < lesser(first + columns_per_call, row_stride); ++col) {
       const bool random = col < dim && bound != 0;
-      weights[row * row_stride + col] = random ? uniform(mix(row_stream, col), bound) : 0.0f;
+      weights[row * row_stride + col] =
+          random ? uniform(mix(row_stream, origin.col + col), bound) : 0.0f;
     }
   }
 };
@@ -86,16 +88,22 @@ Matrix<T, typename Exec::space_type> allocate_rows(const Exec& exec, const std::
   }
 }
 
+/// A block of a table, with the initial weights that it has in the whole.
 template <class T, class Exec>
-Matrix<T, typename Exec::space_type> make_table(const Exec& exec, const TableConfig& config,
-                                                std::uint64_t seed) {
-  auto storage = allocate_rows<T>(exec, message("table '", config.name, "'"), config.placement,
-                                  config.rows, config.dim);
-  const double rows = static_cast<double>(greater<Index>(config.rows, 1));
-  const InitialWeights<T> init{storage.data(), config.dim, storage.cols(),
-                               table_stream(seed, config.name),
-                               config.init_bound.value_or(static_cast<float>(std::sqrt(1 / rows)))};
-  for_each_index(exec, config.rows * init.calls_per_row(), init, 64);
+Matrix<T, typename Exec::space_type> make_block(const Exec& exec, const TableConfig& config,
+                                                std::uint64_t seed, Origin origin, Index rows,
+                                                Index cols) {
+  auto storage =
+      allocate_rows<T>(exec, message("table '", config.name, "'"), config.placement, rows, cols);
+  const double all_rows = static_cast<double>(greater<Index>(config.rows, 1));
+  const InitialWeights<T> init{
+      storage.data(),
+      cols,
+      storage.cols(),
+      table_stream(seed, config.name),
+      config.init_bound.value_or(static_cast<float>(std::sqrt(1 / all_rows))),
+      origin};
+  for_each_index(exec, rows * init.calls_per_row(), init, 64);
   return storage;
 }
 

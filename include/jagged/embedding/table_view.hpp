@@ -122,6 +122,13 @@ class TableView {
     return result;
   }
 
+  /// This view, as a block of a larger table, whose stochastic rounding it then shares.
+  TableView at(Origin origin) const {
+    TableView result = *this;
+    result.origin_ = origin;
+    return result;
+  }
+
   TableView read_only() const {
     TableView result = *this;
     result.writable_ = false;
@@ -146,6 +153,7 @@ class TableView {
   bool is_padded() const { return padded_; }
   bool is_writable() const { return writable_; }
   Placement placement() const { return placement_; }
+  Origin origin() const { return origin_; }
   const std::string& name() const { return name_; }
 
   /// The rows, with any scale and bias that they hold, and without their padding.
@@ -182,6 +190,7 @@ class TableView {
   bool padded_ = false;
   bool writable_ = false;
   Placement placement_ = Placement::device;
+  Origin origin_;
   std::string name_;
 };
 

@@ -15,15 +15,6 @@
 namespace jagged {
 namespace detail {
 
-template <class Rule>
-std::string rule_name() {
-  if constexpr (requires { Rule::name; }) {
-    return Rule::name;
-  } else {
-    return "custom";
-  }
-}
-
 inline std::string folder_of(const std::string& path) {
   return path.substr(0, path.rfind('/') + 1);
 }

@@ -75,6 +75,15 @@ class JsonField {
     return {value_[key], message(where_, ": ", key)};
   }
 
+  /// In a file that people edit, a misspelt key must not pass for one that was left out.
+  void allow_only(const Keys& keys) const {
+    require(value_.is_object(), "an object");
+    for (auto item = value_.begin(); item != value_.end(); ++item) {
+      if (keys.contains(item.key())) continue;
+      fail<ParseError>(where_, ": ", excerpt(item.key()), " is none of ", keys.summary());
+    }
+  }
+
   std::vector<JsonField> items() const {
     require(value_.is_array(), "a list");
     std::vector<JsonField> all;

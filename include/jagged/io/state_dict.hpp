@@ -68,19 +68,24 @@ inline Table<> stored_table(const ArrayFile& file, const std::string& name,
   }
 }
 
-/// Copies a host table of any format into a matrix, converting it a few rows at a time.
+/// Copies a block of a host table of any format into a matrix, converting a few rows at a time.
 template <class Exec, class T, class Space>
-void copy_table(const Exec& exec, const TableView<>& from, MatrixView<T, Space> to) {
-  if (from.format() == format_of<T>) return jagged::copy(exec, from.bytes(), bytes_view(to));
-  const Index step = greater<Index>(NamedArray<>::buffer_bytes / size_of<T> / to.cols(), 1);
-  Matrix<T> buffer(host_allocator(), lesser(step, to.rows()), to.cols(), uninitialized);
+void copy_table(const Exec& exec, const TableView<>& from, MatrixView<T, Space> to,
+                Origin origin = {}) {
+  if (from.format() == format_of<T>) {
+    const auto bytes =
+        from.bytes().block(origin.row, origin.col * size_of<T>, to.rows(), to.cols() * size_of<T>);
+    return jagged::copy(exec, bytes, bytes_view(to));
+  }
+  const Index step = greater<Index>(NamedArray<>::buffer_bytes / size_of<T> / from.dim(), 1);
+  Matrix<T> buffer(host_allocator(), lesser(step, to.rows()), from.dim(), uninitialized);
   for (Index first = 0; first < to.rows(); first += step) {
     const Index rows = lesser(step, to.rows() - first);
     for (Index r = 0; r < rows; ++r) {
       const DequantizeRows<T> convert{stored_rows(from), &buffer(r, 0), 0};
-      convert(first + r, 0, to.cols(), Faults(nullptr));
+      convert(origin.row + first + r, origin.col, origin.col + to.cols(), Faults(nullptr));
     }
-    jagged::copy(exec, buffer.view().block(0, 0, rows, to.cols()),
+    jagged::copy(exec, buffer.view().block(0, origin.col, rows, to.cols()),
                  to.block(first, 0, rows, to.cols()));
     exec.synchronize();
   }

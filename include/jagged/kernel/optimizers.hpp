@@ -81,6 +81,7 @@ struct Sgd {
   float learning_rate = 0.01f;
 
   static constexpr const char* name = "sgd";
+  static constexpr bool elementwise = true;
 
   JAGGED_ANY_CALLEE
   template <class Row>
@@ -95,6 +96,7 @@ struct Adagrad {
   float epsilon = 1e-8f;
 
   static constexpr const char* name = "adagrad";
+  static constexpr bool elementwise = true;
   static constexpr int element_states = 1;
 
   void check() const { detail::require_not_negative("Optimizer: epsilon", epsilon); }
@@ -149,6 +151,7 @@ struct Adam {
   float weight_decay = 0;
 
   static constexpr const char* name = "adam";
+  static constexpr bool elementwise = true;
   static constexpr int element_states = 2;
 
   void check() const { detail::check_adam(*this); }

@@ -40,9 +40,10 @@ struct Step {
 /// `auto` parameters let a CPU pass several columns at once; they have arithmetic and the functions
 /// of `jagged::math`. With `float` ones, any scalar code will do. All state starts at zero.
 ///
-/// Three members are optional. A static `name` lets a checkpoint refuse another rule's state.
-/// `prepare(step)` runs once in each step, and its result is passed in
-/// place of the Step. `check()` runs on the host, and throws if a setting is bad.
+/// Four members are optional. A static `elementwise = true` promises that the rule uses only
+/// `row.each`, so that a table may be split by columns. A static `name` lets a checkpoint refuse
+/// another rule's state. `prepare(step)` runs once in each step, and its result is passed in place
+/// of the Step. `check()` runs on the host, and throws if a setting is bad.
 template <class Rule>
 concept UpdateRule = std::is_trivially_copyable_v<Rule> && requires(const Rule& rule) {
   { rule.learning_rate } -> std::convertible_to<float>;
@@ -63,6 +64,19 @@ inline constexpr int row_states = 0;
 template <class Rule>
   requires requires { Rule::row_states; }
 inline constexpr int row_states<Rule> = Rule::row_states;
+
+template <class Rule>
+inline constexpr bool is_elementwise =
+    row_states<Rule> == 0 && requires { requires Rule::elementwise; };
+
+template <class Rule>
+constexpr const char* rule_name() {
+  if constexpr (requires { Rule::name; }) {
+    return Rule::name;
+  } else {
+    return "custom";
+  }
+}
 
 template <class Rule>
 JAGGED_HOST_DEVICE auto prepare(const Rule& rule, const Step& step) {

@@ -85,6 +85,8 @@ struct TableState {
   Index stride;
   float* scalars;  // [state][row]
   std::uint64_t noise;
+  Index first_row;  // in the whole table, if this is a shard
+  Index first_col;
 };
 
 /// Kernels read this from the tables' memory space, where an earlier kernel has set it.
@@ -140,7 +142,9 @@ struct BackwardArgs {
 
   /// The seed of one row's stochastic rounding in this step.
   JAGGED_HOST_DEVICE std::uint64_t noise(Index t, Index row) const {
-    return mix(mix(states[t].noise, gate->step), row);
+    const std::uint64_t seed = mix(mix(states[t].noise, gate->step), states[t].first_row + row);
+    // The rounding adds each column to the low half.
+    return seed >> 32 << 32 | static_cast<std::uint32_t>(seed + to_size(states[t].first_col));
   }
 };
 

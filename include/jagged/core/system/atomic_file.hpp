@@ -65,13 +65,13 @@ class AtomicFile {
     ::fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)).get());  // not all systems can
   }
 
- private:
   /// So that a symbolic link stays one.
   static std::string resolved(const std::string& path) {
     const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
     return real ? real.get() : path;
   }
 
+ private:
   /// A living writer holds a lock on its file. So what a killed one left is taken over, and does
   /// not fill the disk; where there are no locks, only a new file will do.
   bool claim(const std::string& name) {

@@ -1,0 +1,134 @@
+"""The dist/ cases: a sharded step on two ranks, beside TorchRec over gloo; and the planner.
+
+main.py starts this file under mpirun, with a case's name and a folder for its result.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torchrec
+from torchrec.distributed import sharding_plan
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+
+import native
+from harness import Call, Row, keep_freed_memory
+from workloads import MLPERF, Batches, Shape, Workload, draw_batch
+
+RANKS, RATE, TURNS = 2, 0.01, 7
+
+
+def balanced_owners(shape: Shape) -> list[int]:
+    loads, owners = [0] * RANKS, [0] * len(shape.rows)
+    for t in sorted(range(len(owners)), key=lambda t: -shape.lengths[t]):
+        owners[t] = loads.index(min(loads))
+        loads[owners[t]] += shape.lengths[t] + 2
+    return owners
+
+
+def torchrec_step(
+    shape: Shape, owners: list[int], row: torch.Tensor, batches: Batches, grad: torch.Tensor
+) -> Call:
+    keys = [f"feature_{t}" for t in range(len(owners))]
+    configs = [
+        torchrec.EmbeddingBagConfig(rows, dim, key, feature_names=[key])
+        for key, rows, dim in zip(keys, shape.rows, shape.dims, strict=True)
+    ]
+    tables = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
+    sharder = EmbeddingBagCollectionSharder(fused_params={"learning_rate": RATE})
+    layout = {
+        key: sharding_plan.row_wise() if owner < 0 else sharding_plan.table_wise(owner)
+        for key, owner in zip(keys, owners, strict=True)
+    }
+    plan = sharding_plan.construct_module_sharding_plan(
+        tables, layout, sharder, RANKS, RANKS, "cpu"
+    )
+    torchrec.distributed.comm_ops.set_gradient_division(False)
+    model = sharder.shard(
+        tables,
+        plan,
+        torchrec.distributed.ShardingEnv.from_process_group(dist.group.WORLD),
+        torch.device("cpu"),
+    )
+    for weight in model.state_dict().values():
+        for shard in weight.local_shards():
+            shard.tensor.copy_(row)
+
+    def step(i: int) -> torch.Tensor:
+        ids, offsets = batches[i]
+        pooled = model(torchrec.KeyedJaggedTensor(keys, ids, offsets=offsets)).wait()
+        assert pooled.keys() == keys
+        pooled.values().backward(grad)
+        return pooled.values().detach()
+
+    return step
+
+
+def least_bytes(shape: Shape, owners: list[int], rank: int) -> float:
+    """Ids of 4 bytes, and a row of floats each way for each bag that has ids on the other rank."""
+    total = 0.0
+    for length, dim, owner in zip(shape.lengths, shape.dims, owners, strict=True):
+        away = length / 2 if owner < 0 else length * (owner != rank)
+        total += 4 * away + 4 * dim * (2 * (1 - 0.5**length) if owner < 0 else 1)
+    return total * shape.batch_size
+
+
+def timed(call: Call, inputs: int) -> float:
+    dist.barrier()
+    start = time.perf_counter()
+    for i in range(inputs):
+        call(i)
+    dist.barrier()
+    return (time.perf_counter() - start) / inputs
+
+
+def sharded_step(row_wise: bool, rank: int) -> Row:
+    shape = replace(MLPERF, batch_size=MLPERF.batch_size // RANKS)
+    owners = [-1] * len(shape.rows) if row_wise else balanced_owners(shape)
+    torch.manual_seed(rank)
+    batches, row = [draw_batch(shape) for _ in range(4)], torch.linspace(-1, 1, shape.dims[0])
+    size = (shape.batch_size, sum(shape.dims))
+    out, grad = native.empty(size, torch.float32), torch.randint(-32, 33, size) / 64
+    workload = Workload(shape, [row] * len(owners), batches)
+    ours = native.Job("sharded_step", workload, torch.tensor(owners), out, grad)
+    peer = torchrec_step(shape, owners, row, batches, grad)
+    for _ in range(2):  # the second lookup shows the first step
+        native.call("take_bytes_sent")
+        ours(0)
+        torch.testing.assert_close(peer(0), out, rtol=1e-4, atol=1e-4)
+    sent = native.call("take_bytes_sent")
+
+    turns = [[timed(call, len(batches)) for call in (ours, peer)] for _ in range(TURNS)]
+    seconds, peer_seconds = map(statistics.median, zip(*turns, strict=True))
+    result: Row = {"seconds": seconds, "peer": "torchrec_gloo", "peer_seconds": peer_seconds}
+    return result | {"bytes_sent": sent, "least_bytes": least_bytes(shape, owners, rank)}
+
+
+def planner() -> Row:
+    torch.manual_seed(0)
+    rows, dims = (10 ** (1 + 7 * torch.rand(1000))).long(), 2 ** torch.randint(4, 9, (1000,))
+    job = native.Job("plan", 1000, rows, dims, torch.randint(1, 101, (1000,)), 1024)
+    return {"seconds": statistics.median(timed(job, 1) for _ in range(TURNS))}
+
+
+def main() -> None:
+    name, folder = sys.argv[1], Path(sys.argv[2])
+    rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=RANKS)
+    result = planner() if "plan" in name else sharded_step("row_wise" in name, rank)
+    if rank == 0:
+        (folder / "result.json").write_text(json.dumps(result))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,213 @@
+// Checkpoints of sharded collections, in the format of the others.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <jagged/dist/sharded_optimizer.hpp>
+#include <jagged/io/save_checkpoint.hpp>
+
+namespace jagged {
+namespace detail {
+
+/// The names of one save's files. Each save has its own, so that it disturbs none of the last
+/// one's.
+class ShardFiles {
+ public:
+  ShardFiles(const std::string& path, Index save)
+      : folder_(folder_of(path)),
+        any_(path.substr(folder_.size()) + ".shard-"),
+        own_(message(any_, save, "-")) {}
+
+  std::string name(Index rank) const { return message(own_, rank); }
+  std::string path(Index rank) const { return folder_ + name(rank); }
+
+  /// Those of earlier saves, be they whole or cut short.
+  void remove_others() const {
+    std::error_code ignored;
+    for (std::filesystem::directory_iterator file(folder_.empty() ? "." : folder_, ignored), end;
+         file != end; file.increment(ignored)) {
+      const std::string name = file->path().filename().string();
+      if (name.starts_with(any_) && !name.starts_with(own_))
+        std::filesystem::remove(file->path(), ignored);
+    }
+  }
+
+ private:
+  std::string folder_;
+  std::string any_;
+  std::string own_;
+};
+
+/// `describe()` gives the optimizer, if any, and `state(table, which)` the planes after the first.
+template <class Exec, class T, class Space, class Describe, class State>
+void save_shards(const Exec& exec, const std::string& given_path,
+                 const ShardedTables<T, Space>& tables, const Describe& describe,
+                 const State& state, CheckpointExtras<Space> extras) {
+  constexpr std::string_view call = "save_checkpoint";
+  const Communicator& comm = tables.communicator();
+  const std::string path = AtomicFile::resolved(given_path);
+  const Index save = agree(exec, comm, call, "their paths", [&](Proposal& proposal) {
+    proposal.shared.add(given_path);
+    std::random_device random;
+    proposal.notes.assign(proposal.notes.size(), {Index{random()} << 24 ^ random()});
+  })[0][0];
+  const ShardFiles files(path, save);
+  Manifest manifest{{tables.options().seed, tables.options().bad_ids}, {}, {}};
+
+  const auto write_own = [&] {
+    manifest.optimizer = describe();
+    std::vector<NamedArray<Space>> arrays;
+    for (const TableConfig& config : tables.configs()) {
+      const TablePlan& entry = tables.plan().tables[manifest.tables.size()];
+      std::vector<Shard> shards = shards_of(tables.plan(), entry, config);
+      if (entry.sharding == Sharding::replicated)
+        shards = {shards[manifest.tables.size() % shards.size()]};
+      SavedTable table{config, format_of<T>,
+                       std::vector<std::vector<SavedBlock>>(to_size(manifest.planes()))};
+      for (Index plane = 0; plane < manifest.planes(); ++plane) {
+        const std::string name = plane_name(config, plane);
+        for (const Shard& shard : shards) {
+          table.planes[to_size(plane)].push_back(
+              {shard.origin.row, shard.origin.col, shard.rows,
+               lesser(shard.cols, manifest.plane_cols(table, plane)), name,
+               files.name(shard.rank)});
+          if (shard.rank != comm.rank()) continue;
+          arrays.push_back(plane == 0 ? NamedArray<Space>(name, tables.weights(config.name))
+                                      : NamedArray<Space>(name, state(config.name, plane - 1)));
+        }
+      }
+      manifest.tables.push_back(std::move(table));
+    }
+    jagged::save_safetensors(exec, files.path(comm.rank()), arrays);
+  };
+  const auto commit = [&] {
+    if (comm.rank() != 0) return;
+    for (Index r = 0; r < comm.size(); ++r) {
+      if (file_exists(files.path(r))) continue;
+      fail<FileError>(files.path(r), ": rank ", r,
+                      " wrote it, but it is not here; all ranks must share the folder");
+    }
+    write_checkpoint(exec, path, manifest, std::move(extras));
+    files.remove_others();
+  };
+
+  // Only an error that all ranks agree on shows that the manifest is still the old one.
+  const auto step = [&](const auto& action) {
+    try {
+      jagged::on_every_rank(exec, comm, action);
+    } catch (const CommunicationError&) {
+      throw;
+    } catch (const std::exception&) {
+      std::remove(files.path(comm.rank()).c_str());
+      throw;
+    }
+  };
+  step(write_own);
+  step(commit);
+}
+
+template <class Exec, class T, class Space, class Check, class More>
+Checkpoint load_shards(const Exec& exec, const std::string& path, ShardedTables<T, Space>& tables,
+                       const Check& check, const More& more) {
+  std::optional<Checkpoint> checkpoint;
+  agree(exec, tables.communicator(), "load_checkpoint", "the checkpoints that they found",
+        [&](Proposal& proposal) {
+          const SavedPlanes& saved = saved_planes(checkpoint.emplace(path));
+          saved.require_tables(tables.configs(), format_of<T>);
+          check(saved);
+          proposal.shared.add(saved.main_file().metadata().at(manifest_key));
+        });
+  jagged::on_every_rank(exec, tables.communicator(), [&] {
+    for (const TableConfig& config : tables.configs()) {
+      const auto shard = tables.shard(config.name);
+      if (shard)
+        saved_planes(*checkpoint)
+            .read(exec, config.name, 0, shard->origin, tables.weights(config.name));
+    }
+    more(saved_planes(*checkpoint));
+  });
+  return *checkpoint;
+}
+
+}  // namespace detail
+
+/// Every rank writes its shards to `<path>.shard-<save>-<rank>`; then rank 0 replaces `path` with
+/// the manifest and its `extras`, and removes the last save's shards. So whichever rank dies, and
+/// when, `path` names a whole checkpoint. The ranks must share the folder. Collective; waits.
+template <class T, class Space, ExecutorFor<Space> Exec, class Rule>
+void save_checkpoint(const Exec& exec, const std::string& path,
+                     const detail::ShardedTables<T, Space>& tables,
+                     const ShardedOptimizer<Rule, Space>& optimizer,
+                     detail::ExtrasFor<Space> extras = {}) {
+  const auto describe = [&] {
+    optimizer.require_tables(tables);
+    detail::SavedOptimizer saved = detail::describe_optimizer(exec, local_optimizers(optimizer)[0]);
+    saved.options = optimizer.options();
+    return saved;
+  };
+  const auto state = [&](const std::string& table, Index which) {
+    return optimizer.state(table, which);
+  };
+  detail::save_shards(exec, path, tables, describe, state, std::move(extras));
+}
+
+template <class T, class Space, ExecutorFor<Space> Exec>
+void save_checkpoint(const Exec& exec, const std::string& path,
+                     const detail::ShardedTables<T, Space>& tables,
+                     detail::ExtrasFor<Space> extras = {}) {
+  const auto no_state = [](const std::string&, Index) { return MatrixView<const float, Space>(); };
+  detail::save_shards(exec, path, tables, [] { return std::nullopt; }, no_state, std::move(extras));
+}
+
+/// Loads a checkpoint that any plan on any number of ranks has saved, as `Checkpoint::load` does,
+/// and returns it. Each rank reads only its shards. If one rank cannot, none changes. Collective;
+/// waits.
+template <class T, class Space, ExecutorFor<Space> Exec, class Rule>
+Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
+                           detail::ShardedTables<T, Space>& tables,
+                           ShardedOptimizer<Rule, Space>& optimizer) {
+  const auto check = [&](const detail::SavedPlanes& saved) {
+    optimizer.require_tables(tables);
+    saved.require_rule<Rule>();
+  };
+  return detail::load_shards(exec, path, tables, check, [&](const detail::SavedPlanes& saved) {
+    for (const TableConfig& config : tables.configs()) {
+      const auto shard = tables.shard(config.name);
+      for (Index which = 0; shard && which < optimizer.num_states; ++which) {
+        saved.read(exec, config.name, 1 + which, shard->origin,
+                   optimizer.state(config.name, which));
+      }
+    }
+    for (auto& part : local_optimizers(optimizer)) saved.restore(exec, part);
+  });
+}
+
+template <class T, class Space, ExecutorFor<Space> Exec>
+Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
+                           detail::ShardedTables<T, Space>& tables) {
+  const auto nothing = [](const detail::SavedPlanes& /*saved*/) {};
+  return detail::load_shards(exec, path, tables, nothing, nothing);
+}
+
+/// `load_state_dict` into each rank's shards. Collective; waits.
+template <class T, class Space, ExecutorFor<Space> Exec>
+void load_state_dict(const Exec& exec, const ArrayFile& file,
+                     detail::ShardedTables<T, Space>& tables,
+                     const StateDictOptions& options = {}) {
+  std::vector<Table<>> stored;
+  jagged::on_every_rank(exec, tables.communicator(),
+                        [&] { stored = state_dict_tables(file, tables.configs(), options); });
+  jagged::on_every_rank(exec, tables.communicator(), [&] {
+    for (const Table<>& table : stored) {
+      if (const auto shard = tables.shard(table.name()))
+        detail::copy_table(exec, table, tables.weights(table.name()), shard->origin);
+    }
+  });
+}
+
+}  // namespace jagged

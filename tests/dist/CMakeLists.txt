@@ -1,0 +1,44 @@
+if(NOT TARGET jagged::mpi OR NOT TARGET jagged::storage OR NOT TARGET jagged::dlpack)
+  jagged_add_test(cpu/dist sh -c "echo 'built without MPI, JSON or DLPack' && exit ${skipped}")
+  return()
+endif()
+
+set(files dist/exchange_test.cpp dist/sharded_test.cpp dist/checkpoint_test.cpp)
+add_library(test_world_mpi OBJECT ../support/world_mpi.cpp)
+target_link_libraries(test_world_mpi PUBLIC test_support jagged::mpi)
+
+jagged_join_sources(dist.cpp ${files})
+add_executable(test_dist_cpu ${CMAKE_CURRENT_BINARY_DIR}/dist.cpp)
+target_link_libraries(test_dist_cpu PRIVATE test_world_mpi)
+target_compile_options(test_dist_cpu PRIVATE -O0)  # much to compile, little to run
+foreach(ranks 1 2 3 6)
+  jagged_add_test(cpu/dist_on_${ranks} ${on_ranks} ${ranks} $<TARGET_FILE:test_dist_cpu>)
+endforeach()
+jagged_add_test(cpu/dist_checkpoint_story ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint_story
+                $<TARGET_FILE:test_dist_cpu>)
+
+if(TARGET jagged::gpu)
+  jagged_join_sources(dist.cu ${files})
+  add_library(test_dist_kernels OBJECT ${CMAKE_CURRENT_BINARY_DIR}/dist.cu)
+  target_link_libraries(test_dist_kernels PUBLIC test_support jagged::gpu)
+  target_compile_options(test_dist_kernels PRIVATE -Xcompiler=-O0)
+  add_executable(test_dist_gpu)
+  target_link_libraries(test_dist_gpu PRIVATE test_dist_kernels test_need_gpu test_world_mpi)
+  jagged_add_test(gpu/dist_on_2 ${on_ranks} 2 ${on_gpu} $<TARGET_FILE:test_dist_gpu>)
+endif()
+
+if(TARGET jagged::nccl)
+  add_library(test_world_nccl OBJECT ../support/world_nccl.cu)
+  target_link_libraries(test_world_nccl PUBLIC test_support jagged::mpi jagged::gpu)
+  target_include_directories(test_world_nccl PUBLIC ${JAGGED_NCCL_INCLUDE_DIR})
+  add_executable(test_dist_nccl)
+  target_link_libraries(test_dist_nccl PRIVATE test_dist_kernels test_world_nccl jagged::nccl)
+  jagged_add_test(gpu/dist_nccl ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus $<TARGET_FILE:test_dist_nccl>)
+  add_executable(test_dist_stand_in ../support/nccl_stand_in.cu)
+  target_link_libraries(test_dist_stand_in PRIVATE test_dist_kernels test_need_gpu test_world_nccl)
+  jagged_add_test(gpu/dist_nccl_stand_in ${on_ranks} 2 ${on_gpu} $<TARGET_FILE:test_dist_stand_in>)
+endif()
+
+# Ranks spin while they wait, and Open MPI keeps some memory to the end.
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES PROCESSORS 2 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

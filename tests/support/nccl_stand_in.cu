@@ -1,0 +1,74 @@
+// The few calls of NCCL that we use, over MPI, so that our side of them can run without two GPUs.
+// Like NCCL it takes only device memory, in the order of its stream, and only inside a group.
+#include <vector>
+
+#include <cuda_runtime.h>
+#include <mpi.h>
+#include <nccl.h>
+
+namespace {
+
+struct Call {
+  void* data;
+  std::vector<char> bytes;
+  int peer;
+  bool sending;
+  cudaStream_t stream;
+};
+
+std::vector<Call> group;
+bool open = false;
+
+ncclResult_t post(void* data, std::size_t count, ncclDataType_t type, int peer, bool sending,
+                  cudaStream_t stream) {
+  cudaPointerAttributes memory{};
+  cudaPointerGetAttributes(&memory, data);
+  if (!open || type != ncclUint8 || memory.type != cudaMemoryTypeDevice) return ncclInvalidArgument;
+  group.push_back({data, std::vector<char>(count), peer, sending, stream});
+  return ncclSuccess;
+}
+
+}  // namespace
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* /*id*/) { return ncclSuccess; }
+ncclResult_t ncclCommInitRank(ncclComm_t*, int, ncclUniqueId, int) { return ncclSuccess; }
+const char* ncclGetErrorString(ncclResult_t /*result*/) { return "the stand-in refuses"; }
+
+ncclResult_t ncclCommUserRank(ncclComm_t /*comm*/, int* rank) {
+  return MPI_Comm_rank(MPI_COMM_WORLD, rank), ncclSuccess;
+}
+ncclResult_t ncclCommCount(ncclComm_t /*comm*/, int* count) {
+  return MPI_Comm_size(MPI_COMM_WORLD, count), ncclSuccess;
+}
+ncclResult_t ncclGroupStart() { return open = true, ncclSuccess; }
+
+ncclResult_t ncclSend(const void* data, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t /*comm*/, cudaStream_t stream) {
+  return post(const_cast<void*>(data), count, type, peer, true, stream);
+}
+
+ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t /*comm*/, cudaStream_t stream) {
+  return post(data, count, type, peer, false, stream);
+}
+
+ncclResult_t ncclGroupEnd() {
+  std::vector<MPI_Request> requests;
+  for (auto& [data, bytes, peer, sending, stream] : group) {
+    const auto count = static_cast<int>(bytes.size());
+    if (sending) {
+      cudaMemcpyAsync(bytes.data(), data, bytes.size(), cudaMemcpyDeviceToHost, stream);
+      cudaStreamSynchronize(stream);
+      MPI_Isend(bytes.data(), count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests.emplace_back());
+    } else {
+      MPI_Irecv(bytes.data(), count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests.emplace_back());
+    }
+  }
+  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+  for (auto& [data, bytes, peer, sending, stream] : group) {
+    if (!sending) cudaMemcpyAsync(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream);
+  }
+  group.clear();
+  open = false;
+  return ncclSuccess;
+}

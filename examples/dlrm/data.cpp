@@ -77,11 +77,11 @@ std::pair<Index, std::function<CriteoBatch(Index, Index)>> binary_days(const Set
 
   static std::shared_ptr<const jagged::CriteoBinaryReader> readers[2];  // so that each is read once
   auto& reader = readers[split == Split::train ? 0 : 1];
-  if (!reader) {
+  if (!reader) {  // the ranks of a node share one mapping, where each would make its own copy
     reader = std::make_shared<const jagged::CriteoBinaryReader>(
         days, jagged::CriteoBinaryOptions{
                   .num_embeddings_per_feature = settings.num_embeddings_per_feature,
-                  .in_memory = !settings.mmap_mode});
+                  .in_memory = !settings.mmap_mode && settings.ranks_per_node == 1});
   }
   if (!reader->has_labels()) throw std::invalid_argument(days[0].labels + " has no labels");
   return {split == Split::train ? reader->rows() : (reader->rows() + 1) / 2,

@@ -55,8 +55,8 @@ void add_flags(CLI::App& app, Settings& s) {
   number("--dcn_num_layers", s.dcn_num_layers, "Cross layers");
   number("--dcn_low_rank_dim", s.dcn_low_rank_dim, "Their rank");
 
-  app.add_flag("--adagrad", s.adagrad, "Adagrad, not SGD");
-  app.add_option("--learning_rate", s.learning_rate, "By default 0.1, or 0.02 with --adagrad")
+  app.add_flag("--adagrad,!--sgd", s.adagrad, "The rule; by default, Adagrad");
+  app.add_option("--learning_rate", s.learning_rate, "By default 0.02, or 0.2 with --sgd")
       ->check(CLI::NonNegativeNumber);
   number("--batch_size", s.batch_size, "Samples on each rank");
   number("--epochs", s.epochs, "Passes over the training data");
@@ -86,7 +86,7 @@ void complete(const CLI::App& app, Settings& s) {
     if (list->size() == 1) list->resize(26, Index{list->front()});
   }
   if (s.dense_arch_layer_sizes.empty()) s.dense_arch_layer_sizes = {64, s.embedding_dim};
-  if (app.count("--learning_rate") == 0) s.learning_rate = s.adagrad ? 0.02f : 0.1f;
+  if (app.count("--learning_rate") == 0) s.learning_rate = s.adagrad ? 0.02f : 0.2f;
   require(s.dense_arch_layer_sizes.back() == s.embedding_dim,
           "--dense_arch_layer_sizes must end in --embedding_dim, which is " +
               std::to_string(s.embedding_dim));

@@ -26,7 +26,7 @@ struct Settings {
   Index dcn_num_layers = 3;
   Index dcn_low_rank_dim = 16;
 
-  bool adagrad = false;
+  bool adagrad = true;
   float learning_rate = 0;
   Index batch_size = 16;
   Index epochs = 1;

@@ -150,7 +150,11 @@ def embedding_bags(
     weights: Tensor | None = None,
     mode: Literal["sum", "mean"] = "sum",
 ) -> Tensor:
-    """Pools a key-major batch, with one key for each table. The tables get sparse gradients."""
+    """Pools a key-major batch, with one key for each table. The tables get sparse gradients.
+
+    `offsets` ends with the end of the last bag, as under nn.EmbeddingBag's `include_last_offset`.
+    """
     if mode not in ("sum", "mean"):
         raise ValueError(f"mode is '{mode}', but must be 'sum' or 'mean'")
+    ids, offsets = (t.long() if t.dtype == torch.int32 else t for t in (ids, offsets))
     return EmbeddingBags.apply(mode == "mean", ids, offsets, weights, *tables)

@@ -105,6 +105,30 @@ TEST_CASE("any plan loads what any other saved") {
   on_every_rank(exec, world(), [] {});  // before the folder goes
 }
 
+TEST_CASE("a manifest that is linked to, or kept under another name, keeps its shards") {
+  namespace fs = std::filesystem;
+  const TempFolder folder;
+  Run run(0);
+  const Exec& exec = run.exec;
+  const std::string top = shared_path(exec, folder / "");
+  const auto on_first = [&](const auto& action) {
+    on_every_rank(exec, world(), [&] {
+      if (rank() == 0) action();
+    });
+  };
+  on_first([&] { fs::create_directory(top + "run"); });
+  save_checkpoint(exec, top + "run/c", run.tables, run.optimizer);
+  on_first([&] {
+    fs::copy(top + "run/c", top + "run/best"), fs::create_symlink("run/c", top + "latest");
+  });
+  run.train(0, 1);
+  save_checkpoint(exec, top + "latest", run.tables, run.optimizer);
+  for (const Index steps : {0, 1}) {
+    load_checkpoint(exec, top + (steps == 0 ? "run/best" : "latest"), run.tables, run.optimizer);
+    CHECK(run.optimizer.progress(exec).steps == steps);
+  }
+}
+
 TEST_CASE("trains, saves, trains on, and loses a rank while saving", "[.save_and_die]") {
   Run run(0);
   run.train(0, 4);

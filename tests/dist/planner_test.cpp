@@ -66,6 +66,10 @@ TEST_CASE("equal tables are dealt evenly, tiny ones replicated, and the coldest 
               plan_sharding({{"huge", 100'000'000, 100}}, {2, 2, 10e9},
                             {.optimizer = needs_of<Adagrad>, .reserved = 0}),
               "table 'huge' does not fit, by 60 GB", "takes 80 GB");
+  const std::vector<TableConfig> tight{{"a", 700, 25}, {"b", 500, 25}, {"c", 450, 25}};
+  CHECK(plan_sharding(tight, {1, 1, 71e3, 100e3}, {.batch_size = 1, .reserved = 0})
+            .tables[0]
+            .placement == Placement::device);
   CHECK(plan_sharding({}, {8, 4}).tables.empty());
   CHECK_ERROR(ShapeError, plan_sharding(tables, {6, 4}), "6 ranks cannot make nodes of 4");
   CHECK_ERROR(ShapeError, plan_sharding(tables, {}, {.pooling_factors = {1, 2}}),
@@ -109,6 +113,9 @@ TEST_CASE("a plan is printed, saved, edited and checked") {
   refused(Sharding::column_wise, {0, 1, 2}, "a column for each");
   refused(Sharding::table_row_wise, {1, 2}, "the 2 ranks of one node");
   refused(Sharding::replicated, {0}, "all ranks");
+  CHECK(
+      entries_for({1, 1, {{"t"}}}, {{.name = "t", .placement = Placement::managed}})[0].placement ==
+      Placement::managed);
   CHECK_ERROR(KeyError, entries_for(plan, {{"users", 1, 1}}), "no table 'ads'");
   CHECK_ERROR(KeyError, entries_for(plan, {{"shops", 1, 1}}), "lacks table 'shops'");
 }

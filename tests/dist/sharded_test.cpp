@@ -86,10 +86,11 @@ TEST_CASE("sequences, under every sharding") {
   for (Index step = 0; step < (std::same_as<Space, Host> ? 20 : 4); ++step) {
     const GlobalBatch batch({"y", "x"}, 6, step, step % 2 == 0);
     const auto own = batch.of(rank()).to(exec), all = batch.all().to(exec);
-    auto input = tables.start(exec, own);
     exec.take_skipped_ids();
+    auto input = tables.start(exec, own);
+    const Index skipped = exec.take_skipped_ids();
     const auto ours = tables.forward(exec, input), expected = whole.forward(exec, own);
-    CHECK(input.skipped_ids() == exec.take_skipped_ids());
+    CHECK(skipped == exec.take_skipped_ids());
     CHECK((ours.keys() == expected.keys() && ours.strides() == expected.strides()));
     CHECK(to_vector(exec, ours.offsets()) == to_vector(exec, expected.offsets()));
     CHECK(close(to_rows(exec, ours.bags().value_rows()),
@@ -229,6 +230,8 @@ TEST_CASE("a fault on one rank is the same error on all, and changes nothing") {
                 "differ in their collection or batch");
     optimizer.set_learning_rate(exec, odd ? 1 : 2);
     CHECK_ERROR(ShapeError, optimizer.step(exec, tables, input, grad), "learning rate");
+    CHECK_ERROR(ShapeError, ShardedOptimizer(exec, tables, Adam{.beta1 = odd ? 0.5f : 0.9f}),
+                "differ in their collection, rule");
     ShardingPlan edited = plan;
     if (odd) edited.tables[0].ranks = {1};
     CHECK_ERROR(ShapeError, Sharded(exec, world(), pooled_tables(), edited),

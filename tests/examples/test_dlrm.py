@@ -39,7 +39,7 @@ def follow_torchrec(test, kind, ranks, steps, *more):
     expected = json.loads((FILES / "dlrm.json").read_text())[kind]
     flags = [*ON_TEXT, "--init", FILES / f"dlrm_{kind}.safetensors", "--interaction_type", kind]
     flags += ["--learning_rate", RATES[kind], "--batch_size", BATCH // ranks, "--print_every=1"]
-    output, auc, logloss = run(ranks, *flags, *["--adagrad"] * (kind == "dcn"), *more)
+    output, auc, logloss = run(ranks, *flags, "--adagrad" if kind == "dcn" else "--sgd", *more)
     losses = re.findall(r": loss ([\d.]+)", output)
     for ours, theirs in zip(losses, expected["losses"][:steps], strict=True):
         test.assertAlmostEqual(float(ours), theirs, delta=1e-3)
@@ -62,7 +62,7 @@ class cpu(unittest.TestCase):
         self.assertIn("for the model that the flags describe", other_model.stderr)
 
     def test_learns_from_data_of_its_own(self):
-        output, auc, _ = run(2, *MODEL, "--adagrad", "--validation_freq_within_epoch=200")
+        output, auc, _ = run(2, "--validation_freq_within_epoch=200")
         self.assertRegex(output, "^input: synthetic(.|\n)*so far: validation auc")
         self.assertGreater(auc, 0.7)
 
@@ -81,7 +81,7 @@ class cpu(unittest.TestCase):
             (["--train", DATA, "--validation", "missing"], "missing: cannot open"),
             (["--dense_arch_layer_sizes=8,3"], "must end in --embedding_dim"),
             (["--multi_hot_sizes=1,2"], "1 number or 26"),
-            (["--learning_rate=1e20"], "no longer finite"),
+            (["--sgd", "--learning_rate=1e20"], "no longer finite"),
         ]:
             result = start(2, *flags)
             self.assertGreater(result.returncode, 0)

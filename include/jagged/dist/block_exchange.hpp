@@ -182,7 +182,7 @@ class BlockSide {
 /// An exchange of floats under way, whose input and output must be left alone until the wait.
 /// Move-only.
 template <class Space = Host>
-class PendingRows {
+class [[nodiscard]] PendingRows {
  public:
   template <class Exec>
   PendingRows(const Exec& exec, const Communicator& comm, const float* from, detail::Blocks sent,

@@ -47,7 +47,7 @@ struct ReceivedBatch {
 
 /// A keyed all-to-all under way. Move-only.
 template <class Value, class Space = Host, IndexType Offset = std::int64_t>
-class PendingBatch {
+class [[nodiscard]] PendingBatch {
  public:
   /// `make_batch(shared)` returns a checked view with its totals, and may throw on any rank.
   template <class Exec, class MakeBatch>

@@ -160,10 +160,22 @@ class Planner {
            candidates(model, t, Placement::device), candidates(model, t, Placement::managed),
            table.placement == Placement::managed});
     }
-    send_coldest_to_host();
   }
 
   ShardingPlan plan() {
+    const std::vector<Item> as_asked = items_;
+    send_coldest_to_host();
+    search();
+    if (!best_) {  // that choice may have left gaps which another would fill
+      items_ = as_asked;
+      search();
+    }
+    if (!best_) throw OutOfMemory(shortfall_);
+    return *best_;
+  }
+
+ private:
+  void search() {
     double mean = 0;
     for (const Item& item : items_)
       mean += item.first_choice().empty() ? 0 : item.first_choice().front().total_seconds();
@@ -181,11 +193,8 @@ class Planner {
         attempt(share * mean, false);
     }
     attempt(0, true);
-    if (!best_) throw OutOfMemory(shortfall_);
-    return *best_;
   }
 
- private:
   struct Item {
     std::size_t table;
     Load whole;

@@ -17,6 +17,11 @@ using FloatsIn = std::type_identity_t<MatrixView<const float, SpaceFor<Exec>>>;
 template <class Exec>
 using FloatsOut = std::type_identity_t<MatrixView<float, SpaceFor<Exec>>>;
 
+/// Not a temporary owner, which would be gone before the wait.
+template <class A, class Exec>
+concept LastingFloats =
+    ArrayOf<A, Exec, float> && (std::is_reference_v<A> || std::is_trivially_copyable_v<A>);
+
 /// The blocks at the rank that owns a key, and those at the rank that owns the sample.
 struct Ends {
   Blocks owner;
@@ -175,19 +180,19 @@ void sum_over_ranks(const Exec& exec, const Communicator& comm,
 /// For uniform batches `pooled` is the lookup of the received batch, and `out` gets a row for each
 /// of this rank's samples, with the columns of all keys. For variable ones both are lists: that of
 /// `pooled_lookup_flat`, and one with a [bags, width] block for each key.
-template <Executor Exec, detail::ArrayOf<Exec, float> In, detail::OutputOf<Exec, float> Out>
+template <Executor Exec, detail::LastingFloats<Exec> In, detail::OutputOf<Exec, float> Out>
 auto start_pooled_all_to_all(const Exec& exec, const Communicator& comm, const KeyRoute& route,
-                             const IndexList& widths, const In& pooled, Out&& out,
+                             const IndexList& widths, In&& pooled, Out&& out,
                              Format traffic = Format::fp32) {
   return detail::start_rows<true>(exec, comm, "start_pooled_all_to_all", detail::as_matrix(pooled),
                                   detail::as_matrix(out), traffic,
                                   detail::PooledEnds{route, comm.rank(), widths});
 }
 
-template <Executor Exec, detail::ArrayOf<Exec, float> In, detail::OutputOf<Exec, float> Out>
+template <Executor Exec, detail::LastingFloats<Exec> In, detail::OutputOf<Exec, float> Out>
 auto start_pooled_all_to_all_backward(const Exec& exec, const Communicator& comm,
-                                      const KeyRoute& route, const IndexList& widths,
-                                      const In& grad, Out&& out, Format traffic = Format::fp32) {
+                                      const KeyRoute& route, const IndexList& widths, In&& grad,
+                                      Out&& out, Format traffic = Format::fp32) {
   return detail::start_rows<false>(exec, comm, "start_pooled_all_to_all_backward",
                                    detail::as_matrix(grad), detail::as_matrix(out), traffic,
                                    detail::PooledEnds{route, comm.rank(), widths});

@@ -75,8 +75,6 @@ class ShardedBatch {
  public:
   /// This rank's samples.
   Index stride() const { return shape_->stride(); }
-  /// This rank's ids that were outside their tables, under `BadIds::skip`.
-  Index skipped_ids() const { return flight_->routed.skipped_ids; }
 
  private:
   template <class, class>

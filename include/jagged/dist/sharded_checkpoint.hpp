@@ -14,34 +14,39 @@
 namespace jagged {
 namespace detail {
 
-/// The names of one save's files. Each save has its own, so that it disturbs none of the last
-/// one's.
-class ShardFiles {
- public:
-  ShardFiles(const std::string& path, Index save)
-      : folder_(folder_of(path)),
-        any_(path.substr(folder_.size()) + ".shard-"),
-        own_(message(any_, save, "-")) {}
+/// Each save has files of its own, so that it disturbs none of the last one's.
+inline std::string shard_file(const std::string& path, Index save, Index rank) {
+  return message(path, ".shard-", save, "-", rank);
+}
 
-  std::string name(Index rank) const { return message(own_, rank); }
-  std::string path(Index rank) const { return folder_ + name(rank); }
-
-  /// Those of earlier saves, be they whole or cut short.
-  void remove_others() const {
-    std::error_code ignored;
-    for (std::filesystem::directory_iterator file(folder_.empty() ? "." : folder_, ignored), end;
-         file != end; file.increment(ignored)) {
-      const std::string name = file->path().filename().string();
-      if (name.starts_with(any_) && !name.starts_with(own_))
-        std::filesystem::remove(file->path(), ignored);
+/// Removes the shards of saves to `path` that no manifest in its folder names: those of a replaced
+/// checkpoint, unless the user has kept its manifest, and those of saves that were cut short.
+inline void remove_unused_shards(const std::string& path) {
+  namespace fs = std::filesystem;
+  const std::string folder = folder_of(path);
+  std::vector<std::string> shards;
+  std::string manifests;
+  std::error_code error;
+  for (fs::directory_iterator file(folder.empty() ? "." : folder, error), end; file != end;
+       file.increment(error)) {
+    const std::string name = folder + file->path().filename().string();
+    if (name.starts_with(path + ".shard-")) {
+      shards.push_back(name);
+      continue;
+    }
+    try {
+      manifests += open_safetensors(name).metadata().at(manifest_key);
+    } catch (const std::out_of_range&) {  // NOLINT(bugprone-empty-catch): it is no checkpoint
+    } catch (const FileError&) {
+      if (name == path) return;  // and may yet be readable
     }
   }
-
- private:
-  std::string folder_;
-  std::string any_;
-  std::string own_;
-};
+  if (error) return;
+  for (const std::string& shard : shards) {
+    if (manifests.find(shard.substr(path.size()) + '"') == std::string::npos)
+      fs::remove(shard, error);
+  }
+}
 
 /// `describe()` gives the optimizer, if any, and `state(table, which)` the planes after the first.
 template <class Exec, class T, class Space, class Describe, class State>
@@ -53,10 +58,11 @@ void save_shards(const Exec& exec, const std::string& given_path,
   const std::string path = AtomicFile::resolved(given_path);
   const Index save = agree(exec, comm, call, "their paths", [&](Proposal& proposal) {
     proposal.shared.add(given_path);
+    if (comm.rank() == 0) remove_unused_shards(path);
     std::random_device random;
     proposal.notes.assign(proposal.notes.size(), {Index{random()} << 24 ^ random()});
   })[0][0];
-  const ShardFiles files(path, save);
+  const auto file_of = [&](Index rank) { return shard_file(path, save, rank); };
   Manifest manifest{{tables.options().seed, tables.options().bad_ids}, {}, {}};
 
   const auto write_own = [&] {
@@ -75,7 +81,7 @@ void save_shards(const Exec& exec, const std::string& given_path,
           table.planes[to_size(plane)].push_back(
               {shard.origin.row, shard.origin.col, shard.rows,
                lesser(shard.cols, manifest.plane_cols(table, plane)), name,
-               files.name(shard.rank)});
+               file_of(shard.rank).substr(folder_of(path).size())});
           if (shard.rank != comm.rank()) continue;
           arrays.push_back(plane == 0 ? NamedArray<Space>(name, tables.weights(config.name))
                                       : NamedArray<Space>(name, state(config.name, plane - 1)));
@@ -83,17 +89,17 @@ void save_shards(const Exec& exec, const std::string& given_path,
       }
       manifest.tables.push_back(std::move(table));
     }
-    jagged::save_safetensors(exec, files.path(comm.rank()), arrays);
+    jagged::save_safetensors(exec, file_of(comm.rank()), arrays);
   };
   const auto commit = [&] {
     if (comm.rank() != 0) return;
     for (Index r = 0; r < comm.size(); ++r) {
-      if (file_exists(files.path(r))) continue;
-      fail<FileError>(files.path(r), ": rank ", r,
+      if (file_exists(file_of(r))) continue;
+      fail<FileError>(file_of(r), ": rank ", r,
                       " wrote it, but it is not here; all ranks must share the folder");
     }
     write_checkpoint(exec, path, manifest, std::move(extras));
-    files.remove_others();
+    remove_unused_shards(path);
   };
 
   // Only an error that all ranks agree on shows that the manifest is still the old one.
@@ -103,7 +109,7 @@ void save_shards(const Exec& exec, const std::string& given_path,
     } catch (const CommunicationError&) {
       throw;
     } catch (const std::exception&) {
-      std::remove(files.path(comm.rank()).c_str());
+      std::remove(file_of(comm.rank()).c_str());
       throw;
     }
   };

@@ -66,6 +66,10 @@ class ShardedOptimizer {
                                         options.max_gradient.value_or(0.0f),
                                         options.max_norm.value_or(0.0f), options.check_finite,
                                         options.stochastic_rounding, options.seed);
+                    if constexpr (detail::is_built_in<Rule>) {
+                      proposal.shared.add(
+                          std::string_view(reinterpret_cast<const char*>(&rule), sizeof rule));
+                    }
                     OptimizerOptions local = options;
                     local.max_gradient.reset();
                     local.check_finite = false;

@@ -80,6 +80,7 @@ class ShardedTables {
                              prepare(exec, batch, input);
                              return flight.routed.lanes->view();
                            });
+    if (flight.routed.skipped_ids > 0) count_skipped_ids(exec, flight.routed.skipped_ids);
     return input;
   }
 
@@ -121,7 +122,7 @@ class ShardedTables {
       out = make_out();
       trips.emplace(plan_trips(exec, input, "the output", out));
     });
-    if (!pooled_ && input.skipped_ids() > 0) jagged::fill(exec, out, 0.0f);
+    if (!pooled_ && input.flight_->routed.skipped_ids > 0) jagged::fill(exec, out, 0.0f);
     for (std::size_t g = 0; g < groups_.size(); ++g) {
       Trip& trip = trips->groups[g];
       jagged::pooled_lookup_flat(exec, *groups_[g].plan, trip.batch, trip.lookup());

@@ -134,7 +134,7 @@ inline std::vector<Shard> shards_of(const ShardingPlan& plan, const TablePlan& e
   return shards;
 }
 
-/// The plan's entry for each table.
+/// The plan's entry for each table, which is managed if either asks for that.
 /// @throws KeyError unless each has exactly one, and the plan has no other.
 inline std::vector<TablePlan> entries_for(const ShardingPlan& plan, List<TableConfig> tables) {
   std::unordered_map<std::string_view, const TablePlan*> unused;
@@ -148,6 +148,7 @@ inline std::vector<TablePlan> entries_for(const ShardingPlan& plan, List<TableCo
     const auto found = unused.extract(table.name);
     if (!found) detail::fail<KeyError>("ShardingPlan: it lacks table '", table.name, "'");
     entries.push_back(*found.mapped());
+    if (table.placement == Placement::managed) entries.back().placement = Placement::managed;
   }
   for (const TablePlan& entry : plan.tables) {
     if (unused.contains(entry.name))

@@ -31,6 +31,17 @@ void for_each_index(const gpu::Executor& exec, Index count, const Op& op,
          count, op, context.faults);
 }
 
+struct AddSkipped {
+  unsigned long long* skipped;
+  Index count;
+  __host__ __device__ void operator()(Index /*i*/) const { *skipped += to_size(count); }
+};
+
+template <std::same_as<gpu::Executor> Exec>
+void count_skipped_ids(const Exec& exec, Index count) {
+  for_each_index(exec, 1, AddSkipped{launch_context(exec).skipped_ids, count});
+}
+
 inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {
   check(copy.rows == 1 ? cudaMemcpyAsync(copy.to, copy.from, to_size(copy.row_bytes),
                                          cudaMemcpyDefault, exec.stream())

@@ -114,7 +114,10 @@ class SavedPlanes {
  private:
   void open_block(const SavedBlock& block, DType type) try {
     if (!block.file.empty() && !others_.contains(block.file)) {
-      others_.emplace(block.file, open_safetensors(folder_of(main_.path()) + block.file));
+      // Beside the manifest's name, or, if that is a link, beside the manifest.
+      std::string folder = folder_of(main_.path());
+      if (!file_exists(folder + block.file)) folder = folder_of(AtomicFile::resolved(main_.path()));
+      others_.emplace(block.file, open_safetensors(folder + block.file));
     }
     const StoredArray& stored = array(block);
     const Shape shape{block.rows, block.cols};

@@ -128,8 +128,8 @@ void load_state_dict(const Exec& exec, const ArrayFile& file, detail::Collection
   exec.synchronize();
 }
 
-/// Saves a collection's tables for `load_state_dict` in Python. Waits.
-template <class T, class Space, ExecutorFor<Space> Exec>
+/// Saves a collection of float, Half or BFloat16 for `load_state_dict` in Python. Waits.
+template <Floating T, class Space, ExecutorFor<Space> Exec>
 void save_state_dict(const Exec& exec, const std::string& path,
                      const detail::Collection<T, Space>& tables, const std::string& prefix = {}) {
   std::vector<NamedArray<Space>> arrays;

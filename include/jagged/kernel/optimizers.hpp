@@ -112,7 +112,7 @@ struct Adagrad {
 };
 
 /// `l2` adds `weight_decay * w` to the gradient. `decoupled` shrinks `w` by `rate * weight_decay`.
-enum class Decay : std::uint8_t { l2, decoupled };
+enum class Decay : std::uint32_t { l2, decoupled };
 
 /// Adagrad with one float of state for each row: `h += mean(g^2)`.
 struct RowwiseAdagrad {
@@ -253,4 +253,15 @@ struct Lars {
   }
 };
 
+namespace detail {
+
+template <class Rule, class... Ours>
+inline constexpr bool is_one_of = (std::same_as<Rule, Ours> || ...);
+
+/// These have no padding, so equal settings are equal bytes.
+template <class Rule>
+inline constexpr bool is_built_in =
+    is_one_of<Rule, Sgd, Adagrad, RowwiseAdagrad, Adam, PartialRowwiseAdam, Lamb, Lars>;
+
+}  // namespace detail
 }  // namespace jagged

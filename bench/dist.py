@@ -3,6 +3,7 @@
 main.py starts this file under mpirun, with a case's name and a folder for its result.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -49,6 +50,8 @@ def torchrec_step(
     plan = sharding_plan.construct_module_sharding_plan(
         tables, layout, sharder, RANKS, RANKS, "cpu"
     )
+    for table in plan.values():
+        table.compute_kernel = "fused"  # on a CPU the default is autograd's dense gradient
     torchrec.distributed.comm_ops.set_gradient_division(False)
     model = sharder.shard(
         tables,
@@ -60,12 +63,17 @@ def torchrec_step(
         for shard in weight.local_shards():
             shard.tensor.copy_(row)
 
-    def step(i: int) -> torch.Tensor:
+    @functools.cache
+    def gradient_for(order: tuple[str, ...]) -> torch.Tensor:
+        """TorchRec orders its columns by owner. Putting them in order is not timed."""
+        parts = dict(zip(keys, grad.split(shape.dims, 1), strict=True))
+        return torch.cat([parts[key] for key in order], 1)
+
+    def step(i: int) -> list[torch.Tensor]:
         ids, offsets = batches[i]
         pooled = model(torchrec.KeyedJaggedTensor(keys, ids, offsets=offsets)).wait()
-        assert pooled.keys() == keys
-        pooled.values().backward(grad)
-        return pooled.values().detach()
+        pooled.values().backward(gradient_for(tuple(pooled.keys())))
+        return [pooled[key] for key in keys]
 
     return step
 
@@ -101,7 +109,7 @@ def sharded_step(row_wise: bool, rank: int) -> Row:
     for _ in range(2):  # the second lookup shows the first step
         native.call("take_bytes_sent")
         ours(0)
-        torch.testing.assert_close(peer(0), out, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(torch.cat(peer(0), 1), out, rtol=1e-4, atol=1e-4)
     sent = native.call("take_bytes_sent")
 
     turns = [[timed(call, len(batches)) for call in (ours, peer)] for _ in range(TURNS)]

@@ -11,15 +11,18 @@ namespace {
 using bench::Index;
 using bench::Workload;
 
-/// Reads one byte from each cache line of each row, and does nothing else. Unrolled, because one
-/// load that strides along a row sets the hardware prefetching past its end.
+void touch(volatile std::uint8_t& byte) { byte = std::uint8_t{byte}; }
+
+/// Reads one byte from each cache line of each row, or if `dirty` writes it back, and does no more.
+/// Unrolled, because one load that strides along a row sets the hardware prefetching past its end.
 template <class Id, Index... Line>
-std::uint64_t touch_rows(const std::uint8_t* table, Index row_bytes, const Id* ids, Index count,
-                         Index ahead, std::integer_sequence<Index, Line...> /*lines*/) {
+std::uint64_t touch_rows(std::uint8_t* table, bool dirty, Index row_bytes, const Id* ids,
+                         Index count, Index ahead,
+                         std::integer_sequence<Index, Line...> /*lines*/) {
   constexpr Index lines = sizeof...(Line);
   if constexpr (lines < 17) {
     if (lines * 64 < row_bytes + (64 % row_bytes == 0 || row_bytes % 64 == 0 ? 0 : 63)) {
-      return touch_rows(table, row_bytes, ids, count, ahead,
+      return touch_rows(table, dirty, row_bytes, ids, count, ahead,
                         std::make_integer_sequence<Index, lines + 1>());
     }
   }
@@ -28,11 +31,12 @@ std::uint64_t touch_rows(const std::uint8_t* table, Index row_bytes, const Id* i
     if (i + 256 < count) __builtin_prefetch(ids + (i + 256));
     if (ahead > 0 && i + ahead < count) {
       const std::uint8_t* const later = table + ids[i + ahead] * row_bytes;
-      (__builtin_prefetch(later + (Line + 1 < lines ? Line * 64 : row_bytes - 1)), ...);
+      (__builtin_prefetch(later + (Line + 1 < lines ? Line * 64 : row_bytes - 1), 0, 2), ...);
     }
     if (i < 0) continue;
-    const std::uint8_t* const row = table + ids[i] * row_bytes;
+    volatile std::uint8_t* const row = table + ids[i] * row_bytes;
     sum += (std::uint64_t{row[Line + 1 < lines ? Line * 64 : row_bytes - 1]} + ...);
+    if (dirty) (touch(row[Line + 1 < lines ? Line * 64 : row_bytes - 1]), ...);
   }
   return sum;
 }
@@ -46,7 +50,7 @@ bench::Job* lookup_job(const Workload* w, float* out) {
 }
 
 template <class Id>
-bench::Job* gather_job(const Workload* w, Index ahead, std::uint64_t* sink) {
+bench::Job* gather_job(const Workload* w, Index ahead, Index dirty, std::uint64_t* sink) {
   return bench::make_job([=](Index input) {
     const auto* const ids = static_cast<const Id*>(w->ids[input]);
     const auto* const offsets = static_cast<const Id*>(w->offsets[input]);
@@ -61,7 +65,7 @@ bench::Job* gather_job(const Workload* w, Index ahead, std::uint64_t* sink) {
         const Index last =
             std::min<Index>(offsets[(t + 1) * w->batch_size], total * (task + 1) / tasks);
         if (first >= last) continue;
-        sum += touch_rows(static_cast<const std::uint8_t*>(w->tables[t]), w->row_bytes(t),
+        sum += touch_rows(static_cast<std::uint8_t*>(w->tables[t]), dirty != 0, w->row_bytes(t),
                           ids + first, last - first, ahead, std::make_integer_sequence<Index, 1>());
       }
     }
@@ -75,7 +79,8 @@ JAGGED_EXPORT bench::Job* make_lookup(const Workload* w, float* out) {
   return (w->index_bytes == 4 ? lookup_job<std::int32_t> : lookup_job<std::int64_t>)(w, out);
 }
 
-JAGGED_EXPORT bench::Job* make_gather(const Workload* w, Index ahead, std::uint64_t* sink) {
+JAGGED_EXPORT bench::Job* make_gather(const Workload* w, Index ahead, Index dirty,
+                                      std::uint64_t* sink) {
   return (w->index_bytes == 4 ? gather_job<std::int32_t> : gather_job<std::int64_t>)(w, ahead,
-                                                                                     sink);
+                                                                                     dirty, sink);
 }

@@ -122,7 +122,7 @@ def build(shape: Shape, same_pages: bool) -> Contest:
             check(name, result, out)
 
     sink = torch.zeros(1, dtype=torch.int64)
-    limits: list[Call] = [native.Job("gather", workloads[1], n, sink) for n in (0, 16, 32, 96)]
+    limits: list[Call] = [native.Job("gather", workloads[1], n, 0, sink) for n in (0, 16, 32, 96)]
     return Contest(ours, peers, limits, inputs)
 
 

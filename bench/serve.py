@@ -84,7 +84,7 @@ def build(shape: Shape, bits: int) -> Contest:
         lookup.check(name, peer(inputs - 1), out, rounding=1e-4)
 
     sink = torch.zeros(1, dtype=torch.int64)
-    limits: list[Call] = [native.Job("gather", workload, n, sink) for n in (0, 16, 32, 96)]
+    limits: list[Call] = [native.Job("gather", workload, n, 0, sink) for n in (0, 16, 32, 96)]
     return Contest([ours], peers, limits, inputs)
 
 

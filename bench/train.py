@@ -96,6 +96,22 @@ def rows_after(step: Call, tables: list[torch.Tensor], touched: list[torch.Tenso
     return torch.cat(after)
 
 
+def traffic_alone(
+    shape: Shape,
+    tables: list[torch.Tensor],
+    batches: Batches,
+    out: torch.Tensor,
+    grad: torch.Tensor,
+) -> Call:
+    """Reads each id's row and the gradient, and writes the output and each distinct row."""
+    counts, sink = [length * shape.batch_size for length in shape.lengths], torch.zeros(1).long()
+    distinct = [[part.unique() for part in ids.split(counts)] for ids, _ in batches]
+    rows = [(torch.cat(parts), prefix_sums([len(part) for part in parts])) for parts in distinct]
+    read = native.Job("gather", Workload(shape, tables, batches), 32, 0, sink)
+    write = native.Job("gather", Workload(replace(shape, batch_size=1), tables, rows), 32, 1, sink)
+    return lambda i: (read(i), out.copy_(grad), write(i))
+
+
 def build(shape: Shape, rowwise: bool) -> Contest:
     weights = torch.empty(int(table_starts(shape)[-1]), dtype=shape.dtype)
     fill_randomly(weights)
@@ -129,7 +145,7 @@ def build(shape: Shape, rowwise: bool) -> Contest:
             atol=rounding / 2,
             msg=lambda text, name=name: f"{name}: {text}",
         )
-    return Contest([ours], peers, inputs=len(batches))
+    return Contest([ours], peers, [traffic_alone(shape, tables, batches, out, grad)], len(batches))
 
 
 def cases() -> Iterator[Case]:

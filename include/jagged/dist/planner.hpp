@@ -111,9 +111,11 @@ class Packing {
     std::vector<Index> ranks;
     if (std::ssize(open) < option.count) return ranks;
     // Shards on the host compete for their node's memory, so any rank may be needed.
-    std::partial_sort(open.begin(),
-                      option.each.host_bytes > 0 ? open.end() : open.begin() + option.count,
-                      open.end());
+    if (option.each.host_bytes > 0) {
+      std::sort(open.begin(), open.end());
+    } else {
+      std::nth_element(open.begin(), open.begin() + option.count - 1, open.end());
+    }
     std::vector<double> taken = host_bytes_;
     for (std::size_t i = 0; i < open.size() && std::ssize(ranks) < option.count; ++i) {
       const std::size_t r = open[i].second;

@@ -19,7 +19,7 @@ DIM = 128
 
 
 def quantized_rows(count: int, bits: int, scale_first: bool) -> torch.Tensor:
-    """Repeats a random block, whose scales fit in fp16, so that every layout has the same values."""
+    """Repeats a random block. Its scales fit in fp16, so every layout has the same values."""
     generator = torch.Generator().manual_seed(0)
     codes = torch.randint(256, (10007, DIM * bits // 8), generator=generator, dtype=torch.uint8)
     scales = (torch.rand(10007, 2, generator=generator) * torch.tensor([2.0**-bits, -1])).half()

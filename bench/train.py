@@ -109,7 +109,13 @@ def traffic_alone(
     rows = [(torch.cat(parts), prefix_sums([len(part) for part in parts])) for parts in distinct]
     read = native.Job("gather", Workload(shape, tables, batches), 32, 0, sink)
     write = native.Job("gather", Workload(replace(shape, batch_size=1), tables, rows), 32, 1, sink)
-    return lambda i: (read(i), out.copy_(grad), write(i))
+
+    def step(i: int) -> None:
+        read(i)
+        out.copy_(grad)
+        write(i)
+
+    return step
 
 
 def build(shape: Shape, rowwise: bool) -> Contest:

@@ -84,8 +84,12 @@ class _Lookup(ctypes.Structure):
     """The struct of this name in extension.hpp. Keeps alive the tensors that it has seen."""
 
     _fields_ = [
-        *[("num_tables", c_int64), ("tables", POINTER(c_void_p)), ("ids", c_void_p)],
-        *[("offsets", c_void_p), ("weights", c_void_p), ("mean", c_bool)],
+        ("num_tables", c_int64),
+        ("tables", POINTER(c_void_p)),
+        ("ids", c_void_p),
+        ("offsets", c_void_p),
+        ("weights", c_void_p),
+        ("mean", c_bool),
     ]
 
     def __init__(self, mean: bool, tensors: Sequence[Tensor | None]) -> None:

@@ -25,7 +25,8 @@ if(TARGET dlrm_train)
   set(script python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_dlrm.py)
   jagged_add_test(cpu/dlrm ${script} cpu $<TARGET_FILE:dlrm_train>)
   jagged_add_test(cpu/dlrm_real_data ${script} real_data $<TARGET_FILE:dlrm_train>)
-  set_tests_properties(cpu/dlrm cpu/dlrm_real_data PROPERTIES PROCESSORS 2)
+  set_tests_properties(cpu/dlrm cpu/dlrm_real_data PROPERTIES PROCESSORS 2
+                       ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)  # Open MPI keeps memory to the end
 endif()
 if(TARGET dlrm_train_gpu)
   jagged_add_test(gpu/dlrm ${script} gpu ${on_gpu} $<TARGET_FILE:dlrm_train_gpu>)

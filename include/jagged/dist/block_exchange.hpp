@@ -12,7 +12,6 @@
 
 #include <jagged/dist/transfers.hpp>
 #include <jagged/kernel/format.hpp>
-#include <jagged/ops/mover.hpp>
 #include <jagged/ops/traverse.hpp>
 
 namespace jagged {
@@ -62,9 +61,6 @@ struct MoveBlocks {
             array + block.offset + (block.places ? block.places[row] : row) * block.stride + col;
         Wire* const wire = reinterpret_cast<Wire*>(blocks[b].wire) + (first - start);
         const float scale = block.scales != nullptr ? factor * block.scales[row] : factor;
-        // A block's rows lie too far apart for the hardware to prefetch them.
-        if (block.stride > size && !block.places)
-          prefetch(own, 8 * block.stride * size_of<float>, size * size_of<float>);
         if constexpr (Packing) {
           move<false>(own, wire, size, scale);
         } else {

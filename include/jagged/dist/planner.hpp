@@ -119,8 +119,8 @@ class Packing {
     std::vector<double> taken = host_bytes_;
     for (std::size_t i = 0; i < open.size() && std::ssize(ranks) < option.count; ++i) {
       const std::size_t r = open[i].second;
-      if (has_room(r, option, taken[r / node_] += option.each.host_bytes))
-        ranks.push_back(static_cast<Index>(r));
+      taken[r / node_] += option.each.host_bytes;
+      if (has_room(r, option, taken[r / node_])) ranks.push_back(static_cast<Index>(r));
     }
     return ranks;
   }

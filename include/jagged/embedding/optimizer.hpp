@@ -38,7 +38,7 @@ inline float require_positive(std::string_view what, float value) {
 }
 
 template <class Rule>
-const Rule& checked_settings(const Rule& rule, const OptimizerOptions& options) {
+Rule checked_settings(const Rule& rule, const OptimizerOptions& options) {
   require_not_negative("Optimizer: learning_rate", rule.learning_rate);
   require_positive("Optimizer: loss_scale", options.loss_scale);
   require_positive("Optimizer: max_gradient", options.max_gradient.value_or(1));

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <jagged/core/half.hpp>
 #include <jagged/dist/transfers.hpp>
 #include <jagged/kernel/random.hpp>
 

@@ -49,7 +49,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
     const Index end = offsets[bag + 1];
     const Index length = end - i;
     for (; i < end; ++i) {
-      prefetch_stream(ids + i);
+      if constexpr (Prefetch) prefetch_stream(ids + i);
       if constexpr (Weighted) prefetch_stream(weights + i);
       if (Prefetch && (!Quantized<Row> || prefetch_rows > 0)) {
         const Index later = ids[lesser(i + prefetch_rows, last_id)];

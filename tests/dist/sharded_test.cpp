@@ -122,6 +122,21 @@ TEST_CASE("variable batches, beside uniform ones on other ranks") {
   CHECK(same_shards(exec, tables, optimizer, whole, twin, tolerance));
 }
 
+TEST_CASE("a shared bag whose sum is beyond fp16 traffic skips the step") {
+  const Exec exec = make_executor();
+  Sharded tables(exec, world(), {{"t", 2, 1}}, {ranks(), 1, {{"t", Sharding::table_wise, {0}}}},
+                 {.traffic = Format::fp16});
+  ShardedOptimizer optimizer(exec, tables, Sgd{}, {.check_finite = true});
+  const Batch shared({"t"}, Strides::variable(1, 1, {1}),
+                     JaggedTensor<Index>::from_lengths({1}, {1}),
+                     Matrix<Index>(Buffer<Index>({0, 0}), 1, 2));
+  auto input = tables.start(exec, shared.to(exec));
+  Matrix<float, Space> grad(exec, 2, 1);
+  fill(exec, grad, 40000);
+  optimizer.step(exec, tables, input, grad);
+  CHECK(optimizer.progress(exec).last_skipped);
+}
+
 TEST_CASE("stochastic rounding does not depend on the plan") {
   const Exec exec = make_executor();
   const std::vector<TableConfig> configs{{"a", 6, 24, {"x"}}};

@@ -288,4 +288,31 @@ TEST_CASE("a managed table trains like any other, beside them") {
   CHECK(train() == on_device);
 }
 
+TEST_CASE("a sparse gradient serves any plan of its tables") {
+  const auto exec = test::make_executor();
+  Tables tables(exec, {{"a", 2, 2, {}, Pooling::sum, 0}, {"b", 2, 8, {}, Pooling::sum, 0}});
+  const test::Plan<> narrow(exec, tables.tables(), {{"k", 0}}, {"k"}),
+      wide(exec, tables.tables(), {{"k", 1}}, {"k"});
+  test::Placed<float> grad(exec, test::numbered_rows(2, 8), 8);
+  SparseGradient sums(exec, narrow);
+  sums.add(exec, wide, Batch::from_lengths({"k"}, {0, 1}, {1, 1}).to(exec), grad.view());
+  Optimizer(exec, narrow, Sgd{1}).step(exec, narrow, sums);
+  Rows<float> expected = test::numbered_rows(2, 8);
+  for (auto& row : expected) {
+    for (float& x : row) x = -x;
+  }
+  CHECK(test::to_rows(exec, tables.weights("b")) == expected);
+}
+
+TEST_CASE("grouped ids do not outlast a batch that lacks a key") {
+  const auto exec = test::make_executor();
+  Tables tables(exec, {{"a", 2, 2}});
+  auto ids = group_ids(exec, tables, Batch::from_lengths({"a"}, {1}, {1}).to(exec));
+  CHECK_ERROR(KeyError, group_ids(exec, tables, Batch::from_lengths({"z"}, {1}, {1}).to(exec), ids),
+              "needs key 'a'");
+  const Matrix<float, Space> grad(exec, 1, 2);
+  CHECK_ERROR(ShapeError, Optimizer(exec, tables, Sgd{}).step(exec, tables, ids, grad),
+              "are empty");
+}
+
 }  // namespace training_cases_test

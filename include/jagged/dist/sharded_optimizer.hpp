@@ -98,17 +98,20 @@ class ShardedOptimizer {
           const float loss_scale = detail::fetch(exec, parts_[0].loss_scale().data());
           proposal.shared.add(detail::fetch(exec, parts_[0].learning_rate().data()), loss_scale);
           bool finite = true;
+          const float largest =
+              tables.options().traffic == Format::fp16 ? 65504 : std::numeric_limits<float>::max();
           if (options_.max_gradient)
             clipped = {exec.scratch(), grad.rows(), grad.cols(), uninitialized};
           if (options_.max_gradient || options_.check_finite) {
-            const float largest = tables.options().traffic == Format::fp16
-                                      ? 65504
-                                      : std::numeric_limits<float>::max();
             finite = screen(exec, grad, scale, options_.max_gradient.value_or(0) * loss_scale,
                             clipped.data(), largest);
           }
           if (options_.max_gradient) grad = clipped.view(), scale = 1;
           trips.emplace(tables.plan_trips(exec, input, "the gradient", grad));
+          tables.sum_shared_bags(exec, input, *trips, grad);
+          if (options_.check_finite)
+            finite &= screen(exec, {trips->bags.data(), 1, trips->bags.size()}, scale, 0, nullptr,
+                             largest);
           for (const auto& trip : trips->groups) {
             if (options_.check_finite)
               finite &= screen(exec, {trip.batch.weights().data(), 1, trip.batch.weights().size()},
@@ -122,7 +125,7 @@ class ShardedOptimizer {
       return;
     }
 
-    tables.send_gradient(exec, input, *trips, grad, scale);
+    tables.send_gradient(exec, *trips, grad, scale);
     auto &own = trips->groups[0], &copies = trips->groups[1];
     replicas_->sum(exec, comm, *tables.groups_[1].plan, copies.batch, copies.lookup());
     parts_[0].step(exec, *tables.groups_[0].plan, own.batch, own.lookup());

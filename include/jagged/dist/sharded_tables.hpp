@@ -253,12 +253,17 @@ class ShardedTables {
     return trips;
   }
 
-  /// Fills each group's lanes with their gradient.
   template <class Exec, class Offset>
-  void send_gradient(const Exec& exec, const ShardedBatch<Space, Offset>& input, Trips& trips,
-                     MatrixView<const float, Space> grad, float factor) const {
+  static void sum_shared_bags(const Exec& exec, const ShardedBatch<Space, Offset>& input,
+                              Trips& trips, MatrixView<const float, Space> grad) {
     if (trips.by_bag)
       jagged::expand_pooled_backward(exec, *input.plan_, *input.shape_, grad, trips.bags);
+  }
+
+  /// Fills each group's lanes with their gradient.
+  template <class Exec>
+  void send_gradient(const Exec& exec, Trips& trips, MatrixView<const float, Space> grad,
+                     float factor) const {
     for (Trip& trip : trips.groups) {
       trip.blocks.backward(exec, *comm_, trips.by_bag ? trips.bags.data() : grad.data(), factor,
                            trip.lanes.data(), options_.traffic);

@@ -42,8 +42,7 @@ struct BoundFeatures {
   KeyedColumns columns;
   BadIds bad_ids = BadIds::error;
   bool pooled = true;
-  Index widest = 0;  // of the features
-  bool mixed_widths = false;
+  Index widest = 0;                  // of the features
   Index most_uses = 0;               // of one key
   std::vector<Index> key_positions;  // of each feature
   Buffer<char, Space> labels;
@@ -56,6 +55,8 @@ struct BoundFeatures {
 
   // For training.
   Keys table_names;
+  Index widest_table = 0;  // used or not, as a gradient may serve other plans of these tables
+  bool mixed_tables = false;
   std::vector<Placement> placements;
   std::vector<Origin> origins;
   std::vector<BoundTable> tables_on_host;  // and one more, as Terms says
@@ -136,6 +137,8 @@ void bind_tables(const Exec& exec, Span<const TableView<Space>> tables,
     names.push_back(table.name().empty() ? std::to_string(names.size()) : table.name());
     bound.placements.push_back(table.placement());
     bound.origins.push_back(table.origin());
+    bound.widest_table = greater(bound.widest_table, table.dim());
+    bound.mixed_tables |= table.dim() != tables[0].dim();
     bound.tables_on_host.push_back({const_cast<std::byte*>(table.data()), table.rows(),
                                     table.row_bytes(), code, static_cast<std::int32_t>(table.dim()),
                                     table.format()});
@@ -154,12 +157,11 @@ void bind_pooling(Span<const Feature> features, BoundFeatures<Space>& bound) {
   for (Index f = 0; f < features.size(); ++f) {
     const Index width = bound.columns.width(f);
     bound.widest = greater(bound.widest, width);
-    bound.mixed_widths |= width != bound.columns.width(0);
     if ((features[f].pooling != Pooling::none) != bound.pooled) {
       fail<ShapeError>("LookupPlan: only one of keys '", features[0].key, "' and '",
                        features[f].key, "' is pooled; sequences need a plan of their own");
     }
-    if (!bound.pooled && bound.mixed_widths) {
+    if (!bound.pooled && width != bound.columns.width(0)) {
       fail<ShapeError>("LookupPlan: the sequences of keys '", features[0].key, "' and '",
                        features[f].key, "' have widths ", bound.columns.width(0), " and ", width,
                        "; each width needs a plan or collection of its own");

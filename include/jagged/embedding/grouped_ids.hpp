@@ -230,6 +230,7 @@ template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, In
           class Offset>
 void group_ids(const Exec& exec, const Tables& tables,
                const KeyedJaggedView<Id, Space, Offset>& batch, GroupedIds<Space>& out) {
+  grouping(out).bound = nullptr;  // or a failure to bind would leave the last batch in it
   grouping(out).group(exec, exec.allocator(), bound_for(exec, tables, batch.keys()), batch);
 }
 

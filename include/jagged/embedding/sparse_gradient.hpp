@@ -122,11 +122,12 @@ class RowGradients {
   }
 
   Span<const float, Space> values_in_use() const {
-    return {values.data(), most_rows * bound->widest};
+    return {values.data(), most_rows * bound->widest_table};
   }
 
   GivenGradient given() const {
-    return given_gradient(MatrixView<const float, Space>(values.data(), most_rows, bound->widest));
+    return given_gradient(
+        MatrixView<const float, Space>(values.data(), most_rows, bound->widest_table));
   }
 
   template <class Exec>
@@ -150,8 +151,8 @@ class RowGradients {
                    WriteDistinctRows{terms, slots.data(), {rows.data(), offsets.data()}}, 32);
     for_each_index(exec, 1, SummarizeRows{gate, slots.data() + terms.count, summary.data()});
     most_rows = most;
-    if (bound->mixed_widths) {
-      jagged::fill(exec, Span<float, Space>(values.data(), most * bound->widest), 0.0f);
+    if (bound->mixed_tables) {
+      jagged::fill(exec, Span<float, Space>(values.data(), most * bound->widest_table), 0.0f);
     }
     BackwardArgs args{};
     args.terms = terms;
@@ -159,13 +160,18 @@ class RowGradients {
     args.gate = gate;
     args.slots = slots.data();
     args.slot_rows = values.data();
-    args.slot_stride = bound->widest;
-    store_gradient(exec, args);
+    args.slot_stride = bound->widest_table;
+    try {
+      store_gradient(exec, args);
+    } catch (const std::bad_alloc&) {  // with the rows already replaced
+      jagged::fill(exec, summary, BatchSummary{most, 1});
+      throw;
+    }
   }
 
   template <class Exec>
   void add(const Exec& exec, const RowGradients& other) {
-    const Index own = most_rows, count = own + other.most_rows, width = bound->widest;
+    const Index own = most_rows, count = own + other.most_rows, width = bound->widest_table;
     block_bits("SparseGradient::add", 1, count);
     const auto gate = open_gate(exec, {other.summary.data(), other.most_rows});
     auto both = scratch<float>(exec, count * width);
@@ -187,7 +193,8 @@ class RowGradients {
     if (count <= rows.size()) return;
     count = greater(count, rows.size() * 3 / 2);
     Buffer<Index, Space> more_rows(allocator, count, uninitialized);
-    values = {allocator, checked_product("SparseGradient", count, bound->widest), uninitialized};
+    values = {allocator, checked_product("SparseGradient", count, bound->widest_table),
+              uninitialized};
     rows = std::move(more_rows);
   }
 };
@@ -197,8 +204,8 @@ class RowGradients {
 /// For each table, the distinct rows that some batches used, and the gradient of each in fp32. It
 /// can be read, added to over micro-batches, and given to a step. It keeps its memory when cleared.
 ///
-/// A CPU that throws leaves it as it was. A GPU that records an error marks it, and until `clear`
-/// any step with it changes nothing.
+/// A CPU that throws for bad input leaves it as it was. A GPU that records an error marks it, as
+/// may a lack of memory; until `clear`, any step with it then changes nothing.
 template <class Space = Host>
 class SparseGradient {
  public:
@@ -215,7 +222,7 @@ class SparseGradient {
   /// The same bags, with the gradient of each row. All are as wide as the widest table, and end in
   /// zeros if their own is narrower.
   KeyedJaggedView<float, Space> values() const {
-    return keyed<float>({sums_.values.data(), sums_.most_rows, sums_.bound->widest});
+    return keyed<float>({sums_.values.data(), sums_.most_rows, sums_.bound->widest_table});
   }
 
   /// Adds the gradient of one lookup. The arguments are those of `Optimizer::step`.

@@ -49,7 +49,7 @@ struct TableList {
 template <class Space>
 TableList table_list(const BoundFeatures<Space>& bound) {
   return {bound.tables.data(), bound.tables.size() - 1, bound.tables_on_host.back().first_code,
-          bound.widest};
+          bound.widest_table};
 }
 
 /// Codes take 32 bits whenever all rows can be numbered in that many, whatever the type of the ids.

@@ -4,15 +4,16 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/inclu
 if(NOT TARGET jagged::gpu)
   list(FILTER headers EXCLUDE REGEX "\\.cuh$")
 endif()
-if(NOT TARGET jagged::openmp)
-  list(REMOVE_ITEM headers jagged/openmp.hpp)
-endif()
-if(NOT TARGET jagged::storage)
-  list(FILTER headers EXCLUDE REGEX "storage|json|safetensors|state_dict|manifest|checkpoint")
-endif()
-if(NOT TARGET jagged::dlpack)
-  list(FILTER headers EXCLUDE REGEX dlpack)
-endif()
+set(components openmp storage dlpack mpi nccl)
+set(their_headers openmp "storage|json|safetensors|state_dict|manifest|checkpoint|plan_file" dlpack
+                  "/mpi" nccl)
+foreach(component pattern IN ZIP_LISTS components their_headers)
+  if(TARGET jagged::${component})
+    list(APPEND found jagged::${component})
+  else()
+    list(FILTER headers EXCLUDE REGEX ${pattern})
+  endif()
+endforeach()
 add_library(headers_alone OBJECT EXCLUDE_FROM_ALL)
 foreach(header IN LISTS headers)
   string(REGEX REPLACE "\\.hpp$" ".cpp" source ${header})
@@ -20,10 +21,8 @@ foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
   target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${source})
 endforeach()
-target_link_libraries(headers_alone PRIVATE jagged_program $<TARGET_NAME_IF_EXISTS:jagged::gpu>
-                                            $<TARGET_NAME_IF_EXISTS:jagged::openmp>
-                                            $<TARGET_NAME_IF_EXISTS:jagged::storage>
-                                            $<TARGET_NAME_IF_EXISTS:jagged::dlpack>)
+target_link_libraries(headers_alone PRIVATE jagged_program ${found}
+                                            $<TARGET_NAME_IF_EXISTS:jagged::gpu>)
 target_compile_options(headers_alone PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0 -Werror>)
 jagged_add_test(package/headers ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target headers_alone)
 

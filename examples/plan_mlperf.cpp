@@ -4,7 +4,7 @@
 #include <exception>
 #include <vector>
 
-#include <jagged/jagged.hpp>
+#include <jagged/sharding.hpp>
 
 int main() try {
   const std::vector<jagged::Index> rows{

@@ -74,8 +74,8 @@ jagged_suite(lookup
     CPU cpu/lookup_test.cpp
     GPU gpu/lookup_test.cu)
 jagged_suite(ops
-    BOTH ops/cases_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp ops/exhaustive_test.cpp
-         parity/parity_test.cpp
+    BOTH ops/cases_test.cpp ops/copy_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp
+         ops/exhaustive_test.cpp parity/parity_test.cpp
     GPU gpu/ops_test.cu)
 jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include <jagged/jagged.hpp>
+#include <jagged/files.hpp>
 
 #include "settings.hpp"
 

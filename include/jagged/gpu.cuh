@@ -6,6 +6,7 @@
 #include <jagged/gpu/primitives.cuh>
 #include <jagged/gpu/reduce.cuh>
 #include <jagged/gpu/scan.cuh>
+#include <jagged/gpu/segmented_copy.cuh>
 #include <jagged/gpu/sequence_lookup.cuh>
 #include <jagged/gpu/update.cuh>
 #include <jagged/jagged.hpp>

@@ -1,4 +1,5 @@
-// All of jagged that needs nothing but a C++20 compiler.
+// Tensors, operators, lookup and training on the CPU, and the reader of Criteo text. Files and
+// sharding have headers of their own, since they would add two thirds to the time to compile this.
 #pragma once
 
 #include <jagged/core/buffer.hpp>
@@ -9,12 +10,10 @@
 #include <jagged/cpu/primitives.hpp>
 #include <jagged/cpu/reduce.hpp>
 #include <jagged/cpu/scan.hpp>
+#include <jagged/cpu/segmented_copy.hpp>
 #include <jagged/cpu/sequence_lookup.hpp>
 #include <jagged/cpu/sort.hpp>
 #include <jagged/cpu/update.hpp>
-#include <jagged/dist/planner.hpp>
-#include <jagged/dist/sharded_collections.hpp>
-#include <jagged/dist/sharded_optimizer.hpp>
 #include <jagged/embedding/embedding_bag_collection.hpp>
 #include <jagged/embedding/embedding_collection.hpp>
 #include <jagged/embedding/optimizer.hpp>
@@ -43,9 +42,3 @@
 #include <jagged/tensor/keyed_tensor.hpp>
 #include <jagged/tensor/nested.hpp>
 #include <jagged/tensor/print.hpp>
-
-// Mapped files need POSIX.
-#if __has_include(<sys/mman.h>)
-#include <jagged/io/criteo_binary.hpp>
-#include <jagged/io/npz.hpp>
-#endif

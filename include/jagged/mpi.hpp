@@ -11,7 +11,7 @@
 
 #include <mpi.h>
 
-#include <jagged/jagged.hpp>
+#include <jagged/sharding.hpp>
 
 namespace jagged {
 

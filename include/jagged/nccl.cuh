@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <jagged/gpu.cuh>
+#include <jagged/sharding.hpp>
 
 #include <nccl.h>
 

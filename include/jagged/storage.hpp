@@ -1,4 +1,5 @@
-// All of <jagged/jagged.hpp>, and what needs JSON: safetensors, state_dicts, checkpoints and plans.
+// All of <jagged/files.hpp> and <jagged/sharding.hpp>, and what needs JSON: safetensors,
+// state_dicts, checkpoints and plans.
 #pragma once
 
 #if !__has_include(<nlohmann/json.hpp>)
@@ -7,5 +8,6 @@
 
 #include <jagged/dist/plan_file.hpp>
 #include <jagged/dist/sharded_checkpoint.hpp>
+#include <jagged/files.hpp>
 #include <jagged/io/save_checkpoint.hpp>
-#include <jagged/jagged.hpp>
+#include <jagged/sharding.hpp>

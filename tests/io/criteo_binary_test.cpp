@@ -1,3 +1,5 @@
+#include <jagged/files.hpp>
+
 #include "support/backend.hpp"
 #include "support/temp_file.hpp"
 

@@ -3,6 +3,7 @@
 
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "ops/cases_test.cpp"
+#include "ops/copy_test.cpp"
 #include "ops/exchange_test.cpp"
 #include "ops/seeded_test.cpp"
 // NOLINTEND(bugprone-suspicious-include)

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include <jagged/sharding.hpp>
+
 #include "support/reference.hpp"
 #include "support/tables.hpp"
 #include "support/world.hpp"

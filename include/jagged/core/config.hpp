@@ -83,12 +83,26 @@ JAGGED_HOST_DEVICE constexpr std::size_t to_size(Index count) {
   return static_cast<std::size_t>(count);
 }
 
+JAGGED_HOST_DEVICE inline std::uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
 JAGGED_HOST_DEVICE inline bool is_aligned(const void* pointer, Index alignment) {
-  return reinterpret_cast<std::uintptr_t>(pointer) % to_size(alignment) == 0;
+  return address_of(pointer) % to_size(alignment) == 0;
 }
 
 template <class T>
 inline constexpr Index size_of = sizeof(T);
+
+template <class T>
+const std::byte* bytes_of(const T* data) {
+  return reinterpret_cast<const std::byte*>(data);
+}
+
+template <class T>
+std::byte* bytes_of(T* data) {
+  return reinterpret_cast<std::byte*>(data);
+}
 
 }  // namespace detail
 }  // namespace jagged

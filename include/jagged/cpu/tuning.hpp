@@ -6,8 +6,6 @@
 
 namespace jagged::detail::cpu_backend::tuning {
 
-inline constexpr Index cache_line = 64;
-
 /// A task moves at least this many bytes: a few microseconds, about the cost of waking a thread.
 inline constexpr Index min_task_bytes = 128 << 10;
 
@@ -33,14 +31,22 @@ inline constexpr Index prefetch_stream_bytes = 2 << 10;
 /// A feature's output rows lie too far apart for the hardware to prefetch them.
 inline constexpr Index prefetch_output_rows = 16;
 
+/// A short segment of a copy is blended with its padding. A long one repays the start of the
+/// processor's string instructions, which memcpy uses.
+inline constexpr Index short_segment_bytes = 256;
+inline constexpr Index long_segment_bytes = 16 << 10;
+
+/// How far ahead of a segment its source and output are prefetched.
+inline constexpr Index prefetch_copy_bytes = 1 << 10;
+
 /// A segment reduction works in tiles of this much, the unit of its balancing.
 inline constexpr Index reduce_tile_bytes = 64 << 10;
 
 /// A backward pass works in chunks of this many terms, whose addresses stay in L1.
 inline constexpr Index chunk_terms = 1024;
 
-/// The terms of a run that are added between two rounds of prefetches.
-inline constexpr int terms_per_slice = 8;
+/// The sums of this many bytes of rows are made, and stay in L1, before a rule is applied to them.
+inline constexpr Index update_batch_bytes = 8 << 10;
 
 /// How far a backward pass prefetches ahead, in bytes of table rows.
 inline constexpr Index update_prefetch_bytes = 24 << 10;

@@ -47,6 +47,12 @@ inline constexpr int ids_per_group = 16;
 inline constexpr int sequence_ids = 1024;
 inline constexpr int sequence_rows_in_flight = 4;
 
+/// A segmented copy's block stages this many segments at a time, in 28 KiB. Each of 1024 threads
+/// has this many bytes in flight, and a block goes at most so many rounds of that.
+inline constexpr int staged_segments = 1024;
+inline constexpr int copy_bytes_in_flight = 64;
+inline constexpr int copy_rounds = 8;
+
 /// A backward pass gives each thread two quads of a row, so 768 threads have 24 KiB of weights in
 /// flight and as much of gradients. Two terms load at a time.
 inline constexpr int quads_per_lane = 2;

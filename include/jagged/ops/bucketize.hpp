@@ -13,9 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include <jagged/kernel/prefetch.hpp>
 #include <jagged/ops/buckets.hpp>
 #include <jagged/ops/key_table.hpp>
-#include <jagged/ops/mover.hpp>
 #include <jagged/ops/result.hpp>
 #include <jagged/ops/scan.hpp>
 #include <jagged/ops/sorted_pairs.hpp>
@@ -58,76 +58,92 @@ struct BucketizeArgs {
 /// order would put a bag's counters a power of two apart, where they stall one another.
 inline constexpr Index walk_counters = 2048;
 
-/// A piece here is some bags of a key. The first walk counts, and the second moves.
+/// The bags are cut into parts. A first walk counts each part's ids in each bucket, which tells the
+/// second where they go.
 template <class Id, class Offset, bool Counting>
 struct WalkBags {
   BucketizeArgs<Id, Offset> args;
+  Index parts;
+  Offset* part_starts;  // [bucket][part]
 
-  void operator()(const Piece& piece, Faults faults) const {
-    const BucketRule rule = args.rule_for(piece.bag);
-    const Index step = walk_counters / rule.count, end = piece.values.first + piece.last;
-    for (Index bag = piece.values.first + piece.first; bag < end; bag += step) {
-      const Index bags = lesser(step, end - bag);
-      Offset counters[walk_counters];
-      // Each bucket's run of offsets is too short for the hardware to prefetch.
-      for (Index bucket = 0; bucket < rule.count; ++bucket) {
-        const Offset* const run = args.offsets + bucket * args.source.bags + bag;
-        prefetch(run, Counting ? 0 : bags * size_of<Offset>, bags * size_of<Offset>);
+  void operator()(Index part, Faults faults) const {
+    const Index buckets = args.rule.count, size = ceil_div(args.source.bags, parts);
+    Offset cursors[walk_counters];
+    for (Index b = 0; b < buckets; ++b) cursors[b] = Counting ? 0 : part_starts[b * parts + part];
+    const Index last = lesser((part + 1) * size, args.source.bags), step = walk_counters / buckets;
+    for (Index bag = part * size, key = args.keys.key_of(bag); bag < last; ++key) {
+      const Index end = lesser(last, args.keys.first_bags[key + 1]);
+      const BucketRule rule = args.rule_for(key);
+      if constexpr (Counting) {
+        count(QuickRule(rule), key, args.source.safe(bag, end - bag), cursors, faults);
+      } else {
+        for (; bag < end; bag += step) move(QuickRule(rule), bag, lesser(step, end - bag), cursors);
       }
-      if (Counting) std::fill_n(counters, bags * rule.count, 0);
-      for (Index bucket = 0; !Counting && bucket < rule.count; ++bucket) {
-        const Offset* const starts = args.offsets + bucket * args.source.bags + bag;
-        for (Index i = 0; i < bags; ++i) counters[i * rule.count + bucket] = starts[i];
-      }
-      walk(args, rule, piece.bag, bag, bags, counters, faults);
-      for (Index bucket = 0; Counting && bucket < rule.count; ++bucket) {
-        Offset* const lengths = args.offsets + bucket * args.source.bags + bag + 1;
-        for (Index i = 0; i < bags; ++i) lengths[i] = counters[i * rule.count + bucket];
-      }
+      bag = end;
+    }
+    for (Index b = 0; Counting && b < buckets; ++b) part_starts[b * parts + part + 1] = cursors[b];
+  }
+
+  Element element(Index at) const {
+    const Index bag = first_above(args.source.offsets + 1, Index{0}, args.source.bags, at);
+    return {bag, at - args.source.offsets[bag], 0, at};
+  }
+
+  void count(QuickRule rule, Index key, Extent extent, Offset* counts, Faults faults) const {
+    const Id* const ids = args.ids;
+    for (Index at = extent.first; at < extent.last; ++at) {
+      const BucketPlace place = rule.place(ids[at]);
+      if (!place.good) return args.keys.report_bad_id(faults, key, element(at), ids[at]);
+      ++counts[place.bucket];
     }
   }
 
-  /// Goes by blocks of ids, in several short loops, none of which branches on a bag's length. Takes
-  /// its arguments by value, so that no store can alias them.
-  static void walk(BucketizeArgs<Id, Offset> args, BucketRule rule, Index key, Index first_bag,
-                   Index bags, Offset* counters, Faults faults) {
+  /// Goes by blocks of ids, so that nothing branches on a bag's length.
+  void move(QuickRule rule, Index first_bag, Index bags, Offset* cursors) const {
     constexpr Index block = 512;
+    const Index buckets = args.rule.count;
     const Offset* const starts = args.source.offsets + first_bag;
-    std::int32_t row = 0;  // of the current bag's counters
+    Offset* const offsets = args.offsets + first_bag;
+    Id* const out = args.out_ids;
+    Offset lengths[walk_counters];
+    std::fill_n(lengths, bags * buckets, 0);
+    // Each bucket's run of offsets is too short for the hardware to prefetch.
+    for (Index b = 0; b < buckets; ++b)
+      prefetch(offsets + b * args.source.bags, 0, bags * size_of<Offset>);
+
+    std::int32_t row = 0;  // of the current bag's lengths
     for (Index first = starts[0], next = 0; first < starts[bags]; first += block) {
       const Index count = lesser<Index>(block, starts[bags] - first);
-      std::int32_t rows[block] = {}, buckets[block];
-      Id local_ids[block];
+      const Id* const ids = args.ids + first;
+      std::int32_t rows[block];
       Offset places[block];
-      prefetch(args.ids + first, block * size_of<Id>, count * size_of<Id>);
-      const Index share = count / rule.count * size_of<Id>;  // of each bucket, if they are even
-      for (Index bucket = 0; !Counting && share >= 64 && bucket < rule.count; ++bucket) {
-        prefetch(args.out_ids + counters[row + bucket], share, share);
-      }
-      for (; starts[next] < first + count; ++next) {
-        rows[starts[next] - first] = static_cast<std::int32_t>(next * rule.count);
-      }
-      const Index bad =
-          rule.place_all(args.ids + first, count, buckets, Counting ? nullptr : local_ids);
+      std::fill_n(rows, count, 0);
+      for (; starts[next] < first + count; ++next)
+        rows[starts[next] - first] = static_cast<std::int32_t>(next * buckets);
       for (Index k = 0; k < count; ++k) {
+        const BucketPlace place = rule.place(ids[k]);
         row = greater(row, rows[k]);
-        const Offset place = counters[row + buckets[k]]++;
-        if (!Counting) places[k] = place;
+        ++lengths[row + place.bucket];
+        Id* const to = out + (places[k] = cursors[place.bucket]++);
+        *to = static_cast<Id>(place.local_id);
+        prefetch(to, 2 * cache_line);
       }
-
-      const auto element = [&](Index k) {
-        const Index bag = first_above(starts + 1, Index{0}, bags, first + k);
-        return Element{first_bag + bag, first + k - starts[bag], 0, first + k};
-      };
-      if (bad < count) args.keys.report_bad_id(faults, key, element(bad), args.ids[first + bad]);
-      if (Counting) continue;
-      const Id* const ids = args.keep_ids ? args.ids + first : local_ids;
-      for (Index k = 0; k < count; ++k) args.out_ids[places[k]] = ids[k];
+      for (Index k = 0; args.keep_ids && k < count; ++k) out[places[k]] = ids[k];
       for (Index k = 0; args.weights && k < count; ++k)
         args.out_weights[places[k]] = args.weights[first + k];
       for (Index k = 0; args.unbucketize && k < count; ++k) args.unbucketize[first + k] = places[k];
-      for (Index k = 0; args.positions && k < count; ++k)
-        args.positions[places[k]] = element(k).rank;
+      for (Index k = 0; args.positions && k < count; ++k) {
+        const Index bag = first_above(starts + 1, Index{0}, next, first + k);
+        args.positions[places[k]] = first + k - starts[bag];
+      }
+    }
+
+    // Each bag ends where the next begins, and the last at the cursor.
+    for (Index b = 0; b < buckets; ++b) {
+      Offset* const ends = offsets + b * args.source.bags + 1;
+      Offset end = cursors[b];
+      for (Index i = bags - 1; i >= 0; --i)
+        ends[i] = std::exchange(end, end - lengths[i * buckets + b]);
     }
   }
 };
@@ -178,14 +194,18 @@ struct ReadSorted {
 template <class Exec, class Id, class Offset, class Allocate>
 void bucketize_by_walking(const Exec& exec, BucketizeArgs<Id, Offset>& args,
                           const Allocate& allocate) {
-  const Index bags = args.source.bags, slots = args.rule.count * bags;
-  const Index total = args.source.safe(0, bags).size();
-  const Index bytes_per_bag = 64 * (total / greater<Index>(bags, 1) + 1);
-  const Bounds<Index> keys{args.keys.first_bags, args.keys.keys, bags};
+  constexpr Index part_items = 1 << 14, most_parts = 1024;
+  const Index bags = args.source.bags, total = args.source.safe(0, bags).size();
+  const Index parts =
+      lesser(ceil_div(total + args.rule.count * bags, part_items), lesser(bags, most_parts));
+  auto starts = scratch<Offset>(exec, args.rule.count * parts + 1);
   allocate(&total);
-  for_pieces(exec, keys, 1, bytes_per_bag, WalkBags<Id, Offset, true>{args});
-  scan_in_place(exec, "bucketize", args.offsets, slots);
-  for_pieces(exec, keys, 1, bytes_per_bag, WalkBags<Id, Offset, false>{args});
+  args.offsets[0] = 0;
+  for_each_index(exec, parts, WalkBags<Id, Offset, true>{args, parts, starts.data()},
+                 8 * part_items);
+  scan_in_place(exec, "bucketize", starts.data(), starts.size() - 1);
+  for_each_index(exec, parts, WalkBags<Id, Offset, false>{args, parts, starts.data()},
+                 8 * part_items);
 }
 
 template <class Exec, class Id, class Offset, class Allocate>
@@ -207,11 +227,11 @@ void bucketize_by_sorting(const Exec& exec, BucketizeArgs<Id, Offset>& args,
 inline std::pair<Keys, Strides> repeat_keys(const Keys& keys, const Strides& strides, Index count) {
   std::vector<std::string> names;
   std::vector<Index> entries;
-  for (Index i = 0; i < count * keys.size(); ++i) {
-    names.push_back(keys[i % keys.size()]);
-    for (Index rank = 0; strides.is_variable() && rank < strides.num_ranks(); ++rank) {
-      entries.push_back(strides.stride(i % keys.size(), rank));
-    }
+  names.reserve(to_size(count * keys.size()));
+  for (Index copy = 0; copy < count; ++copy) {
+    names.insert(names.end(), keys.begin(), keys.end());
+    for (Index i = 0; strides.is_variable() && i < keys.size() * strides.num_ranks(); ++i)
+      entries.push_back(strides.stride(0, i));
   }
   const Index total = std::ssize(names);
   return {std::move(names), strides.is_variable()

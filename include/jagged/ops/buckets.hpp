@@ -121,32 +121,32 @@ struct BucketRule {
     return {total_blocks == count ? block : block / (total_blocks / count),
             static_cast<Index>(bits / blocks), true};
   }
+};
 
-  /// Places many ids on the host; `local_ids` may be null. Returns the position of the first bad
-  /// one, or `size`.
-  template <class Id>
-  Index place_all(const Id* ids, Index size, std::int32_t* buckets, Id* local_ids) const {
-    const Index rows = bucket_rows, end = limit;
-    Index k = 0;
-    if (boundaries == nullptr && rows > 0 && greater(rows, end) <= INT32_MAX) {
-      // A product in place of each division. This many bits make it exact for ids below 2^31.
-      const auto shift = static_cast<unsigned>(31 + std::bit_width(to_size(rows - 1)));
-      const std::uint64_t factor = (std::uint64_t{1} << shift) / to_size(rows) + 1;
-      for (; k < size && in_range(ids[k], end); ++k) {
-        buckets[k] = static_cast<std::int32_t>(to_size(ids[k]) * factor >> shift);
-      }
-      for (Index i = 0; local_ids && i < k; ++i)
-        local_ids[i] = static_cast<Id>(ids[i] - buckets[i] * rows);
-    }
-    Index bad = size;
-    for (; k < size; ++k) {
-      const BucketPlace placed = place(ids[k]);
-      buckets[k] = static_cast<std::int32_t>(placed.bucket);
-      if (local_ids) local_ids[k] = static_cast<Id>(placed.local_id);
-      if (!placed.good) bad = lesser(bad, k);
-    }
-    return bad;
+/// A BucketRule for a CPU's loops: a product in place of the division, for ids below 2^31.
+class QuickRule {
+ public:
+  explicit QuickRule(const BucketRule& rule) : rule_(&rule), rows_(rule.bucket_rows) {
+    if (rule.boundaries != nullptr || rows_ == 0 || greater(rows_, rule.limit) > INT32_MAX) return;
+    limit_ = rule.limit;
+    shift_ = static_cast<unsigned>(31 + std::bit_width(to_size(rows_ - 1)));  // makes it exact
+    factor_ = (std::uint64_t{1} << shift_) / to_size(rows_) + 1;
   }
+
+  template <class Id>
+  BucketPlace place(Id id) const {
+    if (!in_range(id, limit_)) [[unlikely]]
+      return rule_->place(id);
+    const auto bucket = static_cast<Index>(to_size(id) * factor_ >> shift_);
+    return {bucket, id - bucket * rows_, true};
+  }
+
+ private:
+  const BucketRule* rule_;
+  Index rows_;
+  Index limit_ = 0;
+  unsigned shift_ = 0;
+  std::uint64_t factor_ = 0;
 };
 
 }  // namespace detail

@@ -30,20 +30,15 @@ Buffer<Index, SpaceFor<Exec>> measure_picks(const Exec& exec, Label label, const
   return starts;
 }
 
-struct CopyPicks {
+template <class Offset>
+struct CopyPicks : BagSegments<Offset> {
   const std::byte* from;
-  const std::byte* end;
+  Index source_values;
   const Index* starts;
-  Index value_bytes;
-  std::byte* to;
-  Mover mover;
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
-    std::byte* const target = to + piece.values.first * value_bytes;
-    const std::byte* const source = from + starts[piece.bag] * value_bytes;
-    if (piece.first > 0 || !Mover::copy_short(target, source, piece.last * mover.unit(),
-                                              piece.room * mover.unit(), end)) {
-      mover.copy(target, source, piece.first, piece.last);
-    }
+
+  JAGGED_HOST_DEVICE Segment operator()(Index bag, Faults /*faults*/) const {
+    return this->filled_from(bag, from + starts[bag] * this->value_bytes,
+                             (source_values - starts[bag]) * this->value_bytes);
   }
 };
 
@@ -55,19 +50,18 @@ Result<Exec, Value, Offset, Dest> gather_extents(const Exec& exec, Label label,
                                            source.weighted());
   const auto starts = measure_picks(exec, label, pick, bags, result.offsets());
   result.allocate(result.offsets() + bags);
-  const auto copy_picks = [&](const std::byte* from, std::byte* to, Index value_bytes) {
-    Mover mover;
-    mover.admit(from);
-    mover.admit(to);
-    mover.admit(value_bytes);
-    for_pieces(exec, result.bounds(), value_bytes / mover.unit(), 2 * mover.unit(),
-               CopyPicks{from, from + source.capacity() * value_bytes, starts.data(), value_bytes,
-                         to, mover});
+  const auto copy_picks = [&]<class T>(MatrixView<const T, Space> from, T* to) {
+    SegmentedCopy copy;
+    copy.read_from(from);
+    copy.fill_bags(exec,
+                   CopyPicks<Offset>{{result.bounds(), from.cols() * size_of<T>, bytes_of(to)},
+                                     bytes_of(from.data()),
+                                     from.rows(),
+                                     starts.data()});
   };
-  copy_picks(bytes_of(source.values().data()), bytes_of(result.values()),
-             source.width() * size_of<Value>);
-  if (source.weighted())
-    copy_picks(bytes_of(source.weights().data()), bytes_of(result.weights()), size_of<float>);
+  copy_picks(source.value_rows(), result.values());
+  const Span<const float, Space> weights = source.weights();
+  if (source.weighted()) copy_picks(as_matrix(weights), result.weights());
   return result;
 }
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include <jagged/ops/mover.hpp>
 #include <jagged/ops/result.hpp>
 #include <jagged/ops/scan.hpp>
+#include <jagged/ops/segmented_copy.hpp>
 
 namespace jagged::detail {
 
@@ -34,47 +34,52 @@ struct MeasureRuns {
   }
 };
 
-/// A piece here is some bags of a run.
+/// Checks the offsets of the result's bags where they come from, and moves them.
 template <class Offset>
 struct ShiftOffsets {
   const Run<Offset>* runs;
+  Index count;
+  const Index* bag_starts;
   const Index* value_starts;
   Offset* out;
   Label label;
 
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults faults) const {
+  template <int Step>
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Stride<Step> /*stride*/,
+                                     Faults faults) const {
     using Word = std::make_unsigned_t<Offset>;  // offsets that lie may wrap
-    const Run<Offset> run = runs[piece.bag];
-    const auto shift = static_cast<Word>(value_starts[piece.bag] - run.extent().first);
-    const Offset* __restrict__ const from = run.source.offsets + run.first_bag + 1;
-    Offset* __restrict__ const to = out + piece.values.first + 1;
-    const CheckOffsets<Offset> check{run.source, label};
-    constexpr int block = 256;  // checked and shifted while in L1; fixed, so that it is vectorized
-    Index i = piece.first;
-    for (; piece.last - i >= block; i += block) {
-      check(run.first_bag + i, run.first_bag + i + block, faults);
-      Word shifted[block];
-      for (int k = 0; k < block; ++k) shifted[k] = static_cast<Word>(from[i + k]) + shift;
-      __builtin_memcpy(to + i, shifted, sizeof shifted);
+    constexpr int block = Stride<Step>::block;
+    if (first == 0) out[0] = 0;
+    for (Index r = 0; first < last;) {
+      if (bag_starts[++r] <= first) r = first_above(bag_starts, r, count, first);
+      const Run<Offset>& run = runs[r - 1];
+      const Index to_source = run.first_bag - bag_starts[r - 1], end = lesser(last, bag_starts[r]);
+      const Bounds<Offset> source = run.source;
+      const auto shift = static_cast<Word>(value_starts[r - 1] - run.extent().first);
+      for (; end - first > (block - 1) * Step; first += block * Step) {
+        const Offset* const from = source.offsets + (first + to_source);
+        Word shifted[block];
+        for (int k = 0; k < block; ++k) shifted[k] = static_cast<Word>(from[k * Step + 1]) + shift;
+        if (!source.template are_ranges<Step>(first + to_source)) break;
+        for (int k = 0; k < block; ++k) out[first + k * Step + 1] = static_cast<Offset>(shifted[k]);
+      }
+      for (; first < end; first += Step) {
+        const Extent bag = source.checked(first + to_source, label, faults);
+        out[first + 1] = static_cast<Offset>(static_cast<Word>(bag.last) + shift);
+      }
     }
-    check(run.first_bag + i, run.first_bag + piece.last, faults);
-    for (; i < piece.last; ++i) to[i] = static_cast<Offset>(static_cast<Word>(from[i]) + shift);
   }
 };
 
 template <class Offset>
-struct CopyRuns {
+struct CopyRuns : BagSegments<Index> {
   const Run<Offset>* runs;
   bool weights;
-  Index value_bytes;
-  std::byte* out;
-  Mover mover;
 
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
-    const Run<Offset>& run = runs[piece.bag];
-    mover.copy(out + piece.values.first * value_bytes,
-               (weights ? run.weights : run.values) + run.extent().first * value_bytes, piece.first,
-               piece.last);
+  JAGGED_HOST_DEVICE Segment operator()(Index r, Faults /*faults*/) const {
+    const Extent extent = runs[r].extent();
+    return filled_from(r, (weights ? runs[r].weights : runs[r].values) + extent.first * value_bytes,
+                       extent.size() * value_bytes);
   }
 };
 
@@ -102,18 +107,16 @@ class RunList {
     scan_in_place(exec, label, value_starts.data(), count);
     result.allocate(value_starts.data() + count, known);
 
-    jagged::fill(exec, Span<Offset, Space>(result.offsets(), 1), 0);
-    for_pieces(exec, Bounds<Index>{bag_starts.data(), count, bags()}, 1, 2 * size_of<Offset>,
-               ShiftOffsets<Offset>{runs.data(), value_starts.data(), result.offsets(), label});
+    if (bags() == 0) jagged::fill(exec, Span<Offset, Space>(result.offsets(), 1), 0);
+    for_strides(exec, bags(), 2 * size_of<Offset>,
+                ShiftOffsets<Offset>{runs.data(), count, bag_starts.data(), value_starts.data(),
+                                     result.offsets(), label});
 
     const auto copy_runs = [&](bool weights, std::byte* out, Index value_bytes) {
-      Mover mover;
-      mover.admit(out);
-      mover.admit(value_bytes);
-      for (const Run<Offset>& run : runs_) mover.admit(weights ? run.weights : run.values);
-      for_pieces(exec, Bounds<Index>{value_starts.data(), count, result.bounds().capacity},
-                 value_bytes / mover.unit(), 2 * mover.unit(),
-                 CopyRuns<Offset>{runs.data(), weights, value_bytes, out, mover});
+      SegmentedCopy copy;
+      for (const Run<Offset>& run : runs_) copy.admit(weights ? run.weights : run.values);
+      const Bounds<Index> places{value_starts.data(), count, result.bounds().capacity};
+      copy.fill_bags(exec, CopyRuns<Offset>{{places, value_bytes, out}, runs.data(), weights});
     };
     copy_runs(false, bytes_of(result.values()), width * size_of<Value>);
     if (weighted) copy_runs(true, bytes_of(result.weights()), size_of<float>);

@@ -1,8 +1,8 @@
 // Gathers of dense rows, and permutations themselves.
 #pragma once
 
-#include <jagged/ops/mover.hpp>
 #include <jagged/ops/segment_reduce.hpp>
+#include <jagged/ops/segmented_copy.hpp>
 #include <jagged/ops/sorted_pairs.hpp>
 
 namespace jagged {
@@ -15,24 +15,29 @@ struct GatherRows {
   IndexArray indices;
   std::byte* to;
   Index to_stride;
-  Mover mover;
+  Index row_bytes;
 
-  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults faults) const {
+  JAGGED_HOST_DEVICE Index operator[](Index row) const { return row * row_bytes; }
+
+  JAGGED_HOST_DEVICE Segment operator()(Index row, Faults faults) const {
     const Index index = indices[row];
-    if (!check_index(row, index, from_rows, "index_select", faults)) return;
-    mover.copy(to + row * to_stride, from + index * from_stride, first, last);
+    const bool good = check_index(row, index, from_rows, "index_select", faults);
+    return {row * row_bytes, row_bytes, to + row * to_stride,
+            from + (good ? index * from_stride : 0), good ? row_bytes : 0};
   }
 };
 
 template <class Exec, class T, class Space>
 void gather_rows(const Exec& exec, MatrixView<const T, Space> from, IndexArray indices,
                  MatrixView<T, Space> to) {
-  Mover mover;
-  mover.admit(from);
-  mover.admit(to);
-  for_rows(exec, to.rows(), mover.units<T>(to.cols()), 2 * mover.unit(),
+  const Index row_bytes = to.cols() * size_of<T>;
+  SegmentedCopy copy;
+  copy.read_from(from);
+  copy.write_to(to);
+  copy.run(exec,
            GatherRows{bytes_of(from.data()), from.rows(), from.row_stride() * size_of<T>, indices,
-                      bytes_of(to.data()), to.row_stride() * size_of<T>, mover});
+                      bytes_of(to.data()), to.row_stride() * size_of<T>, row_bytes},
+           to.rows(), to.rows() * row_bytes);
 }
 
 struct FindKeyStarts {

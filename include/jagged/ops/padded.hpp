@@ -7,83 +7,47 @@
 #include <type_traits>
 #include <utility>
 
-#include <jagged/ops/mover.hpp>
 #include <jagged/ops/padded_layout.hpp>
 #include <jagged/ops/scan.hpp>
 #include <jagged/ops/segment_reduce.hpp>
+#include <jagged/ops/segmented_copy.hpp>
 #include <jagged/tensor/jagged_tensor.hpp>
 
 namespace jagged {
 namespace detail {
 
-/// Sizes are in the mover's units, strides in bytes.
-template <class Offset>
+/// A segment for each slot. Strides are in bytes.
+template <class Offset, class Layout>
 struct Pad {
-  PaddedLayout layout;
+  Layout layout;
   Bounds<Offset> bounds;
   const std::byte* values;
-  Index value_units;
+  Index value_bytes;
   std::byte* dense;
   Index row_stride;
-  Index slot_units;
-  Mover mover;
-  bool prefilled = false;
+  Index slot_bytes;
 
-  JAGGED_HOST_DEVICE void operator()(Index slot, Index first, Index last, Faults faults) const {
+  JAGGED_HOST_DEVICE Index operator[](Index slot) const { return slot * slot_bytes; }
+
+  JAGGED_HOST_DEVICE Segment operator()(Index slot, Faults faults) const {
     const Index bag = layout.bag_in(slot);
-    const Extent extent =
-        bag == PaddedLayout::none ? Extent{} : bounds.checked(bag, "to_padded", faults);
-    const Index value_bytes = value_units * mover.unit(), slot_bytes = slot_units * mover.unit();
-    std::byte* const to = dense + layout.start(slot, row_stride, slot_bytes);
-    const std::byte* const from = values + extent.first * value_bytes;
-    if (prefilled) return mover.copy(to, from, first, lesser(last, extent.size() * value_units));
-    if (last - first == slot_units &&
-        mover.pad_short(to, from, extent.size() * value_bytes, slot_bytes,
-                        values + bounds.capacity * value_bytes)) {
-      return;
-    }
-    mover.copy_or_fill(to, from, extent.size() * value_units, first, last);
+    const Extent extent = layout.is_none(bag) ? Extent{} : bounds.checked(bag, "to_padded", faults);
+    return {slot * slot_bytes, slot_bytes, dense + layout.start(slot, row_stride, slot_bytes),
+            values + extent.first * value_bytes, extent.size() * value_bytes};
   }
 };
 
-/// For a CPU, whose one long fill need not read the lines that it writes, as many short ones must.
-/// Fills a block that stays in L2, then copies the bags over it.
-template <class Offset>
-struct FillThenCopy {
-  static constexpr Index min_slot_bytes = 1024, block_bytes = 256 << 10;
-  Pad<Offset> pad;
-
-  void operator()(Index first, Index last, Faults faults) const {
-    VisitRows<Pad<Offset>> copy{pad.slot_units, pad};
-    copy.op.prefilled = true;
-    for (const Index block = block_bytes / pad.mover.unit(); first < last; first += block) {
-      pad.mover.fill(pad.dense, first, lesser(first + block, last));
-      copy(first, lesser(first + block, last), faults);
-    }
-  }
-};
-
-struct Unpad {
-  PaddedLayout layout;
+template <class Offset, class Layout>
+struct Unpad : BagSegments<Offset> {
+  Layout layout;
   const std::byte* dense;
-  const std::byte* dense_end;  // or `dense`, if what lies between its rows is not ours to read
   Index row_stride;
-  Index slot_units;
-  std::byte* values;
-  Index value_units;
-  Mover mover;
+  Index slot_bytes;
 
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
-    const Index slot = slot_units > 0 ? layout.slot_of(piece.bag) : PaddedLayout::none;
-    std::byte* const to = values + piece.values.first * value_units * mover.unit();
-    if (slot == PaddedLayout::none) return mover.fill(to, piece.first, piece.last);
-    const std::byte* const from = dense + layout.start(slot, row_stride, slot_units * mover.unit());
-    if (piece.first == 0 && piece.last <= slot_units &&
-        Mover::copy_short(to, from, piece.last * mover.unit(), piece.room * mover.unit(),
-                          dense_end)) {
-      return;
-    }
-    mover.copy_or_fill(to, from, slot_units, piece.first, piece.last);
+  JAGGED_HOST_DEVICE Segment operator()(Index bag, Faults /*faults*/) const {
+    const Index slot = layout.slot_of(bag);
+    if (layout.is_none(slot)) return this->filled_from(bag, dense, 0);
+    return this->filled_from(bag, dense + layout.start(slot, row_stride, slot_bytes), slot_bytes);
   }
 };
 
@@ -115,27 +79,20 @@ void to_padded(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Index
   const auto dense = detail::shaped(label, "the output", out, layout.rows(),
                                     layout.cols(label, max_length, bags.width()));
   if (dense.empty()) return;
-  detail::Mover mover;
-  mover.admit(dense);
-  mover.admit(bags.value_rows());
-  mover.set_padding(padding);
-  const Index value_units = mover.units<T>(bags.width()), slot_units = max_length * value_units;
-  const detail::Pad<Offset> pad{layout,
-                                detail::bounds_of(bags),
-                                detail::bytes_of(bags.values().data()),
-                                value_units,
-                                detail::bytes_of(dense.data()),
-                                dense.row_stride() * detail::size_of<T>,
-                                slot_units,
-                                mover};
-  if constexpr (std::same_as<Space, Host>) {
-    using InBlocks = detail::FillThenCopy<Offset>;
-    if (dense.contiguous() && slot_units * mover.unit() >= InBlocks::min_slot_bytes) {
-      return detail::for_ranges(exec, layout.total_slots() * slot_units, 2 * mover.unit(),
-                                InBlocks{pad});
-    }
-  }
-  detail::for_rows(exec, layout.total_slots(), slot_units, 2 * mover.unit(), pad);
+  const Index value_bytes = bags.width() * detail::size_of<T>,
+              slot_bytes = max_length * value_bytes;
+  detail::SegmentedCopy copy;
+  copy.read_from(bags.value_rows());
+  copy.write_to(dense);
+  copy.pad_with(padding);
+  layout.visit([&]<class Layout>(const Layout& slots) {
+    copy.run(exec,
+             detail::Pad<Offset, Layout>{slots, detail::bounds_of(bags),
+                                         detail::bytes_of(bags.values().data()), value_bytes,
+                                         detail::bytes_of(dense.data()),
+                                         dense.row_stride() * detail::size_of<T>, slot_bytes},
+             layout.total_slots(), layout.total_slots() * slot_bytes);
+  });
 }
 
 template <class T, class Space, class Offset, ExecutorFor<Space> Exec>
@@ -173,17 +130,17 @@ void from_padded(const Exec& exec, const Dense& dense, const Offsets& offsets, O
   const detail::PaddedLayout layout(exec, label, outer, bounds.bags);
   const Index max_length = layout.max_length_of(label, from, to.cols());
   detail::check_offsets(exec, label, bounds);
-  detail::Mover mover;
-  mover.admit(from);
-  mover.admit(to);
-  const Index value_units = mover.units<T>(to.cols());
-  detail::for_pieces(
-      exec, bounds, value_units, 2 * mover.unit(),
-      detail::Unpad{
-          layout, detail::bytes_of(from.data()),
-          detail::bytes_of(from.data() + (from.contiguous() ? from.rows() * from.cols() : 0)),
-          from.row_stride() * detail::size_of<T>, max_length * value_units,
-          detail::bytes_of(to.data()), value_units, mover});
+  const Index value_bytes = to.cols() * detail::size_of<T>;
+  detail::SegmentedCopy copy;
+  copy.read_from(from);
+  layout.visit([&]<class Layout>(const Layout& slots) {
+    copy.fill_bags(exec, detail::Unpad<detail::ValueOf<Offsets>, Layout>{
+                             {bounds, value_bytes, detail::bytes_of(to.data())},
+                             slots,
+                             detail::bytes_of(from.data()),
+                             from.empty() ? 0 : from.row_stride() * detail::size_of<T>,
+                             max_length * value_bytes});
+  });
 }
 
 /// The same into a new tensor of values of `width`. Waits, to read the last offset.

@@ -49,6 +49,16 @@ struct CheckLevel {
   }
 };
 
+/// A PaddedLayout with no levels, whose branches would be much of the cost of a short bag.
+struct RowPerBag {
+  JAGGED_HOST_DEVICE static bool is_none(Index /*place*/) { return false; }
+  JAGGED_HOST_DEVICE static Index bag_in(Index slot) { return slot; }
+  JAGGED_HOST_DEVICE static Index slot_of(Index bag) { return bag; }
+  JAGGED_HOST_DEVICE static Index start(Index slot, Index row_stride, Index /*slot_size*/) {
+    return slot * row_stride;
+  }
+};
+
 /// The matrix has a row for each outermost item, and each row has `slots` places for a bag, each
 /// of `max_length` values. With no levels, a row is one bag.
 class PaddedLayout {
@@ -75,6 +85,14 @@ class PaddedLayout {
       for_each_index(exec, rows_, CheckLevel{levels_[d], d, label});
     }
   }
+
+  /// Calls `function` with this, or with a RowPerBag if that is the same.
+  template <class Function>
+  void visit(const Function& function) const {
+    depth_ == 0 ? function(RowPerBag{}) : function(*this);
+  }
+
+  JAGGED_HOST_DEVICE static bool is_none(Index place) { return place == none; }
 
   Index rows() const { return rows_; }
   Index total_slots() const { return rows_ * slots_; }

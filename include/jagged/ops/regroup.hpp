@@ -9,7 +9,7 @@
 
 #include <jagged/kernel/reduce_args.hpp>
 #include <jagged/ops/arguments.hpp>
-#include <jagged/ops/mover.hpp>
+#include <jagged/ops/segmented_copy.hpp>
 #include <jagged/tensor/keyed_tensor.hpp>
 
 namespace jagged {
@@ -22,33 +22,32 @@ struct ColumnBlock {
   Index width;
 };
 
-/// Strides are in bytes.
+/// All in bytes.
 struct BlockCopy {
+  Index start;  // in a row of all blocks side by side
+  Index size;
   const std::byte* from;
   Index from_stride;
   std::byte* to;
   Index to_stride;
 };
 
-/// A row here is all blocks side by side, in the mover's units.
+/// A segment for each block of each row.
 struct CopyBlocks {
   const BlockCopy* blocks;
-  const Index* starts;
   Index count;
-  Mover mover;
+  Index row_bytes;
 
-  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults /*faults*/) const {
-    for (Index b = first_above(starts + 1, Index{0}, count, first); b < count && starts[b] < last;
-         ++b) {
-      const BlockCopy& block = blocks[b];
-      // The next row: several outputs, written in turns, defeat a CPU's own prefetching.
-      const Index bytes = lesser<Index>((starts[b + 1] - starts[b]) * mover.unit(), 1024);
-      prefetch(block.from, (row + 1) * block.from_stride, bytes);
-      prefetch(block.to, (row + 1) * block.to_stride, bytes);
-      mover.copy_often(block.to + row * block.to_stride, block.from + row * block.from_stride,
-                       greater<Index>(first - starts[b], 0),
-                       lesser(last, starts[b + 1]) - starts[b]);
-    }
+  JAGGED_HOST_DEVICE Index operator[](Index s) const {
+    const Index row = quotient(s, count);
+    return row * row_bytes + blocks[s - row * count].start;
+  }
+
+  JAGGED_HOST_DEVICE Segment operator()(Index s, Faults /*faults*/) const {
+    const Index row = quotient(s, count);
+    const BlockCopy& block = blocks[s - row * count];
+    return {row * row_bytes + block.start, block.size, block.to + row * block.to_stride,
+            block.from + row * block.from_stride, block.size};
   }
 };
 
@@ -163,25 +162,24 @@ void regroup(const Exec& exec, const RegroupPlan& plan, detail::MatricesFor<cons
   const Index rows = detail::regroup_rows("regroup", plan, inputs, outputs);
   if (rows == 0) return;
   constexpr Index element = detail::size_of<T>;
-  detail::Mover mover;
+  detail::SegmentedCopy copy;
   std::vector<detail::BlockCopy> blocks;
-  std::vector<Index> starts{0};
+  Index row_bytes = 0;
   plan.each_block([&](detail::ColumnBlock source, const auto& uses) {
     for (const detail::ColumnBlock use : uses) {
       const auto from = inputs[source.matrix].block(0, source.first, rows, source.width);
       const auto to = outputs[use.matrix].block(0, use.first, rows, use.width);
-      mover.admit(from);
-      mover.admit(to);
-      blocks.push_back({detail::bytes_of(from.data()), from.row_stride() * element,
-                        detail::bytes_of(to.data()), to.row_stride() * element});
-      starts.push_back(starts.back() + source.width);
+      copy.admit(from);
+      copy.admit(to);
+      blocks.push_back({row_bytes, source.width * element, detail::bytes_of(from.data()),
+                        from.row_stride() * element, detail::bytes_of(to.data()),
+                        to.row_stride() * element});
+      row_bytes += blocks.back().size;
     }
   });
-  for (Index& start : starts) start = mover.units<T>(start);
   const auto table = detail::upload(exec, exec.scratch(), blocks);
-  const auto bounds = detail::upload(exec, exec.scratch(), starts);
-  detail::for_rows(exec, rows, starts.back(), 2 * mover.unit(),
-                   detail::CopyBlocks{table.data(), bounds.data(), table.size(), mover});
+  copy.run(exec, detail::CopyBlocks{table.data(), table.size(), row_bytes}, rows * table.size(),
+           rows * row_bytes);
 }
 
 /// A new KeyedTensor for each group, with its keys' columns side by side.

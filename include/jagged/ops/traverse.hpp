@@ -1,7 +1,7 @@
 // The loops that operations are written over: rows of a matrix, and bags of a jagged tensor.
 //
 // Both cut the elements evenly, whatever the shape, and hand a functor runs of them. A CPU's runs
-// are long, so that the functor can use memcpy; a GPU's are one element, so that a warp reads
+// are long, so that the functor's loop is tight; a GPU's are one element, so that a warp reads
 // neighbours.
 #pragma once
 
@@ -45,6 +45,42 @@ void for_ranges(const Exec& exec, Index count, Index item_bytes, const Op& op) {
   }
 }
 
+/// The distance between one thread's items. It does well to take them a `block` at a time: a CPU's
+/// compiler vectorizes a fixed count, and a GPU loads them all before it waits for any.
+template <int Step>
+struct Stride {
+  static constexpr int block = Step == 1 ? 64 : 8;
+};
+
+template <class Op>
+struct VisitStrides {
+  static constexpr int lanes = 32, chunk = lanes * Stride<lanes>::block;
+  Index count;
+  Op op;
+
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+    op(first, last, Stride<1>{}, faults);
+  }
+
+  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+    const Index first = i / lanes * chunk;
+    op(first + i % lanes, lesser(first + chunk, count), Stride<lanes>{}, faults);
+  }
+};
+
+/// Calls `op(first, last, Stride<Step>, faults)`, which takes every Step-th of `[first, last)`, so
+/// that all of `[0, count)` are taken. For items that are too small to keep a GPU's memory busy
+/// singly.
+template <class Exec, class Op>
+void for_strides(const Exec& exec, Index count, Index item_bytes, const Op& op) {
+  using Visit = VisitStrides<Op>;
+  if constexpr (requires { for_each_range(exec, count, op, item_bytes); }) {
+    for_each_range(exec, count, Visit{count, op}, item_bytes);
+  } else {
+    for_each_index(exec, ceil_div<Index>(count, Visit::chunk) * Visit::lanes, Visit{count, op});
+  }
+}
+
 template <class Op>
 struct VisitRows {
   Index cols;
@@ -73,6 +109,20 @@ struct Bounds {
 
   JAGGED_HOST_DEVICE bool is_range(Extent extent) const {
     return 0 <= extent.first && extent.first <= extent.last && extent.last <= capacity;
+  }
+
+  /// Whether a Stride's block of bags all are.
+  template <int Step>
+  JAGGED_HOST_DEVICE bool are_ranges(Index first_bag) const {
+    using Word = std::make_unsigned_t<Offset>;
+    const auto most = static_cast<Word>(lesser<Index>(capacity, ~Word{0} >> 1));
+    const Offset* const at = offsets + first_bag;
+    Word signs = 0;  // the top bit shows any fault
+    for (int i = 0; i < Stride<Step>::block; ++i) {
+      const auto begin = static_cast<Word>(at[i * Step]), end = static_cast<Word>(at[i * Step + 1]);
+      signs |= begin | end | (end - begin) | (most - end);
+    }
+    return static_cast<Offset>(signs) >= 0;
   }
 
   /// The values of `count` bags, or none if their offsets lie.
@@ -104,26 +154,20 @@ struct CheckOffsets {
   Bounds<Offset> bounds;
   Label label;
 
-  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
-    // The top bit shows any fault. Blocks of a fixed size, because compilers vectorize those.
-    constexpr int block = 32;
-    for (; last - first >= block; first += block) {
-      using Word = std::make_unsigned_t<Offset>;
-      const Offset* const at = bounds.offsets + first;
-      Word signs = static_cast<Word>(at[0]);
-      for (int i = 0; i < block; ++i) {
-        signs |= static_cast<Word>(at[i + 1]) |
-                 (static_cast<Word>(at[i + 1]) - static_cast<Word>(at[i]));
-      }
-      if (static_cast<Offset>(signs) < 0 || at[block] > bounds.capacity) break;
+  template <int Step>
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Stride<Step> /*stride*/,
+                                     Faults faults) const {
+    constexpr int block = Stride<Step>::block;
+    while (last - first > (block - 1) * Step && bounds.template are_ranges<Step>(first)) {
+      first += block * Step;
     }
-    for (; first < last; ++first) bounds.checked(first, label, faults);
+    for (; first < last; first += Step) bounds.checked(first, label, faults);
   }
 };
 
 template <class Exec, class Offset>
 void check_offsets(const Exec& exec, Label label, Bounds<Offset> bounds) {
-  for_ranges(exec, bounds.bags, size_of<Offset>, CheckOffsets<Offset>{bounds, label});
+  for_strides(exec, bounds.bags, size_of<Offset>, CheckOffsets<Offset>{bounds, label});
 }
 
 /// Elements `[first, last)` of one bag, counted from its start. A bag has `width` for each value.
@@ -132,8 +176,6 @@ struct Piece {
   Extent values;  // the whole bag, which lies inside the buffer
   Index first;
   Index last;
-  Index
-      room;  // from the bag's start to the end of the run of pieces that this thread takes in order
 };
 
 /// A GPU searches all the offsets once for each tile of this many elements, and then only the
@@ -168,8 +210,7 @@ struct VisitPieces {
       const Extent values{bounds.offsets[bag], bounds.offsets[bag + 1]};
       if (!bounds.is_range(values)) return;
       const Index start = values.first * width, end = values.last * width;
-      const Piece piece{bag, values, greater(first, start) - start, lesser(last, end) - start,
-                        last - start};
+      const Piece piece{bag, values, greater(first, start) - start, lesser(last, end) - start};
       if (piece.first <= piece.last) op(piece, faults);  // skipping empty ones would mispredict
       if (end >= last) return;
     }

@@ -1,0 +1,143 @@
+// Segmented copy on the GPU.
+//
+// Mapping: a block owns a share of the positions. Two warps find its first and last segments, which
+//          it stages in shared memory. Each warp then takes consecutive units, a lane every 32nd,
+//          and searches only among the segments that they touch: inside a long one, not at all.
+// Bound:   memory. A thread loads 64 bytes before it stores any, if units have 4 bytes or more.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/warp.cuh>
+#include <jagged/kernel/copy_args.hpp>
+
+namespace jagged::detail::gpu_backend {
+
+/// Positions count from the share's start, and are clamped to the share. Addresses are those that
+/// position 0 would have.
+struct alignas(16) StagedSource {
+  std::uintptr_t from;
+  int begin;
+  int end;
+};
+
+struct CopyStorage {
+  StagedSource sources[tuning::staged_segments];
+  std::uintptr_t to[tuning::staged_segments];
+  int starts[tuning::staged_segments + 1];
+  Index first_segment;
+  Index last_segment;
+};
+
+template <class T>
+__device__ __forceinline__ T* pointer_at(std::uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class Unit>
+__device__ __forceinline__ void copy_units(const CopyStorage& shared, int count, CopyUnit fill) {
+  constexpr int unit = sizeof(Unit), row = warp_threads * unit;
+  constexpr int in_flight = tuning::copy_bytes_in_flight / greater(unit, 4);
+  Unit padding;
+  __builtin_memcpy(&padding, &fill, unit);
+  const int begin = shared.starts[0], end = shared.starts[count];
+  const int rows = lesser(ceil_div(end - begin, block_warps * row), in_flight);
+  if (rows <= 0) return;
+
+#pragma unroll 1
+  for (int first = begin + block_warp() * rows * row; first < end;
+       first += block_warps * rows * row) {
+    const int last = lesser(first + rows * row, end), own = first + warp_lane() * unit;
+    const int low = first_above(shared.starts, 1, count, first) - 1;
+    const int high = first_above(shared.starts, low + 1, count, last - 1) - 1;
+
+    // All of a thread's searches go in step, so that none waits for another.
+    int segments[in_flight];
+#pragma unroll
+    for (int& s : segments) s = low;
+#pragma unroll 1
+    for (int left = high - low + 1; left > 1; left -= left / 2) {
+#pragma unroll
+      for (int k = 0; k < in_flight; ++k) {
+        if (shared.starts[segments[k] + left / 2] - own <= k * row) segments[k] += left / 2;
+      }
+    }
+
+    Unit units[in_flight];
+#pragma unroll
+    for (int k = 0; k < in_flight; ++k) {
+      const StagedSource source = shared.sources[segments[k]];
+      units[k] = padding;
+      if (k * row < lesser(source.end, last) - own && k * row >= source.begin - own) {
+        units[k] = __ldg(pointer_at<const Unit>(source.from + own) + k * warp_threads);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < in_flight; ++k) {
+      if (k * row >= last - own) break;
+      __stwb(pointer_at<Unit>(shared.to[segments[k]] + own) + k * warp_threads, units[k]);
+    }
+  }
+}
+
+/// Not inlined, so that the kernels of all kinds of segments share it. A template, so that only a
+/// program with one of them compiles it.
+template <class Storage>
+__device__ __noinline__ void copy_stage(const Storage& shared, int count, Index unit,
+                                        CopyUnit padding) {
+  __builtin_assume(__isShared(&shared));
+  if (unit == 16) copy_units<uint4>(shared, count, padding);
+  if (unit == 8) copy_units<uint2>(shared, count, padding);
+  if (unit == 4) copy_units<unsigned>(shared, count, padding);
+  if (unit == 2) copy_units<unsigned short>(shared, count, padding);
+  if (unit == 1) copy_units<unsigned char>(shared, count, padding);
+}
+
+template <class Segments>
+__global__ __launch_bounds__(tuning::block_threads, tuning::loop_resident_blocks) void copy_kernel(
+    const __grid_constant__ CopyArgs<Segments> args, int share, Faults faults) {
+  __shared__ CopyStorage shared;
+  const Index first = Index{blockIdx.x} * share;
+  if (block_warp() < 2) {
+    const Index position = block_warp() == 0 ? first : first + share - 1;
+    const Index found = warp_first_above(args.segments, 1, args.count + 1, position);
+    if (threadIdx.x == 0) shared.first_segment = found - 1;
+    if (threadIdx.x == warp_threads) shared.last_segment = lesser(found, args.count);
+  }
+  __syncthreads();
+
+  const auto in_share = [&](Index position) {
+    return static_cast<int>(clamped<Index>(position - first, 0, share));
+  };
+  for (Index s = shared.first_segment; s < shared.last_segment; s += tuning::staged_segments) {
+    const auto count =
+        static_cast<int>(lesser<Index>(shared.last_segment - s, tuning::staged_segments));
+    for (int i = thread(); i < count; i += tuning::block_threads) {
+      const Segment segment = args.segments(s + i, faults);
+      const auto before = to_size(first - segment.start);
+      shared.sources[i] = {address_of(segment.from) + before, in_share(segment.start),
+                           in_share(segment.start + segment.available)};
+      shared.to[i] = address_of(segment.to) + before;
+      shared.starts[i] = in_share(segment.start);
+      if (i + 1 == count) shared.starts[count] = in_share(segment.start + segment.size);
+    }
+    __syncthreads();
+    copy_stage(shared, count, args.style.unit, args.style.padding);
+    __syncthreads();
+  }
+}
+
+template <class Segments>
+void run_segmented_copy(const gpu::Executor& exec, const CopyArgs<Segments>& args) {
+  const LaunchContext context = launch_context(exec);
+  // Several rounds repay a block's search, unless the GPU would then have too few waves of blocks.
+  constexpr Index round = tuning::block_threads * tuning::copy_bytes_in_flight;
+  const Index blocks = Index{context.multiprocessors} * tuning::loop_resident_blocks * 4;
+  const Index share = round * clamped<Index>(args.bytes / (round * blocks), 1, tuning::copy_rounds);
+  launch("segmented_copy", copy_kernel<Segments>, ceil_div(args.bytes, share),
+         tuning::block_threads, context.stream, args, static_cast<int>(share), context.faults);
+}
+
+}  // namespace jagged::detail::gpu_backend

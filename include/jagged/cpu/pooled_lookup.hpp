@@ -29,8 +29,8 @@ inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
 
 template <class Out>
 bool is_whole_lines(const Out* out, Index stride, Index width) {
-  constexpr Index per_line = tuning::cache_line / size_of<Out>;
-  return is_aligned(out, tuning::cache_line) && stride % per_line == 0 && width % per_line == 0;
+  constexpr Index per_line = cache_line / size_of<Out>;
+  return is_aligned(out, cache_line) && stride % per_line == 0 && width % per_line == 0;
 }
 
 /// Pools all columns, as many at a time as the registers hold. Returns the number of bad ids.
@@ -90,7 +90,7 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
   /// The bytes that the first `bags` bags of a feature move.
   Index cost(Index feature, const BagRun& run, Index bags) const {
     const Index ids = greater<Index>(offset(run.first_bag + bags) - offset(run.first_bag), 0);
-    return (ids + bags) * greater(row_bytes(args_.features[feature]), tuning::cache_line);
+    return (ids + bags) * greater(row_bytes(args_.features[feature]), cache_line);
   }
 
   struct Costs {

@@ -66,7 +66,7 @@ void run_sequence_lookup(const cpu::Executor& exec,
     }
     if (streaming) finish_streaming();
   };
-  for_each_range(exec, args.rows_to_write(), look_up, 2 * greater(row_bytes, tuning::cache_line));
+  for_each_range(exec, args.rows_to_write(), look_up, 2 * greater(row_bytes, cache_line));
 }
 
 }  // namespace jagged::detail::cpu_backend

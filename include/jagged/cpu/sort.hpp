@@ -8,6 +8,7 @@
 
 #include <jagged/core/buffer.hpp>
 #include <jagged/cpu/primitives.hpp>
+#include <jagged/kernel/prefetch.hpp>
 #include <jagged/kernel/scan_args.hpp>
 
 namespace jagged::detail::cpu_backend {
@@ -62,6 +63,9 @@ class RadixSort {
         const Index at = place++;
         to.keys[at] = from.keys[i];
         to.values[at] = from.values[i];
+        // There are too many runs of writes for the hardware to follow.
+        prefetch<Cache::l2>(to.keys + at, cache_line);
+        prefetch<Cache::l2>(to.values + at, cache_line);
       });
       std::swap(from_, to_);
     }

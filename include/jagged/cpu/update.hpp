@@ -1,8 +1,10 @@
 // Backward passes on the CPU: cuts the terms into chunks and stretches, and feeds the SIMD kernels.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <concepts>
+#include <utility>
 
 #include <jagged/core/buffer.hpp>
 #include <jagged/cpu/primitives.hpp>
@@ -13,11 +15,20 @@ namespace jagged::detail::cpu_backend {
 
 /// The floats between rows of scratch: whole cache lines, so that threads share none.
 inline Index scratch_pitch(const Terms& terms) {
-  return round_up(terms.widest, tuning::cache_line / size_of<float>);
+  return round_up(terms.widest, cache_line / size_of<float>);
 }
 
-/// Calls `body(first, last, workspace)` for each chunk. The workspace is two rows of `floats`,
-/// which has that for each thread.
+/// How many runs are summed before a rule is applied to them.
+inline Index batch_runs(Index pitch) {
+  return greater<Index>(tuning::update_batch_bytes / (pitch * size_of<float>), 1);
+}
+
+/// Room for a batch of any table's rows, and one more.
+inline Index workspace_floats(const Terms& terms) {
+  return tuning::update_batch_bytes / size_of<float> + 2 * scratch_pitch(terms);
+}
+
+/// Calls `body(first, last, workspace)` for each chunk. `floats` has a workspace for each thread.
 template <class Body>
 void for_chunks(const cpu::Executor& exec, const Terms& terms, Span<float> floats,
                 const Body& body) {
@@ -28,13 +39,13 @@ void for_chunks(const cpu::Executor& exec, const Terms& terms, Span<float> float
     for (Index chunk = next++; chunk < chunks; chunk = next++) {
       const Index first = chunk * tuning::chunk_terms;
       body(first, lesser(first + tuning::chunk_terms, terms.count),
-           floats.data() + worker * 2 * scratch_pitch(terms));
+           floats.data() + worker * workspace_floats(terms));
     }
   });
 }
 
 inline Buffer<float> make_workspaces(const cpu::Executor& exec, const Terms& terms) {
-  return {exec.scratch(), exec.threads().count * 2 * scratch_pitch(terms), uninitialized};
+  return {exec.scratch(), exec.threads().count * workspace_floats(terms), uninitialized};
 }
 
 /// Fills `stretch` with the terms `[first, last)`, which are of table `t`.
@@ -45,18 +56,59 @@ inline void resolve(const BackwardArgs& shared, Index t, Index first, Index last
   const Index first_code = terms.tables[t].first_code;
   stretch.table = t;
   stretch.first = first;
-  stretch.count = static_cast<int>(last - first);
   stretch.num_partials = 0;
+  const auto count = static_cast<int>(last - first);
+  int runs = 0;
   terms.codes.visit([&](const auto* codes) {
-    for (Index i = first; i < last; ++i) {
-      stretch.rows[i - first] = codes[i] - first_code;
-      stretch.addends[i - first] = {gradient.row(terms[i].source), terms[i].factor};
+    Index before = -1;
+    for (int i = 0; i < count; ++i) {
+      const Index row = codes[first + i] - first_code;
+      stretch.rows[runs] = row;  // kept only if a run begins here, which no branch could predict
+      stretch.starts[runs] = i;
+      runs += row != std::exchange(before, row) ? 1 : 0;
+      stretch.addends[i] = {gradient.row(terms[first + i].source), terms[first + i].factor};
+    }
+  });
+  stretch.runs = runs;
+  stretch.starts[runs] = count;
+  if (count == 0) return;
+  std::fill_n(stretch.addends + count, tuning::prefetch_max_rows, stretch.addends[count - 1]);
+}
+
+/// Sums the runs `[first, last)`, each into a row of `sums`.
+template <std::same_as<BackwardArgs> Args>
+void sum_gradient(const cpu::Executor& exec, const Args& args, const Stretch& stretch, int first,
+                  int last, float* sums, Index pitch) {
+  const RunSums given{stretch.addends,
+                      stretch.starts + first,
+                      last - first,
+                      args.terms.tables[stretch.table].dim,
+                      args.gradient.limit * args.loss_scale(),
+                      sums,
+                      pitch};
+  with_element(args.gradient.format, [&]<class G>(G /*element*/) {
+    if constexpr (Floating<G>) {
+      with_target(exec.simd(), [&](auto target) { sum_runs(target, G{}, given); });
     }
   });
 }
 
-inline Reading reading(const BackwardArgs& args, const BoundTable& table) {
-  return {args.gradient.format, table.dim, args.gradient.limit * args.loss_scale()};
+template <std::same_as<BackwardArgs> Args>
+void update_stretch(const cpu::Executor& exec, const Args& args, UpdateRuns update,
+                    const Stretch& stretch, float* workspace) {
+  const Index dim = args.terms.tables[stretch.table].dim;
+  const Index pitch = round_up(dim, cache_line / size_of<float>);
+  const auto batch = static_cast<int>(batch_runs(pitch));
+  float* const sums = workspace + pitch;
+  for (int first = 0; first < stretch.runs; first += batch) {
+    const int last = lesser(first + batch, stretch.runs);
+    sum_gradient(exec, args, stretch, first, last, sums, pitch);
+    for (Index p = 0; last == stretch.runs && p < stretch.num_partials; ++p) {
+      const float* const partial = stretch.partials + p * scratch_pitch(args.terms);
+      for (Index col = 0; col < dim; ++col) sums[(last - 1 - first) * pitch + col] += partial[col];
+    }
+    update(args, stretch, first, last, sums, pitch);
+  }
 }
 
 /// The end of the piece of an earlier chunk's run with which this chunk begins.
@@ -65,7 +117,7 @@ inline Index end_of_leading_piece(const Terms& terms, Index first, Index last) {
 }
 
 template <std::same_as<BackwardArgs> Args>
-void update_rows(const cpu::Executor& exec, const Args& args, const RowUpdate& rule) {
+void update_rows(const cpu::Executor& exec, const Args& args, UpdateRuns update) {
   if (!args.gate->open) return;
   const Terms& terms = args.terms;
   const Index pitch = scratch_pitch(terms);
@@ -83,9 +135,7 @@ void update_rows(const cpu::Executor& exec, const Args& args, const RowUpdate& r
     if (last == first || terms.codes[first] == table.first_code + table.rows) return;
     Stretch stretch;
     resolve(args, t, first, last, stretch);
-    with_target(exec.simd(), [&](auto target) {
-      sum_stretch(target, stretch, reading(args, table), partial_at(first));
-    });
+    sum_gradient(exec, args, stretch, 0, 1, partial_at(first), pitch);
   });
 
   for_chunks(exec, terms, workspaces, [&](Index first, Index chunk_end, float* workspace) {
@@ -99,11 +149,8 @@ void update_rows(const cpu::Executor& exec, const Args& args, const RowUpdate& r
       if (last == chunk_end) {
         stretch.partials = partial_at(last);
         stretch.num_partials = ceil_div(terms.end_of_run(last - 1) - last, tuning::chunk_terms);
-        stretch.partial_stride = pitch;
       }
-      with_target(exec.simd(), [&](auto target) {
-        update_stretch(target, args, rule, stretch, reading(args, table), workspace, pitch);
-      });
+      update_stretch(exec, args, update, stretch, workspace);
       first = first_above(terms.codes, last, chunk_end, bad_code);
     }
   });
@@ -113,7 +160,7 @@ template <class Rule>
 void run_update(const cpu::Executor& exec, const UpdateArgs<Rule>& args) {
   // Through the rule, so that only a program that has one compiles the kernels.
   update_rows<std::conditional_t<true, BackwardArgs, Rule>>(
-      exec, args, with_target(exec.simd(), [&](auto target) { return row_update(target, args); }));
+      exec, args, with_target(exec.simd(), [&](auto target) { return run_updater(target, args); }));
 }
 
 template <std::same_as<DotArgs> Args>
@@ -132,16 +179,15 @@ void run_dots(const cpu::Executor& exec, const Args& args) {
         args.out[i] = 0;
         if (row == table->rows) continue;
         const Index bytes = table->dim * element_bytes(table->format);
-        const Index later = terms.codes[lesser(i + terms_ahead(bytes), last - 1)];
+        const Index later = terms.codes[lesser(i + rows_ahead(bytes), last - 1)];
         prefetch_any_row(table->weights, table->row_stride, later - table->first_code, bytes);
-        const auto widen = [&](Addend from, Format format, float* to) {
-          const Reading how{format, table->dim, 0};
-          row_adder(target, how)(&from, 1, how, true, to);
-        };
-        widen({args.gradient.row(terms[i].source), terms[i].factor}, args.gradient.format,
-              gradient);
-        widen({table->weights + row * table->row_stride, 1}, table->format, weights);
-        args.out[i] = dot(target, gradient, weights, table->dim);
+        args.out[i] =
+            terms[i].factor * dot(target,
+                                  as_floats(target, args.gradient.row(terms[i].source),
+                                            args.gradient.format, table->dim, gradient),
+                                  as_floats(target, table->weights + row * table->row_stride,
+                                            table->format, table->dim, weights),
+                                  table->dim);
       }
     });
   });

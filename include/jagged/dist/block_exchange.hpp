@@ -12,6 +12,7 @@
 
 #include <jagged/dist/transfers.hpp>
 #include <jagged/kernel/format.hpp>
+#include <jagged/kernel/prefetch.hpp>
 #include <jagged/ops/traverse.hpp>
 
 namespace jagged {
@@ -61,6 +62,13 @@ struct MoveBlocks {
             array + block.offset + (block.places ? block.places[row] : row) * block.stride + col;
         Wire* const wire = reinterpret_cast<Wire*>(blocks[b].wire) + (first - start);
         const float scale = block.scales != nullptr ? factor * block.scales[row] : factor;
+#ifndef __CUDA_ARCH__
+        // A block's rows lie too far apart for the hardware to prefetch them.
+        if (!block.places)
+          prefetch(own, 4 * block.stride * size_of<float>,
+                   lesser<Index>(size, 256) * size_of<float>);
+        prefetch(wire, 2048, lesser<Index>(size, 256) * size_of<Wire>);
+#endif
         if constexpr (Packing) {
           move<false>(own, wire, size, scale);
         } else {

@@ -1,8 +1,7 @@
 // Deals a batch's ids to lanes, making them local, and checks each on the way.
 //
 // Mapping: one walker for each bag of each feature, which alone touches that bag's counters in
-// every
-//          lane. So there are no atomics, and ids keep their order. It counts, and then it moves.
+//          every lane. So there are no atomics, and ids keep their order. It counts, then moves.
 #pragma once
 
 #include <cstdint>

@@ -116,8 +116,7 @@ std::string why_untrainable(Span<const TableView<Space>> tables, const Keys& nam
       return message("table '", names[t],
                      "' is read-only; bind the plan to views that are not const");
     }
-    if (tables[t].rows() > 0)
-      starts.emplace_back(reinterpret_cast<std::uintptr_t>(tables[t].data()), t);
+    if (tables[t].rows() > 0) starts.emplace_back(address_of(tables[t].data()), t);
   }
   std::sort(starts.begin(), starts.end());
   for (std::size_t i = 1; i < starts.size(); ++i) {

@@ -6,7 +6,6 @@
 
 #include <jagged/embedding/grouped_ids.hpp>
 #include <jagged/embedding/variable_batch.hpp>
-#include <jagged/ops/mover.hpp>
 
 namespace jagged::detail {
 

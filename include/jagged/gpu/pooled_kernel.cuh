@@ -16,8 +16,10 @@
 #include <cstdint>
 
 #include <jagged/gpu/lane.cuh>
-#include <jagged/gpu/tuning.cuh>
+#include <jagged/gpu/warp.cuh>
 #include <jagged/kernel/pooled_args.hpp>
+
+#include <cub/util_type.cuh>
 
 namespace jagged::detail::gpu_backend {
 
@@ -64,7 +66,7 @@ __device__ inline float* staged_biases() {
 /// What a block works on.
 template <class Out>
 struct PooledTile {
-  const BoundFeature* feature;
+  BoundFeature feature;
   Index first_bag;
   Index first_sample;
   int bags;
@@ -72,22 +74,32 @@ struct PooledTile {
   Index out_stride;
 };
 
-/// A 256-way search: one round for up to 256 features.
-__device__ inline Index find_feature(const BoundFeature* features, Index count, BlockMap map) {
-  Index first = 0;
-  while (count > 1) {
-    const Index step = ceil_div<Index>(count, tuning::block_threads);
-    const Index probe = first + threadIdx.x * step;
-    const bool begun = probe < first + count &&
-                       map.first_block(probe, features[probe].work_before) <= Index{blockIdx.x};
-    const Index skipped = (__syncthreads_count(begun) - 1) * step;
-    first += skipped;
-    count = lesser(step, count - skipped);
-  }
-  return first;
-}
+struct FirstBlocks {
+  const BoundFeature* features;
+  BlockMap map;
+  __device__ Index operator[](Index f) const { return map.first_block(f, features[f].work_before); }
+};
 
-__device__ inline int thread() { return static_cast<int>(threadIdx.x); }
+/// For one warp. The tile has no bags if the block is spare.
+template <class Args, class Out>
+__device__ void find_tile(const Args& args, BlockMap map, PooledTile<Out>& tile) {
+  const Index f =
+      warp_first_above(FirstBlocks{args.features, map}, 1, args.num_features, blockIdx.x) - 1;
+  const BoundFeature feature = args.features[f];
+  const BagRun run = args.run(f);
+  const Index first_block = map.first_block(f, feature.work_before);
+  const Index blocks = map.first_block(f + 1, feature.work_before + feature.work) - first_block;
+  const Index bags_per_block = ceil_div(run.bags, blocks);
+  const Index first_bag = (blockIdx.x - first_block) * bags_per_block;
+  const auto bags = static_cast<int>(clamped<Index>(run.bags - first_bag, 0, bags_per_block));
+  if (warp_lane() > 0) return;
+  tile = {feature,
+          run.first_bag + first_bag,
+          run.first_sample + first_bag,
+          bags,
+          args.out + (bags > 0 ? run.out_offset + first_bag * run.out_stride : 0),
+          run.out_stride};
+}
 
 /// Returns whether they are good. Each of a thread's loads is issued before any is used.
 template <class Args, class Out>
@@ -110,10 +122,10 @@ __device__ bool stage_offsets(const Args& args, const PooledTile<Out>& tile, Fau
   bool good = true;
   for (int bag = thread(); bag < tile.bags; bag += tuning::block_threads) {
     const Index begin = shared.offsets[bag], end = shared.offsets[bag + 1];
-    shared.scales[bag] = tile.feature->mean ? __frcp_rn(static_cast<float>(end - begin)) : 1.0f;
+    shared.scales[bag] = tile.feature.mean ? __frcp_rn(static_cast<float>(end - begin)) : 1.0f;
     if (args.is_bag(begin, end)) continue;
     good = false;
-    report_bad_offsets(faults, *tile.feature, tile.first_bag + bag, tile.first_sample + bag, begin,
+    report_bad_offsets(faults, tile.feature, tile.first_bag + bag, tile.first_sample + bag, begin,
                        end, args.num_ids);
   }
   return __syncthreads_and(good) != 0;
@@ -132,7 +144,7 @@ __device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index f
     weights[k] = i < count && args.weights != nullptr ? args.weights[first + i] : 1.0f;
   }
 
-  const BoundFeature& feature = *tile.feature;
+  const BoundFeature& feature = tile.feature;
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
     const int i = thread() + k * tuning::block_threads;
@@ -160,12 +172,12 @@ template <class Args, class Out>
 __device__ void handle_bad_ids(const Args& args, const PooledTile<Out>& tile, Faults faults,
                                unsigned long long* skipped_ids, const PooledStorage& shared) {
   if (args.skip_bad_ids) {
-    if (tile.feature->first_tile) atomicAdd(skipped_ids, shared.bad_ids);
+    if (tile.feature.first_tile) atomicAdd(skipped_ids, shared.bad_ids);
     return;
   }
   const auto position = static_cast<Index>(shared.first_bad_id);
   const int bag = first_above(shared.offsets, 1, tile.bags, position) - 1;
-  report_bad_id(faults, *tile.feature, tile.first_sample + bag, position - shared.offsets[bag],
+  report_bad_id(faults, tile.feature, tile.first_sample + bag, position - shared.offsets[bag],
                 position, args.ids[position]);
 }
 
@@ -178,10 +190,10 @@ class PooledLane {
   __device__ PooledLane(const PooledTile<Out>& tile, PooledStorage& shared)
       : tile_(tile),
         shared_(shared),
-        lanes_(ceil_div(tile.feature->dim, Sum::width)),
+        lanes_(ceil_div(tile.feature.dim, Sum::width)),
         group_(thread() / lanes_),
         lane_(thread() % lanes_),
-        columns_(lesser(tile.feature->dim - lane_ * Sum::width, Sum::width)) {
+        columns_(lesser(tile.feature.dim - lane_ * Sum::width, Sum::width)) {
     constexpr int store_bytes = Sum::template store_bytes<Out>;
     whole_stores_ = columns_ == Sum::width && is_aligned(tile.out, store_bytes) &&
                     tile.out_stride * size_of<Out> % store_bytes == 0;
@@ -304,7 +316,7 @@ __device__ inline bool loads_are_aligned(const BoundFeature& feature) {
 /// others.
 template <class Row, class Args, class Out>
 __device__ bool pool_tile(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
-  if (tile.feature->format != format_of<Row>) return false;
+  if (tile.feature.format != format_of<Row>) return false;
   const PooledLane<Row, Out> lane(tile, shared);
   lane.zero_empty_bags(tile.bags);
   for (Index first = shared.offsets[0]; first < shared.offsets[tile.bags];
@@ -312,7 +324,7 @@ __device__ bool pool_tile(const Args& args, const PooledTile<Out>& tile, PooledS
     const auto count =
         static_cast<int>(lesser<Index>(shared.offsets[tile.bags] - first, tuning::staged_ids));
     stage_ids<Row>(args, tile, first, count, shared);
-    lane.pool(first, count, loads_are_aligned(*tile.feature));
+    lane.pool(first, count, loads_are_aligned(tile.feature));
   }
   return true;
 }
@@ -329,7 +341,7 @@ __device__ __noinline__ bool pool_tile_apart(const Args& args, const PooledTile<
 template <class Row, bool AnyFloats, class Args, class Out>
 __device__ bool pool_if_of(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
   if constexpr (Quantized<Row> && AnyFloats) {
-    return tile.feature->format == format_of<Row> && pool_tile_apart<Row>(args, tile, shared);
+    return tile.feature.format == format_of<Row> && pool_tile_apart<Row>(args, tile, shared);
   } else {
     return pool_tile<Row>(args, tile, shared);
   }
@@ -342,28 +354,13 @@ __launch_bounds__(tuning::block_threads, tuning::blocks_per_multiprocessor) void
     unsigned long long* skipped_ids) {
   __shared__ PooledStorage shared;
 
-  const Index f = find_feature(args.features, args.num_features, map);
-  const BoundFeature& feature = args.features[f];
-  const BagRun run = args.run(f);
-  const Index first_block = map.first_block(f, feature.work_before);
-  const Index blocks = map.first_block(f + 1, feature.work_before + feature.work) - first_block;
-  const Index bags_per_block = ceil_div(run.bags, blocks);
-  const Index first_bag = (blockIdx.x - first_block) * bags_per_block;
-  if (first_bag >= run.bags) return;
-
-  // In shared memory, or it would hold ten registers all through the sums.
-  __shared__ PooledTile<Out> tile;
-  if (thread() == 0) {
-    tile = {&feature,
-            run.first_bag + first_bag,
-            run.first_sample + first_bag,
-            static_cast<int>(lesser(bags_per_block, run.bags - first_bag)),
-            args.out + run.out_offset + first_bag * run.out_stride,
-            run.out_stride};
-    shared.bad_ids = 0;
-    shared.first_bad_id = ~0ULL;
-  }
+  // In shared memory: it would hold registers all through the sums, or cost each warp a trip.
+  __shared__ cub::Uninitialized<PooledTile<Out>> storage;
+  PooledTile<Out>& tile = storage.Alias();
+  if (block_warp() == 0) find_tile(args, map, tile);
+  if (thread() == 0) shared.bad_ids = 0, shared.first_bad_id = ~0ULL;
   __syncthreads();
+  if (tile.bags == 0) return;
   if (!stage_offsets(args, tile, faults, shared)) return;
   constexpr bool any_floats = (Floating<Rows> || ...);
   static_cast<void>((pool_if_of<Rows, any_floats>(args, tile, shared) || ...));

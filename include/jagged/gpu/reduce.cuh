@@ -2,13 +2,14 @@
 //
 // Mapping: a block takes one tile and up to 32 columns, and stages them in shared memory. A group
 //          has one thread for each column, so scalars make 256 groups of one. Each group walks an
-//          equal share of the tile's values and bag ends. A scan carries open sums between groups.
+//          equal share of the tile's values and bag ends. A scan carries open sums between groups,
+//          and the totals leave through shared memory, so that neighbours write neighbours.
 // Bound:   memory; all of a thread's loads are issued before any is used.
 // Order:   fixed by the offsets and the width.
 #pragma once
 
 #include <jagged/gpu/executor.cuh>
-#include <jagged/gpu/tuning.cuh>
+#include <jagged/gpu/warp.cuh>
 #include <jagged/kernel/reduce_args.hpp>
 
 #include <cub/block/block_scan.cuh>
@@ -45,21 +46,69 @@ struct ItemsThrough {
   __host__ __device__ int operator[](int bag) const { return ends[bag] + bag + 1; }
 };
 
-template <class T>
-__global__ __launch_bounds__(tuning::block_threads) void reduce_kernel(const ReduceArgs<T> args,
-                                                                       Faults faults) {
-  using A = Accumulator<T>;
+template <class A>
+struct ReduceStorage {
+  static constexpr int capacity = tuning::block_threads * tuning::reduce_items_per_thread;
   using Scan = cub::BlockScan<Carry<A>, tuning::block_threads, cub::BLOCK_SCAN_WARP_SCANS>;
-  constexpr int per_thread = tuning::reduce_items_per_thread;
-  __shared__ T values[tuning::block_threads * per_thread];
-  __shared__ int ends[tuning::block_threads * per_thread];
-  __shared__ Carry<A> carries[tuning::block_threads];
-  __shared__ typename Scan::TempStorage scan_storage;
 
-  const int thread = static_cast<int>(threadIdx.x);
+  A items[capacity];  // [row][lane]: the tile's values, and then the totals of its bags
+  int ends[capacity];
+  int first_bags[tuning::block_threads + 1];  // of each group
+  Carry<A> carries[tuning::block_threads];
+  typename Scan::TempStorage scan;
+};
+
+/// Where in the tile each of its bags ends.
+template <class T>
+__device__ void stage_ends(const ReduceArgs<T>& args, const ReduceTile& tile, int* ends) {
+  constexpr int in_flight = 4;
+  const auto count = static_cast<int>(tile.last_bag - tile.first_bag);
+  for (int i = thread(); i < count; i += in_flight * tuning::block_threads) {
+    Index offsets[in_flight];
+#pragma unroll
+    for (int k = 0; k < in_flight; ++k) {
+      const int bag = i + k * tuning::block_threads;
+      offsets[k] = bag < count ? args.offsets[tile.first_bag + bag + 1] : 0;
+    }
+#pragma unroll
+    for (int k = 0; k < in_flight; ++k) {
+      const int bag = i + k * tuning::block_threads;
+      const Index end = clamped(offsets[k], tile.first_value, tile.last_value);
+      if (bag < count) ends[bag] = static_cast<int>(end - tile.first_value);
+    }
+  }
+}
+
+/// Takes one group's items, in one column, with no branch for its neighbours to wait on. Returns
+/// the total since the last end.
+template <class A>
+__device__ __forceinline__ A walk_items(Reduction op, A* column, int lanes, const int* ends,
+                                        int bag, int last_bag, int row, int num_values) {
+  A total = identity<A>(op);
+#pragma unroll
+  for (int k = 0; k < tuning::reduce_items_per_thread; ++k) {
+    const bool is_end = bag < last_bag && ends[bag] <= row;
+    const bool is_value = !is_end && row < num_values;
+    if (is_end) column[(num_values + bag) * lanes] = total;
+    const A value = is_value ? column[row * lanes] : identity<A>(op);
+    total = is_end ? identity<A>(op) : combine(op, total, value);
+    bag += is_end, row += is_value;
+  }
+  return total;
+}
+
+template <class T>
+__global__ __launch_bounds__(
+    tuning::block_threads,
+    tuning::loop_resident_blocks) void reduce_kernel(const __grid_constant__ ReduceArgs<T> args,
+                                                     Faults faults) {
+  using A = Accumulator<T>;
+  constexpr int per_thread = tuning::reduce_items_per_thread;
+  __shared__ ReduceStorage<A> shared;
+
   const int lanes = reduce_lanes(args.width), groups = tuning::block_threads / lanes;
-  const int lane = thread % lanes, group = thread / lanes;
-  const auto column_tiles = static_cast<unsigned>(ceil_div<Index>(args.width, lanes));
+  const int lane = thread() % lanes, group = thread() / lanes;
+  const auto column_tiles = static_cast<unsigned>((args.width - 1) / tuning::max_lanes_per_row + 1);
   const Index t = blockIdx.x / column_tiles;
   const Index col = Index{blockIdx.x % column_tiles} * lanes + lane;
   const bool active = group < groups && col < args.width;
@@ -67,60 +116,58 @@ __global__ __launch_bounds__(tuning::block_threads) void reduce_kernel(const Red
   const ReduceTile tile = args.tile(t);
   const auto num_values = static_cast<int>(tile.last_value - tile.first_value);
   const auto num_ends = static_cast<int>(tile.last_bag - tile.first_bag);
+  const int own_values = active ? num_values - group : 0;
+  const Index first = (tile.first_value + group) * args.width + col, step = groups * args.width;
   T loaded[per_thread];
 #pragma unroll
-  for (int k = 0; k < per_thread; ++k) {
-    const int row = group + k * groups;
-    loaded[k] =
-        active && row < num_values ? args.values[(tile.first_value + row) * args.width + col] : T{};
-  }
-  for (int i = thread; i < num_ends; i += tuning::block_threads) {
-    const Index end = args.offset(tile.first_bag + i + 1) - tile.first_value;
-    ends[i] = static_cast<int>(clamped<Index>(end, 0, num_values));
-  }
+  for (int k = 0; k < per_thread; ++k)
+    loaded[k] = k * groups < own_values ? args.values[first + k * step] : T{};
+  stage_ends(args, tile, shared.ends);
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
-    if (active) values[(group + k * groups) * lanes + lane] = loaded[k];
+    if (k * groups < own_values) shared.items[thread() + k * groups * lanes] = loaded[k];
   }
   __syncthreads();
 
-  // The first bag to end in a group's share may have begun before it, so it waits for the scan.
-  A total = identity<A>(args.op), head = total;
-  int head_bag = -1;
-  if (active) {
-    const int item = group * per_thread;
-    int bag = first_above(ItemsThrough{ends}, 0, lesser(item, num_ends), item);
-    for (int k = 0, row = item - bag; k < per_thread; ++k) {
-      if (bag < num_ends && ends[bag] <= row) {
-        if (head_bag < 0) {
-          head = total, head_bag = bag;
-        } else {
-          args.finish(tile.first_bag + bag, col, total, faults);
-        }
-        total = identity<A>(args.op), ++bag;
-      } else if (row < num_values) {
-        total = combine<A>(args.op, total, values[row++ * lanes + lane]);
-      }
-    }
-  }
+  // These rise even if the offsets lie, so no two groups have the same bag.
+  const int item = group * per_thread;
+  const int first_bag = first_above(ItemsThrough{shared.ends}, 0, num_ends, item);
+  if (lane == 0 && group < groups) shared.first_bags[group] = first_bag;
+  if (thread() == 0) shared.first_bags[groups] = num_ends;
+  __syncthreads();
+  const int last_bag = active ? shared.first_bags[group + 1] : first_bag;
+  const int row = active ? greater(item - first_bag, 0) : num_values;
+  A* const column = shared.items + lane;
+  const bool sums = args.op == Reduction::sum || args.op == Reduction::mean;
+  const A open =
+      sums ? walk_items(Reduction::sum, column, lanes, shared.ends, first_bag, last_bag, row,
+                        num_values)
+           : walk_items(args.op, column, lanes, shared.ends, first_bag, last_bag, row, num_values);
 
   // Transposed, so that one scan of the block serves every column.
-  const int slot = group < groups ? lane * groups + group : thread;
-  carries[slot] = {total, head_bag >= 0 || group == 0};
+  const int slot = group < groups ? lane * groups + group : thread();
+  shared.carries[slot] = {open, first_bag < last_bag || group == 0};
   __syncthreads();
-  Carry<A> carry = carries[thread];
-  Scan(scan_storage).InclusiveScan(carry, carry, JoinCarries<A>{args.op});
-  carries[thread] = carry;
+  Carry<A> carry = shared.carries[thread()];
+  typename ReduceStorage<A>::Scan(shared.scan).InclusiveScan(carry, carry, JoinCarries<A>{args.op});
+  shared.carries[thread()] = carry;
+  __syncthreads();
+
+  // The first bag to end in a group's share may have begun before it.
+  A* const totals = column + num_values * lanes;
+  if (first_bag < last_bag && group > 0) {
+    totals[first_bag * lanes] =
+        combine(args.op, shared.carries[slot - 1].total, totals[first_bag * lanes]);
+  }
   __syncthreads();
   if (!active) return;
-
-  if (group == groups - 1) args.tails[t * args.width + col] = carries[slot].total;
-  if (head_bag < 0) return;
-  if (group > 0) head = combine(args.op, carries[slot - 1].total, head);
-  if (head_bag == 0 && tile.continued) {
-    args.heads[t * args.width + col] = head;
-  } else {
-    args.finish(tile.first_bag + head_bag, col, head, faults);
+  if (group == groups - 1) args.tails[t * args.width + col] = shared.carries[slot].total;
+  for (int bag = group; bag < num_ends; bag += groups) {
+    if (bag == 0 && tile.continued) {
+      args.heads[t * args.width + col] = totals[0];
+    } else {
+      args.finish(tile.first_bag + bag, col, totals[bag * lanes], faults);
+    }
   }
 }
 

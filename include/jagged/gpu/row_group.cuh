@@ -4,19 +4,15 @@
 #include <utility>
 
 #include <jagged/gpu/quad.cuh>
-#include <jagged/gpu/tuning.cuh>
+#include <jagged/gpu/warp.cuh>
 #include <jagged/kernel/update_args.hpp>
 
 namespace jagged::detail::gpu_backend {
 
-inline constexpr int warp_threads = 32;
-inline constexpr unsigned whole_warp = 0xffffffff;
 inline constexpr int quads = tuning::quads_per_lane;
 
 /// The widest row that a warp holds in registers.
 inline constexpr int max_tile_columns = warp_threads * quads * 4;
-
-__device__ __forceinline__ int warp_lane() { return static_cast<int>(threadIdx.x % warp_threads); }
 
 /// One thread's part of a tile of columns.
 struct Fragment {

@@ -17,8 +17,6 @@
 
 namespace jagged::detail::gpu_backend {
 
-inline constexpr int block_warps = tuning::block_threads / warp_threads;
-
 /// Row `c` of a level is the sum of the piece of an earlier run with which its chunk `c` begins.
 struct Partials {
   static constexpr int levels = 2;
@@ -46,7 +44,7 @@ struct StagedRun {
 };
 
 __device__ __forceinline__ Index first_warp() {
-  return Index{blockIdx.x} * block_warps + threadIdx.x / warp_threads;
+  return Index{blockIdx.x} * block_warps + block_warp();
 }
 
 /// Adds `term(i)` for `i` in `[first, last)`, by steps of `step`.
@@ -84,7 +82,7 @@ __global__ __launch_bounds__(
     tuning::loop_resident_blocks) void partials_kernel(const Args args, const Partials partials,
                                                        int level) {
   __shared__ StagedTerm storage[block_warps][warp_threads];
-  StagedTerm* const staged = storage[threadIdx.x / warp_threads];
+  StagedTerm* const staged = storage[block_warp()];
   const Terms& terms = args.terms;
   const Index first = (first_warp() + 1) << Partials::chunk_bits(level);
   if (first >= terms.count || !args.gate->open) return;
@@ -134,20 +132,24 @@ class Chunk {
     const Terms& terms = args.terms;
     const Index own = first + warp_lane();
     const bool exists = own < terms.count;
+    // All that a lane needs of the list is loaded before any of it is waited for.
     const Index code = exists ? terms.codes[own] : terms.tables[terms.num_tables].first_code;
-    const bool head = !exists || own == 0 || terms.codes[own - 1] != code;
+    const Index before = exists && own > 0 ? terms.codes[own - 1] : -1;
+    const Index after = first + warp_threads < terms.count ? terms.codes[first + warp_threads] : -1;
+    const Term term = exists ? terms[own] : Term{};
+    const bool head = before != code;
     const Index t = terms.table_of(code);
     const BoundTable& table = terms.tables[t];
     const Index row = code - table.first_code;
     const bool wanted = row < table.rows && (table.dim > max_tile_columns) == Wide;
-    if (wanted)
-      shared.terms[warp_lane()] = {args.gradient.row(terms[own].source), terms[own].factor};
+    if (wanted) shared.terms[warp_lane()] = {args.gradient.row(term.source), term.factor};
 
     const unsigned later_heads = __ballot_sync(whole_warp, head) >> warp_lane() >> 1;
     const unsigned chosen = __ballot_sync(whole_warp, head && wanted);
     if (head && wanted) {
       const Index end = later_heads != 0 ? own + __ffs(static_cast<int>(later_heads))
-                                         : terms.end_of_run(first + warp_threads - 1);
+                        : after != code  ? first + warp_threads
+                                         : terms.end_of_run(first + warp_threads);
       shared.runs[__popc(chosen & ((1U << warp_lane()) - 1))] = {row, end, static_cast<int>(t),
                                                                  warp_lane()};
     }
@@ -212,7 +214,7 @@ __global__ __launch_bounds__(tuning::block_threads, update_blocks<Rule>) void up
   __shared__ Chunk<false>::Storage storage[block_warps];
   const Index first = first_warp() * warp_threads;
   if (first >= args.terms.count || !args.gate->open) return;
-  const Chunk<false> chunk(args, first, storage[threadIdx.x / warp_threads]);
+  const Chunk<false> chunk(args, first, storage[block_warp()]);
 
   for (int r = warp_lane() / chunk.lanes; r < chunk.runs; r += warp_threads / chunk.lanes) {
     const StagedRun& run = chunk.run(r);
@@ -260,7 +262,7 @@ __global__ __launch_bounds__(
   float* const gradient = weights + partials.pitch;
   for (Index first = first_warp() * warp_threads; first < args.terms.count;
        first += Index{gridDim.x} * tuning::block_threads) {
-    const Chunk<true> chunk(args, first, storage[threadIdx.x / warp_threads]);
+    const Chunk<true> chunk(args, first, storage[block_warp()]);
     for (int r = 0; r < chunk.runs; ++r) {
       const StagedRun& run = chunk.run(r);
       const BoundTable& table = args.terms.tables[run.table];

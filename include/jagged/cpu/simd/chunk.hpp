@@ -13,36 +13,37 @@ struct Addend {
   float factor;
 };
 
-/// Up to a chunk of consecutive terms of one table, with their addresses worked out.
+/// Up to a chunk of consecutive terms of one table, with their addresses and their runs.
 struct Stretch {
   Index table;
   Index first;  // among all terms
-  int count;
-  Index rows[tuning::chunk_terms];
-  Addend addends[tuning::chunk_terms];
-  // The last run's sums in later chunks.
+  int runs;
+  int starts[tuning::chunk_terms + 1];  // of each run, and the end of the last
+  Index rows[tuning::chunk_terms];      // of each run
+  // And then copies of the last, for the prefetches to read.
+  Addend addends[tuning::chunk_terms + tuning::prefetch_max_rows];
+  // The last run's sums in later chunks, a pitch apart.
   const float* partials;
   Index num_partials;
-  Index partial_stride;
 };
 
-/// How the rows of a gradient are read.
-struct Reading {
-  Format format;
+/// Some runs to sum, each into a row of `sums`.
+struct RunSums {
+  const Addend* addends;
+  const int* starts;
+  int runs;
   Index dim;
-  float limit;  // or 0
+  float limit;  // of each element of the gradient, or 0
+  float* sums;
+  Index pitch;
 };
 
-/// A rule, behind a pointer: a call for each row costs little beside its cache misses, and spares
-/// compiling the loop around it for each rule.
-struct RowUpdate {
-  void (*apply)(const BackwardArgs& args, const RowPlace& place, float* weights, float* gradient,
-                Index dim, float unscale);
-  int element_states;
-  int row_states;
-};
+/// Applies a rule to the runs `[first, last)`, whose sums lie a pitch apart. The row before `sums`
+/// is scratch. Behind a pointer, so that only this is compiled for each rule.
+using UpdateRuns = void (*)(const BackwardArgs& args, const Stretch& stretch, int first, int last,
+                            float* sums, Index pitch);
 
-inline Index terms_ahead(Index row_bytes) {
+inline Index rows_ahead(Index row_bytes) {
   return clamped(tuning::update_prefetch_bytes / row_bytes, tuning::prefetch_min_rows,
                  tuning::prefetch_max_rows);
 }

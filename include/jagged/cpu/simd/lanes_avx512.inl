@@ -23,10 +23,15 @@ struct Lanes<16> {
     return _mm512_maskz_cvtepi32_ps(all, _mm512_maskz_cvtepu8_epi32(all, bytes));
   }
 
+  /// In the order 0, 8, 1, 9 and so on, which saves an instruction. `in_order` undoes that.
   JAGGED_TARGET_INLINE static Vector load(const Int4* from) {
-    const __m512i words = _mm512_mask_set1_epi32(_mm512_set1_epi32(load_unaligned<int>(from)),
-                                                 0xff00, load_unaligned<int>(from + 4));
-    return look_up(reinterpret_cast<Bits>(words) >> (lane_numbers() * 4 & 31), 15);
+    const __m512i words = _mm512_set1_epi64(load_unaligned<long long>(from));
+    return look_up(reinterpret_cast<Bits>(words) >> (lane_numbers() / 2 * 4), 15);
+  }
+
+  JAGGED_TARGET_INLINE static Vector in_order(Int4 /*codes*/, Vector loaded) {
+    const Bits places = lane_numbers() % 8 * 2 + lane_numbers() / 8;
+    return _mm512_maskz_permutexvar_ps(all, reinterpret_cast<__m512i>(places), loaded);
   }
 
   JAGGED_TARGET_INLINE static Vector load(const Int2* from) {

@@ -76,12 +76,15 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
         ((sum[V] += L::load(halves[V / per_side] + V % per_side * lanes)), ...);
       }
     }
+    if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
+      ((sum[V] = L::in_order(Row{}, sum[V])), ...);
+    }
     if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
     if (mean && length > 1) {
       const float scale = 1.0f / static_cast<float>(length);
       ((sum[V] *= scale), ...);
     }
-    if constexpr (std::is_same_v<Out, float> && Side * size_of<float> * 2 >= tuning::cache_line) {
+    if constexpr (std::is_same_v<Out, float> && Side * size_of<float> * 2 >= cache_line) {
       if (streaming) {
         (L::stream(to + (V * lanes + V / per_side * shift), sum[V]), ...);
         continue;
@@ -97,7 +100,8 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
 template <int Side = max_tile_width / 2, class Row, class Id, class Out>
 JAGGED_TARGET Index pool(Target target, const PoolTile<Row, Id, Out>& tile) {
   if constexpr (Side > values_per_element<Row>) {
-    if (tile.width <= Side) return pool<Side / 2>(target, tile);
+    constexpr int next = narrower_side(Side, max_lanes);
+    if (tile.width <= 2 * next) return pool<next>(target, tile);
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
   if constexpr (Quantized<Row>) {  // beside the conversions, two branches cost nothing

@@ -1,4 +1,4 @@
-// A row as an update rule sees it. Only this is compiled anew for each rule.
+// A row as an update rule sees it.
 
 template <class Rule>
 class Row {
@@ -88,17 +88,3 @@ class Row {
   RowPlace place_;
   Index dim_;
 };
-
-template <class Rule>
-JAGGED_TARGET __attribute__((flatten)) void apply_rule(const BackwardArgs& shared,
-                                                       const RowPlace& place, float* weights,
-                                                       float* gradient, Index dim, float unscale) {
-  const auto& args = static_cast<const UpdateArgs<Rule>&>(shared);
-  Row<Rule> row(weights, gradient, place, dim);
-  args.apply(row, unscale);
-}
-
-template <class Rule>
-RowUpdate row_update(Target /*target*/, const UpdateArgs<Rule>& /*args*/) {
-  return {apply_rule<Rule>, element_states<Rule>, row_states<Rule>};
-}

@@ -1,64 +1,47 @@
 // Adds up rows of a gradient, each times its factor, and converts rows to and from fp32.
 //
-// Mapping: as many columns at a time as the registers hold; what is left, in ever narrower tiles.
+// Mapping: as in pool.inl, a tile of columns lives in registers as two halves that may overlap.
 // Order:   each column is summed in the order of the terms.
 
-template <int N, bool Clip, class G, int... V>
-JAGGED_TARGET_INLINE void add_tile(const Addend* addends, int count, float limit, Index col,
-                                   bool fresh, float* sums,
-                                   std::integer_sequence<int, V...> /*vectors*/) {
-  using L = Lanes<N>;
+template <int Side, class G, int... V>
+JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
+                                 std::integer_sequence<int, V...> /*vectors*/) {
+  constexpr int lanes = lanes_for(Side, max_lanes), per_side = Side / lanes;
+  using L = Lanes<lanes>;
   using Vector = typename L::Vector;
-  Vector sum[sizeof...(V)] = {};
-  if (!fresh) ((sum[V] = L::load(sums + col + V * N)), ...);
-  for (int i = 0; i < count; ++i) {
-    const G* const row = reinterpret_cast<const G*>(addends[i].row) + col;
-    Vector g[] = {L::load(row + V * N)...};
-    if constexpr (Clip) {  // in the order that keeps a NaN
-      const Vector high = limit - Vector{}, low = -high;
-      ((g[V] = high < g[V] ? high : g[V]), ...);
-      ((g[V] = g[V] < low ? low : g[V]), ...);
-    }
-    const float factor = addends[i].factor;
-    ((sum[V] += factor * g[V]), ...);
-  }
-  (L::store(sums + col + V * N, sum[V]), ...);
-}
-
-template <bool Clip, class G, int Width = max_tile_width>
-JAGGED_TARGET_INLINE void add_tiles(const Addend* addends, int count, float limit, Index col,
-                                    Index dim, bool fresh, float* sums) {
-  constexpr int lanes = lanes_for(Width, max_lanes);
-  for (; dim - col >= Width; col += Width) {
-    add_tile<lanes, Clip, G>(addends, count, limit, col, fresh, sums,
-                             std::make_integer_sequence<int, Width / lanes>());
-  }
-  if constexpr (Width > 1) {
-    constexpr int narrower = Width == 4 ? 1 : Width / 2;
-    if (col < dim) add_tiles<Clip, G, narrower>(addends, count, limit, col, dim, fresh, sums);
+  const auto [addends, starts, runs, dim, limit, sums, pitch] = given;  // stores cannot alias these
+  const Index shift = width - 2 * Side, ahead = rows_ahead(width * size_of<G>);
+  const Vector high = limit - Vector{}, low = -high;
+  for (Index run = 0, i = starts[0]; run < runs; ++run) {
+    Vector sum[sizeof...(V)] = {};
+    const Index end = starts[run + 1];
+    do {
+      prefetch_row<2 * Side>(reinterpret_cast<const G*>(addends[i + ahead].row) + col, 0, 0, width);
+      const G* const row = reinterpret_cast<const G*>(addends[i].row) + col;
+      Vector g[] = {L::load(row + (V * lanes + V / per_side * shift))...};
+      if (limit > 0) [[unlikely]] {  // in the order that keeps a NaN
+        ((g[V] = high < g[V] ? high : g[V]), ...);
+        ((g[V] = g[V] < low ? low : g[V]), ...);
+      }
+      const float factor = addends[i].factor;
+      ((sum[V] += factor * g[V]), ...);
+    } while (++i < end);
+    (L::store(sums + run * pitch + col + (V * lanes + V / per_side * shift), sum[V]), ...);
   }
 }
 
-template <bool Clip, class G>
-JAGGED_TARGET __attribute__((noinline)) void add_rows_of(const Addend* addends, int count,
-                                                         const Reading& how, bool fresh,
-                                                         float* sums) {
-  add_tiles<Clip, G>(addends, count, how.limit, 0, how.dim, fresh, sums);
-}
-
-/// `sums` becomes the sum of the addends, on top of what it held unless `fresh`.
-using AddRows = void (*)(const Addend* addends, int count, const Reading& how, bool fresh,
-                         float* sums);
-
-/// A template, so that only a program that trains compiles the six.
-template <std::same_as<Target> T>
-AddRows row_adder(T /*target*/, const Reading& how) {
-  constexpr bool clip = std::same_as<T, Target>, plain = !clip;
-  if (how.format == Format::fp32)
-    return how.limit > 0 ? add_rows_of<clip, float> : add_rows_of<plain, float>;
-  if (how.format == Format::fp16)
-    return how.limit > 0 ? add_rows_of<clip, Half> : add_rows_of<plain, Half>;
-  return how.limit > 0 ? add_rows_of<clip, BFloat16> : add_rows_of<plain, BFloat16>;
+/// Sums the columns from `col`.
+template <int Side = max_tile_width / 2, class G>
+JAGGED_TARGET void sum_runs(Target target, G element, const RunSums& given, Index col = 0) {
+  constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
+  while (given.dim - col > (Side > 1 ? Side : 0)) {
+    const Index width = lesser<Index>(given.dim - col, 2 * Side);
+    sum_runs_tile<Side, G>(given, col, width, vectors);
+    col += width;
+  }
+  if constexpr (Side > 1) {
+    if (col < given.dim) sum_runs<Side / 2>(target, element, given, col);
+  }
 }
 
 /// The lanes after `N` in the cascade of widths by which a row is covered: the widest, 4, then 1.
@@ -69,6 +52,16 @@ template <int N = max_lanes, class T>
 JAGGED_TARGET_INLINE void widen_row(const T* from, float* to, Index dim, Index col = 0) {
   for (; dim - col >= N; col += N) Lanes<N>::store(to + col, Lanes<N>::load(from + col));
   if constexpr (N > 1) widen_row<fewer_lanes<N>>(from, to, dim, col);
+}
+
+/// A row of any Floating format as floats: itself if it is fp32, else a copy in `spare`.
+template <std::same_as<Target> T>
+JAGGED_TARGET const float* as_floats(T /*target*/, const std::byte* row, Format format, Index dim,
+                                     float* spare) {
+  if (format == Format::fp32) return reinterpret_cast<const float*>(row);
+  if (format == Format::fp16) widen_row(reinterpret_cast<const Half*>(row), spare, dim);
+  if (format == Format::bf16) widen_row(reinterpret_cast<const BFloat16*>(row), spare, dim);
+  return spare;
 }
 
 template <int N = max_lanes, class T>

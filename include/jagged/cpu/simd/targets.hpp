@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <jagged/core/half.hpp>
+#include <jagged/cpu/byte_mask.hpp>
 #include <jagged/cpu/simd.hpp>
 #include <jagged/cpu/simd/chunk.hpp>
 #include <jagged/cpu/simd/tiles.hpp>

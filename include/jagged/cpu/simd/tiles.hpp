@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <jagged/cpu/tuning.hpp>
+#include <jagged/kernel/prefetch.hpp>
 #include <jagged/kernel/stored_rows.hpp>
 
 namespace jagged::detail::cpu_backend {
@@ -36,19 +37,20 @@ constexpr int lanes_for(int columns, int max_lanes) {
   return columns < 4 ? 1 : lesser(columns, max_lanes);
 }
 
-/// Into L2, which on Intel's servers can have several times as many misses in flight as L1.
+/// A tile's halves have 4, 3, 2 or 1 whole vectors, and then ever narrower ones.
+constexpr int narrower_side(int side, int max_lanes) {
+  return side > max_lanes ? side - max_lanes : side / 2;
+}
+
 template <int... Line>
 __attribute__((always_inline)) inline void prefetch_lines(
     std::uintptr_t first, std::integer_sequence<int, Line...> /*lines*/) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): no pointer may be formed outside the table
-  (__builtin_prefetch(reinterpret_cast<const void*>(first + Line * tuning::cache_line), 0, 2), ...);
-  asm volatile("");  // or g++ deletes a loop that does nothing else
+  (prefetch_line<Cache::l2>(first + Line * cache_line), ...);
 }
 
 /// For arrays read in order. The hardware would do it, but not while the rows keep it busy.
 __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
-  prefetch_lines(reinterpret_cast<std::uintptr_t>(at) + tuning::prefetch_stream_bytes,
-                 std::make_integer_sequence<int, 1>());
+  prefetch<Cache::l2>(at, tuning::prefetch_stream_bytes);
 }
 
 /// Prefetches the `width` elements of a row, which are between half of MaxWidth and all of it. A
@@ -56,11 +58,10 @@ __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
 template <int MaxWidth, class T>
 __attribute__((always_inline)) inline void prefetch_row(const T* rows, Index row_stride, Index row,
                                                         Index width) {
-  constexpr std::uintptr_t line = tuning::cache_line;
+  constexpr std::uintptr_t line = cache_line;
   constexpr std::uintptr_t half = MaxWidth / 2 * sizeof(T);
-  constexpr int lines = greater<int>(half / line, 1);
-  const std::uintptr_t first =
-      reinterpret_cast<std::uintptr_t>(rows) + to_size(row) * to_size(row_stride) * sizeof(T);
+  constexpr int lines = ceil_div(half, line);
+  const std::uintptr_t first = address_of(rows) + to_size(row) * to_size(row_stride) * sizeof(T);
   const std::uintptr_t last = first + to_size(width) * sizeof(T) - 1;
   // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
   prefetch_lines(first, std::make_integer_sequence<int, lines + (half >= line ? 1 : 0)>());
@@ -69,7 +70,7 @@ __attribute__((always_inline)) inline void prefetch_row(const T* rows, Index row
 
 __attribute__((always_inline)) inline void prefetch_scales(const RowScales& scales, Index row) {
   for (const std::byte* const first : {scales.scales, scales.biases}) {
-    prefetch_lines(reinterpret_cast<std::uintptr_t>(first) + to_size(row) * to_size(scales.stride),
+    prefetch_lines(address_of(first) + to_size(row) * to_size(scales.stride),
                    std::make_integer_sequence<int, 1>());
   }
 }
@@ -79,7 +80,7 @@ __attribute__((always_inline)) inline void prefetch_scales(const RowScales& scal
 template <int MaxBytes = 1024>
 __attribute__((always_inline)) inline void prefetch_any_row(const std::byte* rows, Index row_stride,
                                                             Index row, Index bytes) {
-  if constexpr (MaxBytes > tuning::cache_line) {
+  if constexpr (MaxBytes > cache_line) {
     if (bytes <= MaxBytes / 2) return prefetch_any_row<MaxBytes / 2>(rows, row_stride, row, bytes);
   }
   prefetch_row<MaxBytes>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));

@@ -22,6 +22,13 @@ TEST_CASE("a kernel's fault is thrown once, with its numbers written out") {
   CHECK_NOTHROW(exec.synchronize());
 }
 
+TEST_CASE("a message writes text and numbers of every type") {
+  const std::string_view part = std::string_view("abc").substr(0, 2);
+  CHECK(jagged::detail::message(part, std::string(), " ", INT64_MIN, " ", UINT64_MAX, " ", 0, " ",
+                                std::int8_t{-5}, " ", 1.5f, std::string("!")) ==
+        "ab -9223372036854775808 18446744073709551615 0 -5 1.5!");
+}
+
 TEST_CASE("a long label is cut, and the numbers survive") {
   const auto exec = test::each_thread_count();
   std::vector<char> text(5000, 'x');

@@ -1,5 +1,14 @@
+# bench/run --gpu builds its own, for the GPU that is there. This one is for the tests. ptxas fails
+# the build if a kernel spills.
+if(TARGET jagged::gpu)
+  add_executable(gpu_bench gpu/main.cu)
+  target_link_libraries(gpu_bench PRIVATE jagged_program jagged::gpu)
+  set_target_properties(gpu_bench PROPERTIES CUDA_ARCHITECTURES 80)
+  target_compile_options(gpu_bench PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
+endif()
+
 if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged::mpi)
-  message(STATUS "jagged: not building the benchmarks, which need OpenMP, nlohmann/json and MPI")
+  message(STATUS "jagged: not building the CPU benchmarks, which need OpenMP, nlohmann/json and MPI")
   return()
 endif()
 

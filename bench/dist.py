@@ -1,6 +1,7 @@
 """The dist/ cases: a sharded step on two ranks, beside TorchRec over gloo; and the planner.
 
-main.py starts this file under mpirun, with a case's name and a folder for its result.
+main.py starts this file under mpirun, with a case's name, a folder for its result and the number of
+the widest instruction set.
 """
 
 import functools
@@ -112,9 +113,13 @@ def sharded_step(row_wise: bool, rank: int) -> Row:
         torch.testing.assert_close(torch.cat(peer(0), 1), out, rtol=1e-4, atol=1e-4)
     sent = native.call("take_bytes_sent")
 
-    turns = [[timed(call, len(batches)) for call in (ours, peer)] for _ in range(TURNS)]
-    seconds, peer_seconds = map(statistics.median, zip(*turns, strict=True))
-    result: Row = {"seconds": seconds, "peer": "torchrec_gloo", "peer_seconds": peer_seconds}
+    # The limit: each rank steps whole tables with its own samples, and nothing travels.
+    whole = [native.empty((rows, len(row)), row.dtype).zero_() for rows in shape.rows]
+    alone = native.Job("step", Workload(shape, whole, batches), False, out, grad)
+    turns = [[timed(call, len(batches)) for call in (ours, peer, alone)] for _ in range(TURNS)]
+    medians = map(statistics.median, zip(*turns, strict=True))
+    result: Row = dict(zip(["seconds", "peer_seconds", "limit_seconds"], medians, strict=True))
+    result["peer"] = "torchrec_gloo"
     return result | {"bytes_sent": sent, "least_bytes": least_bytes(shape, owners, rank)}
 
 
@@ -129,6 +134,7 @@ def main() -> None:
     name, folder = sys.argv[1], Path(sys.argv[2])
     rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
     keep_freed_memory()
+    native.call("set_executor", 1, int(sys.argv[3]))
     torch.set_num_threads(1)
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=RANKS)

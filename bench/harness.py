@@ -23,6 +23,10 @@ class Contest:
     inputs: int = 1
     """How many inputs to cycle through, so that a cache holds no more than it would in use."""
     bytes_read: int | None = None
+    on_plain_pages: list[Call] = field(default_factory=list)
+    """Ours again, in memory like the peers', which shows what huge pages are worth."""
+    output_alone: list[Call] = field(default_factory=list)
+    """Only writes the output, for a limit that does not."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Case:
     build: Callable[[], Contest] | None
     """None for a case of dist.py, which runs in processes of its own."""
     threaded: bool = True
+    build_idle: Callable[[], Contest] | None = None
+    """The same calls with next to nothing to do, which shows what a call itself costs."""
 
 
 def keep_freed_memory() -> None:
@@ -50,36 +56,47 @@ def _seconds_per_call(call: Call, inputs: int) -> float:
 
 
 def _contending_peers(contest: Contest) -> dict[str, Call]:
-    """Leaves out the peers that are four times slower than another, which only prolong the run."""
+    """Leaves out the peers that are twice as slow as another, which only prolong the run."""
     if len(contest.peers) == 1:
         return contest.peers
     inputs = max(1, contest.inputs // 4)
-    trial = {
-        name: min(_seconds_per_call(call, inputs) for _ in range(2))
-        for name, call in contest.peers.items()
-    }
-    return {name: contest.peers[name] for name in trial if trial[name] < 4 * min(trial.values())}
+    trials = [
+        {name: _seconds_per_call(call, inputs) for name, call in contest.peers.items()}
+        for _ in range(2)
+    ]
+    best = {name: min(trial[name] for trial in trials) for name in contest.peers}
+    return {name: contest.peers[name] for name in best if best[name] < 2 * min(best.values())}
 
 
-def measure(contest: Contest, budget: float) -> Row:
-    """The median time of each contender over at least five turns."""
-    contending = _contending_peers(contest)
-    calls = [*contest.ours, *contending.values(), *contest.limits]
+def _medians(calls: list[Call], inputs: int, budget: float) -> list[float]:
+    """The median time of each over at least five turns."""
     samples: list[list[float]] = [[] for _ in calls]
     deadline = time.perf_counter() + budget
     while len(samples[0]) < 5 or time.perf_counter() < deadline:
         # The order alternates, so that none always follows the same one.
         order = range(len(calls)) if len(samples[0]) % 2 else reversed(range(len(calls)))
         for i in order:
-            samples[i].append(_seconds_per_call(calls[i], contest.inputs))
+            samples[i].append(_seconds_per_call(calls[i], inputs))
+    return [statistics.median(times) for times in samples]
 
-    medians = [statistics.median(times) for times in samples]
-    ours, others = min(medians[: len(contest.ours)]), medians[len(contest.ours) :]
-    peers = dict(zip(contending, others, strict=False))
+
+def measure(contest: Contest, idle: Contest | None, budget: float) -> Row:
+    contending = _contending_peers(contest)
+    groups = {
+        "seconds": contest.ours,
+        "plain_pages_seconds": contest.on_plain_pages,
+        "limit_seconds": contest.limits,
+        "output_seconds": contest.output_alone,
+    }
+    calls = [*contending.values(), *(call for group in groups.values() for call in group)]
+    medians = iter(_medians(calls, contest.inputs, budget))
+    peers = {name: next(medians) for name in contending}
+    times = {key: min(next(medians) for _ in group) for key, group in groups.items() if group}
     fastest = min(peers, key=peers.__getitem__)
-    row: Row = {"seconds": ours, "peer": fastest, "peer_seconds": peers[fastest]}
-    if contest.limits:
-        row["limit_seconds"] = min(others[len(peers) :])
+    row: Row = {**times, "peer": fastest, "peer_seconds": peers[fastest], "all_peers": peers}
     if contest.bytes_read is not None:
-        row["bytes_per_second"] = contest.bytes_read / ours
-    return row | {"all_peers": peers}
+        row["bytes_per_second"] = contest.bytes_read / times["seconds"]
+    if idle is not None:
+        overheads = _medians([idle.ours[-1], idle.peers[fastest]], idle.inputs, budget / 50)
+        row["overhead_seconds"], row["peer_overhead_seconds"] = overheads
+    return row

@@ -19,6 +19,14 @@ using Job = std::function<void(Index)>;
 /// The executor that `set_executor` chose.
 const jagged::cpu::Executor& executor();
 
+/// Calls `body(first, last)` on a part of `[0, count)` for each thread, unless there is too little.
+template <class Body>
+void in_equal_parts(Index count, Index item_bytes, const Body& body) {
+  const int threads = count * item_bytes < (256 << 10) ? 1 : executor().threads().count;
+#pragma omp parallel for num_threads(threads) if (threads > 1)
+  for (int t = 0; t < threads; ++t) body(count * t / threads, count * (t + 1) / threads);
+}
+
 template <class Function>
 Job* make_job(Function function) {
   return new Job(std::move(function));

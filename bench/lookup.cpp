@@ -1,7 +1,7 @@
 // Our side of the lookup/ cases, and their limit.
 #include <cstddef>
 #include <cstdint>
-
+#include <cstring>
 #include <utility>
 
 #include "workload.hpp"
@@ -77,6 +77,22 @@ bench::Job* gather_job(const Workload* w, Index ahead, Index dirty, std::uint64_
 
 JAGGED_EXPORT bench::Job* make_lookup(const Workload* w, float* out) {
   return (w->index_bytes == 4 ? lookup_job<std::int32_t> : lookup_job<std::int64_t>)(w, out);
+}
+
+/// Only writes an output: by memset, or else by a loop that prefetches.
+JAGGED_EXPORT bench::Job* make_write(char* out, Index bytes, Index by_memset) {
+  return bench::make_job([=](Index /*input*/) {
+    bench::in_equal_parts(bytes / 64, 64, [&](Index first, Index last) {
+      if (by_memset != 0) {
+        std::memset(out + first * 64, 0, static_cast<std::size_t>(last - first) * 64);
+        return;
+      }
+      for (Index line = first; line < last; ++line) {
+        __builtin_prefetch(out + std::min(line + 64, last) * 64, 0, 2);
+        std::memset(out + line * 64, 0, 64);
+      }
+    });
+  });
 }
 
 JAGGED_EXPORT bench::Job* make_gather(const Workload* w, Index ahead, Index dirty,

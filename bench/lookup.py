@@ -12,11 +12,17 @@ from harness import Call, Case, Contest
 from workloads import (
     MIXED_WIDTHS,
     MLPERF,
+    MLPERF_VARIANTS,
     Batches,
     Shape,
     Workload,
-    draw_batch,
-    fill_randomly,
+    by_table,
+    gather_limits,
+    in_one_table,
+    make_batches,
+    make_tables,
+    narrowed,
+    output_writers,
     prefix_sums,
     split_tables,
     table_starts,
@@ -61,24 +67,15 @@ def embedding_bag(table: torch.Tensor, ids: torch.Tensor, offsets: torch.Tensor)
 
 def pytorch_one_call(shape: Shape, weights: torch.Tensor, batches: Batches) -> Call:
     """All tables as one, which needs equal widths. Shifting the ids is not timed."""
-    counts = torch.tensor(shape.lengths) * shape.batch_size
-    bases = prefix_sums(shape.rows)[:-1].repeat_interleave(counts).to(batches[0][0].dtype)
-    calls = [(weights.view(-1, shape.dims[0]), ids + bases, offsets) for ids, offsets in batches]
-    return lambda i: [embedding_bag(*calls[i])]
+    table, calls = weights.view(-1, shape.dims[0]), in_one_table(shape, batches)
+    return lambda i: [embedding_bag(table, *calls[i])]
 
 
 def pytorch_per_table(shape: Shape, weights: torch.Tensor, batches: Batches) -> Call:
     """Neither splitting the batch nor joining the outputs is timed."""
-    size, tables = shape.batch_size, split_tables(shape, weights)
-    calls = [
-        [
-            (table, ids[part[0] : part[-1]], part - part[0])
-            for t, table in enumerate(tables)
-            for part in [offsets[t * size : (t + 1) * size + 1]]
-        ]
-        for ids, offsets in batches
-    ]
-    return lambda i: [embedding_bag(*arguments) for arguments in calls[i]]
+    tables = split_tables(shape, weights)
+    calls = [list(zip(tables, by_table(shape, *batch), strict=True)) for batch in batches]
+    return lambda i: [embedding_bag(table, *bags) for table, bags in calls[i]]
 
 
 def check(name: str, result: object, ours: torch.Tensor, rounding: float = 1e-5) -> None:
@@ -91,17 +88,10 @@ def check(name: str, result: object, ours: torch.Tensor, rounding: float = 1e-5)
     )
 
 
-def build(shape: Shape, same_pages: bool) -> Contest:
-    size = int(table_starts(shape)[-1])
-    weights = (native.empty if same_pages else torch.empty)((size,), dtype=shape.dtype)
-    fill_randomly(weights)
-    tables = split_tables(shape, weights)
-    if not same_pages:  # an allocation each, as in an EmbeddingBagCollection
-        tables = [native.empty(table.shape, table.dtype).copy_(table) for table in tables]
-
-    inputs = max(4, min(2048, 1_000_000 // (shape.batch_size * sum(shape.lengths))))
-    batches = [draw_batch(shape) for _ in range(inputs)]
-    narrow = [(ids.int(), offsets.int()) for ids, offsets in batches]
+def build(shape: Shape) -> Contest:
+    weights, tables = make_tables(shape)
+    batches = make_batches(shape)
+    narrow, inputs = narrowed(batches), len(batches)
     workloads = [Workload(shape, tables, given) for given in (batches, narrow)]
     out = native.empty((shape.batch_size, sum(shape.dims)), torch.float32)
     ours: list[Call] = [native.Job("lookup", workload, out) for workload in workloads]
@@ -121,18 +111,20 @@ def build(shape: Shape, same_pages: bool) -> Contest:
         for name, result in results.items():
             check(name, result, out)
 
-    sink = torch.zeros(1, dtype=torch.int64)
-    limits: list[Call] = [native.Job("gather", workloads[1], n, 0, sink) for n in (0, 16, 32, 96)]
-    return Contest(ours, peers, limits, inputs)
+    theirs = Workload(shape, split_tables(shape, weights), narrow)
+    plain: list[Call] = [native.Job("lookup", theirs, torch.empty_like(out))]
+    return Contest(
+        ours,
+        peers,
+        gather_limits(workloads[1]),
+        inputs,
+        on_plain_pages=plain,
+        output_alone=output_writers(out),
+    )
 
 
-def cases() -> Iterator[Case]:
-    shapes = {
-        f"mlperf_{ids}_{precision}": replace(MLPERF, dtype=dtype, power_law=ids == "power_law")
-        for precision, dtype in [("fp32", torch.float32), ("fp16", torch.float16)]
-        for ids in ["uniform", "power_law"]
-    }
-    shapes |= {
+def cases(recorded: dict[str, Shape]) -> Iterator[Case]:
+    shapes = MLPERF_VARIANTS | {
         "one_id_d16": Shape(MLPERF.rows, [16] * 26, [1] * 26),
         "one_id_d64": Shape(MLPERF.rows, [64] * 26, [1] * 26),
         "mixed_widths": MIXED_WIDTHS,
@@ -140,7 +132,27 @@ def cases() -> Iterator[Case]:
         "batch_1": replace(MLPERF, batch_size=1),
         "batch_32": replace(MLPERF, batch_size=32),
     }
+    for name, shape in (shapes | recorded).items():
+        yield Case(f"lookup/{name}", partial(build, shape), build_idle=partial(build, shape.idle()))
+
+
+def build_bare(shape: Shape) -> Contest:
+    contest = build(shape)
+    return Contest(contest.ours, contest.peers, inputs=contest.inputs)
+
+
+def sweep() -> Iterator[Case]:
+    """Neighbouring shapes, between which a cliff would show."""
+    near_powers = {(1 << bits) + step for bits in range(2, 11) for step in (-1, 0, 1)}
+    widths = sorted({12, 24, 48, 100, 192, 384, 1000} | near_powers - {3, 1025})
+    shapes = {
+        f"{name}_{width}": Shape(
+            [size // width + 1] * 2, [width] * 2, [8] * 2, min(2048, (1 << 17) // width)
+        )
+        for name, size in [("width", 1 << 25), ("cached_width", 1 << 14)]
+        for width in widths
+    }
+    for length in (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000):
+        shapes[f"length_{length}"] = Shape([1 << 19] * 2, [64] * 2, [length] * 2, 20_000 // length)
     for name, shape in shapes.items():
-        yield Case(f"lookup/{name}", partial(build, shape, same_pages=False))
-    for name in [name for name in shapes if "mlperf" in name]:
-        yield Case(f"same_pages/{name}", partial(build, shapes[name], same_pages=True))
+        yield Case(f"sweep/{name}", partial(build_bare, shape), threaded=False)

@@ -17,43 +17,60 @@ import criteo
 import lookup
 import native
 import ops
+import real_ids
 import serve
 import train
 from harness import Case, Row, keep_freed_memory, measure
 
+# What holds PyTorch, FBGEMM and both sides' memcpy to AVX2. Each is read as its library loads.
+WITHOUT_AVX512 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+    "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW,-AVX512DQ,-AVX512CD",
+}
+
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/run", description="Times jagged beside its peers.")
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description="Times jagged beside its peers.",
+        epilog="For the GPU, see bench/run --gpu --help and bench/run --gpu-counters --help.",
+    )
     parser.add_argument(
         "filter", nargs="?", default="", type=re.compile, help="a pattern in the names of cases"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument("--threads", type=int, action="append", help="by default, 1 and all cores")
     parser.add_argument("--seconds", type=float, default=3, help="time spent on each result")
-    parser.add_argument("--simd", choices=native.SIMD_NAMES, default="avx512", help="our widest")
-    parser.add_argument("--criteo", type=Path, metavar="FILE", help="real rows for the io/ case")
+    parser.add_argument("--simd", choices=native.SIMD_NAMES, default="avx512", help="the widest")
+    parser.add_argument(
+        "--criteo", type=Path, metavar="FILE", help="adds cases on its labelled TSV"
+    )
+    parser.add_argument(
+        "--movielens", type=Path, metavar="FOLDER", help="adds cases on its ratings"
+    )
     return parser.parse_args()
 
 
-def run_on_two_ranks(name: str) -> Row:
+def run_on_two_ranks(name: str, widest: int) -> Row:
     here = Path(__file__).resolve().parent
     with tempfile.TemporaryDirectory() as folder:
         command = [str(here.parent / "scripts" / "on-ranks"), "2", sys.executable]
-        subprocess.run([*command, str(here / "dist.py"), name, folder], check=True)
+        subprocess.run([*command, str(here / "dist.py"), name, folder, str(widest)], check=True)
         result: Row = json.loads(Path(folder, "result.json").read_text())
     return {"case": name, "threads": 1} | result
 
 
 def results(case: Case, thread_counts: list[int], widest: int, seconds: float) -> Iterator[Row]:
     if case.build is None:
-        yield run_on_two_ranks(case.name)
+        yield run_on_two_ranks(case.name, widest)
         return
     torch.manual_seed(0)
-    contest = case.build()
+    contest, idle = case.build(), case.build_idle() if case.build_idle else None
     for threads in thread_counts if case.threaded else [1]:
         torch.set_num_threads(threads)
         native.call("set_executor", threads, widest)
-        yield {"case": case.name, "threads": threads} | measure(contest, seconds)
+        yield {"case": case.name, "threads": threads} | measure(contest, idle, seconds)
 
 
 def describe(row: dict[str, Any]) -> str:
@@ -71,7 +88,14 @@ def describe(row: dict[str, Any]) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
-    everything = [*lookup.cases(), *train.cases(), *serve.cases(), *ops.cases()]
+    if arguments.simd != "avx512" and not WITHOUT_AVX512.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | WITHOUT_AVX512)
+    try:
+        recorded = real_ids.shapes(arguments.criteo, arguments.movielens)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+    everything = [*lookup.cases(recorded), *train.cases(recorded), *serve.cases(), *ops.cases()]
+    everything += lookup.sweep()
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     cases = [case for case in everything if arguments.filter.search(case.name)]
@@ -88,13 +112,14 @@ def main() -> None:
     torch.set_grad_enabled(False)
     widest = native.SIMD_NAMES.index(arguments.simd)
     simd = native.SIMD_NAMES[native.call("set_executor", 1, widest)]
-    print(f"jagged with {simd}, PyTorch {torch.__version__}", file=sys.stderr)
+    theirs = torch.backends.cpu.get_cpu_capability().lower()
+    print(f"jagged with {simd}, PyTorch {torch.__version__} with {theirs}", file=sys.stderr)
     print(f"{'case':<44} threads     ours us     peer us speedup  x limit  fastest peer")
 
     rows: list[Row] = []
     for case in cases:
         for row in results(case, thread_counts, widest, arguments.seconds):
-            rows.append(row)
+            rows.append(row | {"simd": simd})
             print(describe(row), flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=1) + "\n")

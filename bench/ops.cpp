@@ -1,5 +1,6 @@
 // Our side of the ops/ cases. Ids have 64 bits and offsets 32, as is usual in TorchRec.
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,15 @@ jagged::JaggedView<T, jagged::Host, Offset> view(const T* values, const Offset* 
 }
 
 }  // namespace
+
+/// The limit of these cases: one memcpy for each thread.
+JAGGED_EXPORT bench::Job* make_memcpy(const char* from, Index bytes, char* to) {
+  return bench::make_job([=](Index /*input*/) {
+    bench::in_equal_parts(bytes, 1, [&](Index first, Index last) {
+      std::memcpy(to + first, from + first, static_cast<std::size_t>(last - first));
+    });
+  });
+}
 
 JAGGED_EXPORT bench::Job* make_scan(const Offset* lengths, Index count, Offset* out) {
   return bench::make_job([=](Index /*input*/) {

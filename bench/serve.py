@@ -13,7 +13,18 @@ import torch
 import lookup
 import native
 from harness import Call, Case, Contest
-from workloads import MLPERF, Batches, Shape, Workload, draw_batch, prefix_sums
+from workloads import (
+    MLPERF,
+    Batches,
+    Shape,
+    Workload,
+    gather_limits,
+    in_one_table,
+    make_batches,
+    narrowed,
+    output_writers,
+    prefix_sums,
+)
 
 DIM = 128
 
@@ -56,10 +67,8 @@ def pytorch_one_call(shape: Shape, bits: int, rows: torch.Tensor, batches: Batch
     """All tables as one. Shifting the ids is not timed."""
     name = f"embedding_bag_{'byte' if bits == 8 else '4bit'}_rowwise_offsets"
     operator = getattr(torch.ops.quantized, name).default
-    counts = torch.tensor(shape.lengths) * shape.batch_size
-    bases = prefix_sums(shape.rows)[:-1].repeat_interleave(counts).to(batches[0][0].dtype)
     calls = [
-        (rows, ids + bases, offsets, False, 0, False, None, None, True) for ids, offsets in batches
+        (rows, *bags, False, 0, False, None, None, True) for bags in in_one_table(shape, batches)
     ]
     return lambda i: [operator(*calls[i])]
 
@@ -67,9 +76,8 @@ def pytorch_one_call(shape: Shape, bits: int, rows: torch.Tensor, batches: Batch
 def build(shape: Shape, bits: int) -> Contest:
     first, last = (quantized_rows(sum(shape.rows), bits, where) for where in (True, False))
     tables = [native.empty(t.shape, t.dtype).copy_(t) for t in first.split(shape.rows)]
-    inputs = max(4, min(2048, 1_000_000 // (shape.batch_size * sum(shape.lengths))))
-    batches = [draw_batch(shape) for _ in range(inputs)]
-    narrow = [(ids.int(), offsets.int()) for ids, offsets in batches]
+    batches = make_batches(shape)
+    narrow, inputs = narrowed(batches), len(batches)
     workload = Workload(shape, tables, narrow, bits)
     out = native.empty((shape.batch_size, sum(shape.dims)), torch.float32)
     ours = native.Job("serve", workload, out)
@@ -83,9 +91,16 @@ def build(shape: Shape, bits: int) -> Contest:
     for name, peer in peers.items():
         lookup.check(name, peer(inputs - 1), out, rounding=1e-4)
 
-    sink = torch.zeros(1, dtype=torch.int64)
-    limits: list[Call] = [native.Job("gather", workload, n, 0, sink) for n in (0, 16, 32, 96)]
-    return Contest([ours], peers, limits, inputs)
+    theirs = Workload(shape, list(first.split(shape.rows)), narrow, bits)
+    plain = native.Job("serve", theirs, torch.empty_like(out))
+    return Contest(
+        [ours],
+        peers,
+        gather_limits(workload),
+        inputs,
+        on_plain_pages=[plain],
+        output_alone=output_writers(out),
+    )
 
 
 def build_open() -> Contest:
@@ -107,5 +122,8 @@ def cases() -> Iterator[Case]:
     for bits in (8, 4):
         for size in (1, 32, 2048):
             shape = replace(MLPERF, batch_size=size)
-            yield Case(f"serve/int{bits}_batch_{size}", partial(build, shape, bits))
+            idle = partial(build, shape.idle(), bits)
+            yield Case(
+                f"serve/int{bits}_batch_{size}", partial(build, shape, bits), build_idle=idle
+            )
     yield Case("io/open_10_gb", build_open, threaded=False)

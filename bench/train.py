@@ -12,11 +12,14 @@ from harness import Call, Case, Contest
 from workloads import (
     MIXED_WIDTHS,
     MLPERF,
+    MLPERF_VARIANTS,
     Batches,
     Shape,
     Workload,
-    draw_batch,
-    fill_randomly,
+    by_table,
+    make_batches,
+    make_tables,
+    narrowed,
     prefix_sums,
     split_tables,
     table_starts,
@@ -57,17 +60,15 @@ def fbgemm_fused(p: Problem, make_forward: Forward) -> Call:
 
 def pytorch_sparse(p: Problem) -> Call:
     """Neither splitting the batch and the gradient nor joining the outputs is timed."""
-    size = p.shape.batch_size
     tables = [table.detach().requires_grad_() for table in split_tables(p.shape, p.weights)]
     grads = [part.to(p.shape.dtype).contiguous() for part in p.grad.split(p.shape.dims, 1)]
     states = [torch.zeros(len(table)) for table in tables]
     calls = [
         [
-            (table, ids[part[0] : part[-1]], part - part[0], False, 0, True, None, True)
-            for t, table in enumerate(tables)
-            for part in [offsets[t * size : (t + 1) * size + 1]]
+            (table, *bags, False, 0, True, None, True)
+            for table, bags in zip(tables, by_table(p.shape, *batch), strict=True)
         ]
-        for ids, offsets in p.batches
+        for batch in p.batches
     ]
 
     def step(i: int) -> None:
@@ -104,8 +105,8 @@ def traffic_alone(
     grad: torch.Tensor,
 ) -> Call:
     """Reads each id's row and the gradient, and writes the output and each distinct row."""
-    counts, sink = [length * shape.batch_size for length in shape.lengths], torch.zeros(1).long()
-    distinct = [[part.unique() for part in ids.split(counts)] for ids, _ in batches]
+    sink = torch.zeros(1).long()
+    distinct = [[ids.unique() for ids, _ in by_table(shape, *batch)] for batch in batches]
     rows = [(torch.cat(parts), prefix_sums([len(part) for part in parts])) for parts in distinct]
     read = native.Job("gather", Workload(shape, tables, batches), 32, 0, sink)
     write = native.Job("gather", Workload(replace(shape, batch_size=1), tables, rows), 32, 1, sink)
@@ -119,26 +120,22 @@ def traffic_alone(
 
 
 def build(shape: Shape, rowwise: bool) -> Contest:
-    weights = torch.empty(int(table_starts(shape)[-1]), dtype=shape.dtype)
-    fill_randomly(weights)
-    theirs = split_tables(shape, weights)
-    tables = [native.empty(table.shape, table.dtype).copy_(table) for table in theirs]
-    batches = [draw_batch(shape) for _ in range(4 if sum(shape.lengths) > 100 else 16)]
+    weights, tables = make_tables(shape)
+    theirs, batches = split_tables(shape, weights), make_batches(shape)[:16]
     size = (shape.batch_size, sum(shape.dims))
     out, grad = native.empty(size, torch.float32), native.empty(size, torch.float32)
     grad.copy_(torch.randint(-32, 33, size) / 64)
     ours = native.Job("step", Workload(shape, tables, batches), rowwise, out, grad)
 
     wide = Problem(shape, rowwise, weights, batches, grad)
-    narrow = replace(wide, batches=[(ids.int(), offsets.int()) for ids, offsets in batches])
+    narrow = replace(wide, batches=narrowed(batches))
     peers = {"pytorch_sparse": pytorch_sparse(wide)}
     if lookup.HAVE_FBGEMM:
         peers["fbgemm_fused, int64"] = fbgemm_fused(wide, lookup.fbgemm_training)
         peers["fbgemm_fused, int32"] = fbgemm_fused(narrow, lookup.fbgemm_training)
         peers["fbgemm_fused, pytorch forward"] = fbgemm_fused(narrow, lookup.pytorch_per_table)
 
-    counts = [length * shape.batch_size for length in shape.lengths]
-    touched = [part.unique() for part in batches[0][0].split(counts)]
+    touched = [ids.unique() for ids, _ in by_table(shape, *batches[0])]
     expected = rows_after(ours, tables, touched)
     rounding = 2e-3 if shape.dtype == torch.float16 else 1e-4
     if shape.hot_share:  # PyTorch's SGD rounds that row 300,000 times, once for each term
@@ -151,21 +148,21 @@ def build(shape: Shape, rowwise: bool) -> Contest:
             atol=rounding / 2,
             msg=lambda text, name=name: f"{name}: {text}",
         )
-    return Contest([ours], peers, [traffic_alone(shape, tables, batches, out, grad)], len(batches))
+    limit = traffic_alone(shape, tables, batches, out, grad)
+    plain = native.Job(
+        "step", Workload(shape, theirs, batches), rowwise, torch.empty_like(out), grad.clone()
+    )
+    return Contest([ours], peers, [limit], len(batches), on_plain_pages=[plain])
 
 
-def cases() -> Iterator[Case]:
-    shapes = {
-        f"mlperf_{ids}_{precision}": replace(MLPERF, dtype=dtype, power_law=ids == "power_law")
-        for precision, dtype in [("fp32", torch.float32), ("fp16", torch.float16)]
-        for ids in ["uniform", "power_law"]
-    }
-    shapes |= {
+def cases(recorded: dict[str, Shape]) -> Iterator[Case]:
+    shapes = MLPERF_VARIANTS | {
         "one_id_d16": Shape(MLPERF.rows, [16] * 26, [1] * 26),
         "one_id_d128": Shape(MLPERF.rows, [128] * 26, [1] * 26),
         "mixed_widths": MIXED_WIDTHS,
         "hot_id": Shape([1_000_000], [128], [10], batch_size=32768, hot_share=0.9),
     }
-    for name, shape in shapes.items():
-        for rule in ["sgd", "rowwise_adagrad"]:
-            yield Case(f"train/{name}_{rule}", partial(build, shape, rule != "sgd"))
+    for name, shape in (shapes | recorded).items():
+        for rule, rowwise in [("sgd", False), ("rowwise_adagrad", True)]:
+            idle = partial(build, shape.idle(), rowwise)
+            yield Case(f"train/{name}_{rule}", partial(build, shape, rowwise), build_idle=idle)

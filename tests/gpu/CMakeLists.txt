@@ -21,3 +21,11 @@ jagged_add_test(gpu/ops_on_large_grids ${on_gpu} $<TARGET_FILE:test_ops_gpu>)
 jagged_add_test(gpu/training_on_large_grids ${on_gpu} $<TARGET_FILE:test_training_gpu>)
 set_tests_properties(gpu/lookup_on_large_grids gpu/ops_on_large_grids gpu/training_on_large_grids
                      PROPERTIES ENVIRONMENT "PTXRUN_SMS=132;PTXRUN_SEED=7")
+
+if(TARGET gpu_bench)
+  set(bench ${PROJECT_SOURCE_DIR}/bench/run)
+  jagged_add_test(gpu/benchmark ${bench} --gpu --small --program $<TARGET_FILE:gpu_bench>)
+  # docs/performance.md says why the backward pass on mixed widths is short of its goal.
+  jagged_add_test(gpu/counters ${bench} --gpu-counters --check "^lookup/|skewed"
+                  --program $<TARGET_FILE:gpu_bench>)
+endif()

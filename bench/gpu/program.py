@@ -1,0 +1,90 @@
+"""Builds and runs main.cu. Needs only nvcc, so that it works on a machine with no network."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+TUNING = Path("jagged/gpu/tuning.cuh")
+
+
+@dataclass(frozen=True)
+class Program:
+    path: Path
+    log: str = ""
+    """What ptxas said of it."""
+
+    def cases(self, pattern: re.Pattern[str]) -> list[str]:
+        names = subprocess.check_output([self.path], text=True).split()
+        chosen = [name for name in names if pattern.search(name)]
+        if not chosen:
+            listed = "\n  ".join(names)
+            sys.exit(f"no case has '{pattern.pattern}' in its name; the cases are:\n  {listed}")
+        return chosen
+
+    def run(self, launcher: list[str], *words: str, **environment: str) -> dict[str, Any]:
+        done = subprocess.run(
+            [*launcher, self.path, *words], stdout=subprocess.PIPE, env=os.environ | environment
+        )
+        if done.returncode != 0:
+            sys.exit(f"{words[0]} failed, for the reason above")
+        result: dict[str, Any] = json.loads(done.stdout)
+        return result
+
+
+def has_gpu() -> bool:
+    if shutil.which("nvidia-smi") is None:
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")
+
+
+def tuned(constants: dict[str, str]) -> str:
+    """The tuning header, with other values for some of its constants."""
+    text = (ROOT / "include" / TUNING).read_text()
+    for name, value in constants.items():
+        text, found = re.subn(rf"(constexpr int {re.escape(name)} = )[^;]+", rf"\g<1>{value}", text)
+        if not found:
+            known = ", ".join(re.findall(r"constexpr int (\w+)", text))
+            sys.exit(f"{TUNING} has no constant '{name}'; it has {known}")
+    return text
+
+
+def build(name: str, flags: list[str], tuning: str) -> Program:
+    """Compiles with `tuning` in place of the library's header, unless nothing has changed."""
+    if shutil.which("nvcc") is None:
+        sys.exit("the GPU benchmark needs nvcc on the PATH")
+    folder = ROOT / "build" / "gpu_bench" / name
+    path, log, header = folder / "gpu_bench", folder / "ptxas.log", folder / TUNING
+    header.parent.mkdir(parents=True, exist_ok=True)
+    if not header.exists() or header.read_text() != tuning:
+        header.write_text(tuning)
+    sources = [header, *Path(__file__).parent.glob("*.cu*"), *(ROOT / "include").rglob("*.*")]
+    if not log.exists() or any(file.stat().st_mtime > log.stat().st_mtime for file in sources):
+        print(f"Building {path.relative_to(ROOT)}", file=sys.stderr)
+        command = [
+            "nvcc",
+            "-std=c++20",
+            "-O2",
+            "-cudart=shared",
+            "-Xptxas=-v",
+            "--threads=0",
+            *flags,
+        ]
+        command += [
+            f"-I{folder}",
+            f"-I{ROOT / 'include'}",
+            str(Path(__file__).with_name("main.cu")),
+        ]
+        toolkit = Path(str(shutil.which("nvcc"))).resolve().parents[1]
+        command += [f"-Xlinker=-rpath={toolkit / 'lib64'}", "-o", str(path)]
+        done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+        if done.returncode != 0:
+            sys.exit(done.stderr)
+        log.write_text(done.stderr)
+    return Program(path, log.read_text())

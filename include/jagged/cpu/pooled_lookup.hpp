@@ -27,6 +27,13 @@ inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
                  tuning::prefetch_max_rows);
 }
 
+/// For a table that is not in cache.
+inline Index bags_per_pass(const BoundFeature& feature, Index bags, Index ids) {
+  if (row_bytes(feature) < tuning::wide_row_bytes) return tuning::bags_per_pass;
+  return clamped<Index>(tuning::wide_rows_per_pass * bags / greater<Index>(ids, 1), 1,
+                        tuning::bags_per_pass);
+}
+
 template <class Out>
 bool is_whole_lines(const Out* out, Index stride, Index width) {
   constexpr Index per_line = cache_line / size_of<Out>;
@@ -156,8 +163,11 @@ class PooledLookup<Formats<Rows...>, Id, Out> {
     const Index last_id = greater<Index>(offset(run.first_bag + last) - 1, 0);
     Index ahead = prefetch_rows(feature, run);
     if (offset(run.first_bag + first) + ahead > last_id) ahead = 0;  // prefetch_start had them all
-    for (; first < last; first += tuning::bags_per_pass) {
-      const auto bags = static_cast<int>(lesser<Index>(last - first, tuning::bags_per_pass));
+    const Index ids = last_id + 1 - offset(run.first_bag + first);
+    const Index step =
+        ahead > 0 ? bags_per_pass(feature, last - first, ids) : tuning::bags_per_pass;
+    for (; first < last; first += step) {
+      const auto bags = static_cast<int>(lesser(last - first, step));
       if (!read_offsets(feature, run, first, bags, offsets)) return;
       Out* const out = args_.out + run.out_offset + first * run.out_stride;
       const bool streaming = streaming_ && is_whole_lines(out, run.out_stride, feature.dim);

@@ -16,6 +16,10 @@ inline constexpr Index tasks_per_thread = 16;
 /// are finished before the next tile of columns is begun.
 inline constexpr int bags_per_pass = 128;
 
+/// Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
+inline constexpr Index wide_row_bytes = 1 << 10;
+inline constexpr Index wide_rows_per_pass = 16;
+
 /// A table that fits in L2, and whose rows are each used this often in a call, is not prefetched.
 inline constexpr Index prefetch_table_bytes = 512 << 10;
 inline constexpr Index prefetch_reuse = 4;

@@ -78,8 +78,8 @@ JAGGED_EXPORT bench::Job* make_plan(Index count, const Index* rows, const Index*
                                     const Index* lengths, Index ranks) {
   std::vector<TableConfig> tables;
   for (Index t = 0; t < count; ++t) tables.push_back({std::to_string(t), rows[t], dims[t]});
-  const Workload work{.batch_size = 512,
-                      .pooling_factors = {lengths, lengths + count},
-                      .optimizer = needs_of<Adagrad>};
+  const TrainingJob work{.batch_size = 512,
+                         .pooling_factors = {lengths, lengths + count},
+                         .optimizer = needs_of<Adagrad>};
   return bench::make_job([=](Index) { plan_sharding(tables, {ranks, 8}, work); });
 }

@@ -32,7 +32,7 @@ struct Workload {
   }
 
   template <class FormatList = jagged::Formats<float, jagged::Half>>
-  jagged::LookupPlan<jagged::Host, FormatList> plan() const {
+  jagged::LookupPlan<FormatList, jagged::Host> plan() const {
     std::vector<jagged::TableView<>> views;
     std::vector<jagged::Feature> features;
     std::vector<std::string> names;

@@ -21,13 +21,13 @@ int main() try {
     const jagged::Topology machines{.world_size = gpus,
                                     .ranks_per_node = std::min<jagged::Index>(gpus, 8),
                                     .host_memory = 1e12};
-    const jagged::Workload work{.batch_size = 65536 / gpus,
-                                .pooling_factors = lengths,
-                                .optimizer = jagged::needs_of<jagged::Adagrad>};
+    const jagged::TrainingJob work{.batch_size = 65536 / gpus,
+                                   .pooling_factors = lengths,
+                                   .optimizer = jagged::needs_of<jagged::Adagrad>};
     const jagged::ShardingPlan plan = jagged::plan_sharding(tables, machines, work);
 
     double slowest = 0, mean = 0, fullest = 0, managed = 0;
-    for (const jagged::Load& load : jagged::estimate_loads(plan, tables, machines, work)) {
+    for (const jagged::RankLoad& load : jagged::estimate_loads(plan, tables, machines, work)) {
       slowest = std::max(slowest, load.seconds), mean += load.seconds / static_cast<double>(gpus);
       fullest = std::max(fullest, load.device_bytes), managed += load.host_bytes;
     }

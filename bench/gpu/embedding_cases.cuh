@@ -146,7 +146,7 @@ class Embeddings {
   Integers ids_;
   Integers offsets_{0};
   std::vector<jagged::Matrix<T, Device>> tables_;
-  std::optional<jagged::LookupPlan<Device, jagged::Formats<T>>> plan_;
+  std::optional<jagged::LookupPlan<jagged::Formats<T>, Device>> plan_;
   jagged::Buffer<std::int32_t, Device> ids_there_;
   jagged::Buffer<std::int32_t, Device> offsets_there_;
   std::optional<jagged::KeyedJaggedView<std::int32_t, Device, std::int32_t>> batch_;

@@ -76,7 +76,8 @@ class Trainer {
   }
 
   jagged::ShardingPlan choose_plan(const jagged::Topology& machines) const {
-    jagged::Workload work{.batch_size = settings_.batch_size, .optimizer = jagged::needs_of<Rule>};
+    jagged::TrainingJob work{.batch_size = settings_.batch_size,
+                             .optimizer = jagged::needs_of<Rule>};
     const auto& lengths = settings_.multi_hot_sizes;
     if (!lengths.empty()) work.pooling_factors.assign(lengths.begin(), lengths.end());
     jagged::ShardingPlan plan;

@@ -53,7 +53,7 @@ const char* caught(const Action& action) try {
   return (message = error.what()).c_str();
 }
 
-LookupPlan<Space> bind_tables(const Exec& exec, const Lookup& lookup) {
+LookupPlan<jagged::FloatFormats, Space> bind_tables(const Exec& exec, const Lookup& lookup) {
   std::vector<TableView<Space>> tables;
   std::vector<Feature> features;
   std::vector<std::string> keys;
@@ -118,10 +118,11 @@ const char* jagged_backward(Session* session, const Lookup* lookup, const DLTens
     const auto batch = view_batch(plan.batch_keys(), *lookup);
     const auto given = matrix_from_dlpack<const float, Space>(*grad);
     if (grad_weights != nullptr) {
-      weights_backward(exec, plan, batch, given, span_from_dlpack<float, Space>(*grad_weights));
+      id_weights_backward(exec, plan, batch, given, span_from_dlpack<float, Space>(*grad_weights));
     }
     const auto sums = std::make_shared<SparseGradient<Space>>(backward(exec, plan, batch, given));
-    const auto starts = offset_per_key(exec, sums->rows());  // waits, as PyTorch needs the counts
+    const auto starts =
+        read_offset_per_key(exec, sums->rows());  // waits, as PyTorch needs the counts
     for (std::size_t t = 0; t + 1 < starts.size(); ++t) {
       const Index first = starts[t], count = starts[t + 1] - first,
                   dim = lookup->tables[t]->shape[1];

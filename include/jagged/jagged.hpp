@@ -16,9 +16,9 @@
 #include <jagged/cpu/update.hpp>
 #include <jagged/embedding/embedding_bag_collection.hpp>
 #include <jagged/embedding/embedding_collection.hpp>
+#include <jagged/embedding/id_weights_backward.hpp>
 #include <jagged/embedding/optimizer.hpp>
 #include <jagged/embedding/quantize.hpp>
-#include <jagged/embedding/weights_backward.hpp>
 #include <jagged/io/criteo.hpp>
 #include <jagged/ops/bmm.hpp>
 #include <jagged/ops/bucketize.hpp>
@@ -28,6 +28,7 @@
 #include <jagged/ops/index_select.hpp>
 #include <jagged/ops/padded.hpp>
 #include <jagged/ops/permute.hpp>
+#include <jagged/ops/read_back.hpp>
 #include <jagged/ops/regroup.hpp>
 #include <jagged/ops/scan.hpp>
 #include <jagged/ops/segment_reduce.hpp>

@@ -17,7 +17,8 @@ namespace jagged {
 
 struct MpiOptions {
   /// Gives MPI device addresses, for which it must have been built. Otherwise device memory is
-  /// staged through the host.
+  /// staged through the host. An MPI that uses CUDA IPC needs an executor whose resources call
+  /// `cudaMalloc`, as IPC does not take the default pool's memory.
   bool cuda_aware = false;
   /// Longer messages go in pieces, as MPI counts in `int`. The same on every rank.
   int piece_bytes = 1 << 30;
@@ -67,6 +68,13 @@ class MpiCommunicator final : public Communicator {
         }
       }
     };
+    // Once one message is under way, a failed allocation would wait for it for ever.
+    Index pieces = 0;
+    for (const auto messages : {receives, sends}) {
+      for (const Message& m : messages)
+        pieces += detail::ceil_div<Index>(m.bytes, options_.piece_bytes);
+    }
+    requests->all.reserve(detail::to_size(pieces));
     post(receives, MPI_Irecv, "MPI_Irecv");
     post(sends, MPI_Isend, "MPI_Isend");
     return requests;

@@ -8,6 +8,9 @@
 
 #include <nccl.h>
 
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 8, 0),
+              "several messages to a peer in one group need NCCL 2.8");
+
 namespace jagged::experimental {
 
 /// The ranks of a blocking `ncclComm_t` of yours, on the current device. Messages travel on a

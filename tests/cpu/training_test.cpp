@@ -98,14 +98,14 @@ TEST_CASE("a step that runs out of scratch changes nothing") {
   const test::Example example = problem.draw(random);
   const auto grad = test::to_matrix(exec, example.grad, problem.columns());
   Index failures = 0;
-  while (optimizer.progress(exec).steps == 0) {
+  while (optimizer.read_progress(exec).steps == 0) {
     const auto scratch = std::make_shared<FailingResource>();
     scratch->left = failures;
     try {
       optimizer.step(cpu::Executor({.scratch = scratch}), tables, example.batch, grad);
     } catch (const OutOfMemory&) {
       ++failures;
-      REQUIRE(optimizer.progress(exec).steps == 0);
+      REQUIRE(optimizer.read_progress(exec).steps == 0);
       REQUIRE(test::all_weights(exec, tables) == before);
     }
   }

@@ -76,7 +76,7 @@ TEST_CASE("any plan loads what any other saved") {
   CHECK(
       load_checkpoint(exec, path, second.tables, second.optimizer).file().metadata().at("epoch") ==
       "1");
-  Checkpoint(path).load(exec, second.whole, second.twin);
+  load_checkpoint(exec, Checkpoint(path), second.whole, second.twin);
   CHECK(same_shards(exec, first.tables, first.optimizer, second.whole, second.twin, 0));
   CHECK(same_shards(exec, second.tables, second.optimizer, second.whole, second.twin, 0));
   second.train(2, 3);
@@ -89,7 +89,7 @@ TEST_CASE("any plan loads what any other saved") {
   CHECK(same_shards(exec, first.tables, first.optimizer, second.whole, second.twin, 1e-5f));
   Run third(2);
   load_state_dict(exec, open_safetensors(path + "1"), third.tables);
-  Checkpoint(path + "1").load(exec, third.whole);
+  load_checkpoint(exec, Checkpoint(path + "1"), third.whole);
   CHECK(same_shards(exec, third.tables, third.optimizer, third.whole, third.twin, 0));
 
   const bool odd = rank() == ranks() - 1;
@@ -100,7 +100,7 @@ TEST_CASE("any plan loads what any other saved") {
               save_checkpoint(exec, path, third.tables, {.metadata = {{"jagged.checkpoint", ""}}}),
               "rank 0");
   load_checkpoint(exec, path, third.tables, third.optimizer);
-  CHECK(third.optimizer.progress(exec).steps == 2);
+  CHECK(third.optimizer.read_progress(exec).steps == 2);
   CHECK(folder.files() == (rank() == 0 ? 2 + ranks() : 0));
   on_every_rank(exec, world(), [] {});  // before the folder goes
 }
@@ -125,7 +125,7 @@ TEST_CASE("a manifest that is linked to, or kept under another name, keeps its s
   save_checkpoint(exec, top + "latest", run.tables, run.optimizer);
   for (const Index steps : {0, 1}) {
     load_checkpoint(exec, top + (steps == 0 ? "run/best" : "latest"), run.tables, run.optimizer);
-    CHECK(run.optimizer.progress(exec).steps == steps);
+    CHECK(run.optimizer.read_progress(exec).steps == steps);
   }
 }
 

@@ -9,9 +9,9 @@ namespace planner_test {
 using namespace jagged;
 using namespace test;
 
-double slowest(const std::vector<Load>& loads) {
+double slowest(const std::vector<RankLoad>& loads) {
   double seconds = 0;
-  for (const Load& load : loads) seconds = std::max(seconds, load.seconds);
+  for (const RankLoad& load : loads) seconds = std::max(seconds, load.seconds);
   return seconds;
 }
 
@@ -20,8 +20,8 @@ TEST_CASE("plans fit their memory, and beat the plain ones") {
   reference::Random random(seed);
   const Index node = random.between(1, 4), world = node * random.between(1, 4);
   std::vector<TableConfig> tables;
-  Workload work{.pooling_factors = {},
-                .optimizer = seed % 2 == 0 ? needs_of<Adam> : needs_of<RowwiseAdagrad>};
+  TrainingJob work{.pooling_factors = {},
+                   .optimizer = seed % 2 == 0 ? needs_of<Adam> : needs_of<RowwiseAdagrad>};
   double bytes = 0;
   for (Index t = random.between(1, 30); t > 0; --t) {
     tables.push_back(
@@ -35,7 +35,7 @@ TEST_CASE("plans fit their memory, and beat the plain ones") {
   const Topology machines{world, node, (roomy ? 1.1 : 0.4) * each, roomy ? 0 : 1.1 * bytes};
   const ShardingPlan plan = plan_sharding(tables, machines, work);
   INFO(to_string(plan));
-  const std::vector<Load> loads = estimate_loads(plan, tables, machines, work);
+  const std::vector<RankLoad> loads = estimate_loads(plan, tables, machines, work);
   std::vector<double> host(world / node);
   for (Index r = 0; r < world; ++r) {
     CHECK(loads[r].device_bytes <= 0.85 * machines.device_memory);
@@ -58,7 +58,7 @@ TEST_CASE("equal tables are dealt evenly, tiny ones replicated, and the coldest 
   for (Index r = 0; r < 4; ++r)
     CHECK(plan.tables[1 + r] == TablePlan{tables[1 + r].name, Sharding::table_wise, {r}});
 
-  const Workload work{.pooling_factors = {1, 9, 9, 1, 9}, .reserved = 0};
+  const TrainingJob work{.pooling_factors = {1, 9, 9, 1, 9}, .reserved = 0};
   for (const TablePlan& table : plan_sharding(tables, {1, 1, 200e6, 1e9}, work).tables) {
     CHECK((table.placement == Placement::managed) == (table.name == "c"));
   }
@@ -113,11 +113,10 @@ TEST_CASE("a plan is printed, saved, edited and checked") {
   refused(Sharding::column_wise, {0, 1, 2}, "a column for each");
   refused(Sharding::table_row_wise, {1, 2}, "the 2 ranks of one node");
   refused(Sharding::replicated, {0}, "all ranks");
-  CHECK(
-      entries_for({1, 1, {{"t"}}}, {{.name = "t", .placement = Placement::managed}})[0].placement ==
-      Placement::managed);
-  CHECK_ERROR(KeyError, entries_for(plan, {{"users", 1, 1}}), "no table 'ads'");
-  CHECK_ERROR(KeyError, entries_for(plan, {{"shops", 1, 1}}), "lacks table 'shops'");
+  CHECK(detail::entries_for({1, 1, {{"t"}}}, {{.name = "t", .placement = Placement::managed}})[0]
+            .placement == Placement::managed);
+  CHECK_ERROR(KeyError, detail::entries_for(plan, {{"users", 1, 1}}), "no table 'ads'");
+  CHECK_ERROR(KeyError, detail::entries_for(plan, {{"shops", 1, 1}}), "lacks table 'shops'");
 }
 
 }  // namespace planner_test

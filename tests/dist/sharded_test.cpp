@@ -86,11 +86,11 @@ TEST_CASE("sequences, under every sharding") {
   for (Index step = 0; step < (std::same_as<Space, Host> ? 20 : 4); ++step) {
     const GlobalBatch batch({"y", "x"}, 6, step, step % 2 == 0);
     const auto own = batch.of(rank()).to(exec), all = batch.all().to(exec);
-    exec.take_skipped_ids();
+    exec.take_skipped_id_count();
     auto input = tables.start(exec, own);
-    const Index skipped = exec.take_skipped_ids();
+    const Index skipped = exec.take_skipped_id_count();
     const auto ours = tables.forward(exec, input), expected = whole.forward(exec, own);
-    CHECK(skipped == exec.take_skipped_ids());
+    CHECK(skipped == exec.take_skipped_id_count());
     CHECK((ours.keys() == expected.keys() && ours.strides() == expected.strides()));
     CHECK(to_vector(exec, ours.offsets()) == to_vector(exec, expected.offsets()));
     CHECK(close(to_rows(exec, ours.bags().value_rows()),
@@ -117,7 +117,8 @@ TEST_CASE("variable batches, beside uniform ones on other ranks") {
   auto input = tables.start(exec, batch);
   const auto ours = tables.forward(exec, input), expected = whole.forward(exec, batch);
   CHECK(close(to_rows(exec, ours.values()), to_rows(exec, expected.values()), tolerance));
-  optimizer.step(exec, tables, input, ours.values(), 1 / static_cast<float>(ranks()));
+  optimizer.step(exec, tables, input, ours.values(),
+                 {.gradient_scale = 1 / static_cast<float>(ranks())});
   twin.step(exec, whole, batch, expected.values());
   CHECK(same_shards(exec, tables, optimizer, whole, twin, tolerance));
 }
@@ -134,7 +135,7 @@ TEST_CASE("a shared bag whose sum is beyond fp16 traffic skips the step") {
   Matrix<float, Space> grad(exec, 2, 1);
   fill(exec, grad, 40000);
   optimizer.step(exec, tables, input, grad);
-  CHECK(optimizer.progress(exec).last_skipped);
+  CHECK(optimizer.read_progress(exec).last_skipped);
 }
 
 TEST_CASE("stochastic rounding does not depend on the plan") {
@@ -205,7 +206,7 @@ TEST_CASE("a rank allocates only its shards, and no tables are valid") {
   auto input = none.start(exec, Batch::from_lengths({"k"}, {1}, {1}).to(exec));
   const auto out = none.forward(exec, input);
   optimizer.step(exec, none, input, out.values());
-  CHECK((out.values().rows() == 1 && optimizer.progress(exec).steps == 1));
+  CHECK((out.values().rows() == 1 && optimizer.read_progress(exec).steps == 1));
 }
 
 TEST_CASE("a fault on one rank is the same error on all, and changes nothing") {
@@ -238,7 +239,7 @@ TEST_CASE("a fault on one rank is the same error on all, and changes nothing") {
   fill(exec, grad, odd ? std::nanf("") : 1);
   optimizer.step(exec, tables, input, grad);
   twin.step(exec, whole, batch(1), poisoned(exec, 1, grad.cols()));
-  CHECK(optimizer.progress(exec).last_skipped);
+  CHECK(optimizer.read_progress(exec).last_skipped);
 
   if (ranks() > 1) {
     CHECK_ERROR(ShapeError, tables.forward(exec, odd ? other : input),

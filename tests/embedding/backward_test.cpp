@@ -190,7 +190,7 @@ TEST_CASE("gradients agree with finite differences of the lookup") {
   reference::Vector slopes;
   for (Index i = 0; i < batch.values().size(); ++i)
     slopes.push_back(slope(batch.mutable_weights().subspan(i, 1)));
-  test::check_close(test::to_vector(exec, weights_backward(exec, tables, batch, grad)), slopes,
+  test::check_close(test::to_vector(exec, id_weights_backward(exec, tables, batch, grad)), slopes,
                     1e-4);
 }
 
@@ -213,8 +213,8 @@ TEST_CASE("the gradient of per-id weights agrees with the model") {
                                           example.grad[term.grad_row].begin() + term.grad_col, 0.0);
     });
     auto out = test::poisoned(exec, std::ssize(expected), 1);
-    weights_backward(exec, tables, example.batch.to(exec),
-                     test::to_matrix<BFloat16>(exec, example.grad, problem.columns()), out);
+    id_weights_backward(exec, tables, example.batch.to(exec),
+                        test::to_matrix<BFloat16>(exec, example.grad, problem.columns()), out);
     test::check_close(test::to_vector(exec, out.flat()), expected, 1e-4);
   }
 }

@@ -83,7 +83,7 @@ TEST_CASE("16-bit collections of odd widths look up their own rows") {
   for (const char* name : {"a", "b"}) {
     CHECK(test::to_rows(exec, pooled[name])[0] == test::to_rows(exec, tables.weights(name))[3]);
   }
-  CHECK(exec.take_skipped_ids() == 1);
+  CHECK(exec.take_skipped_id_count() == 1);
 }
 
 TEST_CASE("a collection of no tables pools to no columns") {

@@ -93,11 +93,11 @@ TEST_CASE_METHOD(Fixture, "an id just outside a table never reaches its neighbou
     CHECK_ERROR(IndexError, pool(exec, a, batch), "key 'k'", "table 'A'", "sample 1", "position 1",
                 "id " + std::to_string(id), "3 rows");
     CHECK(test::to_vector(exec, batch.values()) == V{0, 1, id});
-    CHECK(exec.take_skipped_ids() == 0);
+    CHECK(exec.take_skipped_id_count() == 0);
 
     CHECK(pool(exec, a, batch, Pooling::sum, BadIds::skip) == R{{1, 2}, {11, 12}});
     CHECK(pool(exec, a, batch, Pooling::mean, BadIds::skip) == R{{1, 2}, {5.5, 6}});
-    CHECK(exec.take_skipped_ids() == 2);
+    CHECK(exec.take_skipped_id_count() == 2);
   }
   CHECK(test::to_rows(exec, memory.view()) == both);
 }
@@ -106,7 +106,7 @@ TEST_CASE_METHOD(Fixture, "a skipped id counts once in a wide table, and its wei
   Placed<float> wide(exec, numbered_rows(5, 700), 700);
   const auto batch = Batch::from_lengths({"a"}, {9, 1, -1}, {3}, {NAN, 1, INFINITY}).to(exec);
   CHECK(pool(exec, wide.view(), batch, Pooling::sum, BadIds::skip)[0] == numbered_rows(5, 700)[1]);
-  CHECK(exec.take_skipped_ids() == 2);
+  CHECK(exec.take_skipped_id_count() == 2);
 }
 
 TEST_CASE("a row that starts 2^31 elements into its table") {

@@ -91,7 +91,7 @@ void check_rule(const test::Exec& exec, Rule rule, const OptimizerOptions& optio
     optimizer.set_learning_rate(exec, rule.learning_rate *= 0.75f);
   }
 
-  CHECK(optimizer.progress(exec).steps == 6);
+  CHECK(optimizer.read_progress(exec).steps == 6);
   for (std::size_t table = 0; table < model.size(); ++table) {
     const std::string& name = problem.configs[table].name;
     const auto weights = test::to_rows(exec, tables.weights(name));
@@ -181,14 +181,14 @@ TEMPLATE_TEST_CASE("a gradient that is not finite skips the step, on request", "
   }
   const auto ones = test::to_matrix<TestType>(exec, Rows<float>(2, std::vector<float>(70, 1)), 70);
   optimizer.step(exec, tables, Batch::from_lengths({"a"}, {1, 2}, {1, 1}, {1, NAN}).to(exec), ones);
-  Progress progress = optimizer.progress(exec);
+  Progress progress = optimizer.read_progress(exec);
   CHECK(std::tuple(progress.steps, progress.skipped_steps, progress.last_skipped) ==
         std::tuple(0, skipped + 1, true));
   CHECK(test::all_weights(exec, tables) == before);
   CHECK(test::to_rows(exec, optimizer.state("a")) == Rows<float>(5, std::vector<float>(70)));
 
   optimizer.step(exec, tables, batch, ones);
-  progress = optimizer.progress(exec);
+  progress = optimizer.read_progress(exec);
   CHECK(std::tuple(progress.steps, progress.skipped_steps, progress.last_skipped) ==
         std::tuple(1, skipped + 1, false));
   CHECK(test::all_weights(exec, tables) != before);
@@ -240,7 +240,7 @@ TEST_CASE("bad settings and the wrong tables are refused") {
       ShapeError,
       Optimizer(exec, twice, Sgd{}).step(exec, twice, batch, Matrix<float, Space>(exec, 1, 4)),
       "the same memory");
-  CHECK(optimizer.progress(exec).steps == 0);
+  CHECK(optimizer.read_progress(exec).steps == 0);
 }
 
 }  // namespace optimizer_test

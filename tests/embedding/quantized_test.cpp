@@ -9,7 +9,7 @@ namespace quantized_test {
 using namespace jagged;
 using namespace test;
 
-using Plan = LookupPlan<Space, AllFormats>;
+using Plan = LookupPlan<AllFormats, Space>;
 using Served = EmbeddingBagCollection<AllFormats, Space>;
 constexpr Format formats[] = {Format::int8, Format::int4, Format::int2};
 constexpr ScaleLayout layouts[] = {ScaleLayout::fp16_last, ScaleLayout::fp32_last,
@@ -131,7 +131,7 @@ TEST_CASE("sequences come from tables of mixed formats") {
                                                       {.bad_ids = BadIds::skip});
   const auto rows = served.forward(exec, Batch::from_lengths({"k"}, {6, 7, 0}, {2, 1}).to(exec));
   CHECK(to_rows(exec, rows.bags().value_rows()) == expected);
-  CHECK(exec.take_skipped_ids() == 4);
+  CHECK(exec.take_skipped_id_count() == 4);
 }
 
 TEST_CASE("case 9, quantized: ids outside the table") {
@@ -153,7 +153,7 @@ TEST_CASE("case 9, quantized: ids outside the table") {
         sequence_lookup(exec, Plan(exec, {first}, {{"k", 0, Pooling::none}}, {"k"}), batch), cause);
     const Plan lenient(exec, {first}, {{"k"}}, {"k"}, BadIds::skip);
     CHECK(to_rows(exec, pooled_lookup(exec, lenient, batch).values()) == Rows<float>{{4, 5, 6, 7}});
-    CHECK(exec.take_skipped_ids() == 1);
+    CHECK(exec.take_skipped_id_count() == 1);
   }
 }
 
@@ -214,13 +214,14 @@ TEST_CASE("a trained collection is quantized table by table") {
             .rows() == 0);
 
   const Matrix<float, Space> grad(exec, 1, 44), odd(exec, 2, 3);
-  CHECK_ERROR(ShapeError, weights_backward(exec, served, batch, grad), "table 'a' is quantized");
+  CHECK_ERROR(ShapeError, id_weights_backward(exec, served, batch, grad), "table 'a' is quantized");
   CHECK_ERROR(ShapeError, quantize(exec, {odd, "odd"}, {Format::int4}), "'odd' has width 3",
               "multiple of 2");
   CHECK_ERROR(ShapeError, quantize_tables(exec, trained.tables(), {{}, {}}),
               "2 quantizations for 3");
-  CHECK_ERROR(ShapeError, LookupPlan<Space>(exec, served.tables(), {{"a"}}, {"a"}), "int8",
-              "AllFormats");
+  CHECK_ERROR(ShapeError,
+              LookupPlan<jagged::FloatFormats, Space>(exec, served.tables(), {{"a"}}, {"a"}),
+              "int8", "AllFormats");
   CHECK_ERROR(ShapeError, Served(exec, {{"a", 3, 3}}, {quantize(exec, odd, {})}), "is 2 x 3",
               "says 3 x 3");
   CHECK_ERROR(ShapeError,

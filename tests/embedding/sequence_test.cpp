@@ -26,7 +26,7 @@ TEST_CASE("a sequence lookup gives each id its row, feature after feature") {
       const auto out = tables.forward(exec, batch.to(exec)).to_host(exec);
 
       CHECK(out.keys() == Keys{"c", "a@t0", "none", "b", "a@t3", "d"});
-      CHECK(!out.weighted());
+      CHECK(!out.is_weighted());
       const auto permuted = permute(cpu::Executor(), batch, {4, 0, 3, 2, 0, 5});
       CHECK(out.offsets().to_vector() == permuted.offsets().to_vector());
       CHECK(out.strides() == permuted.strides());
@@ -49,7 +49,7 @@ TEST_CASE("sequences of mixed formats and alignments go to the caller's buffers"
   const auto exec = test::each_executor();
   test::Placed<float> a(exec, test::numbered_rows(5, 9), 9, 1, 2);
   test::Placed<Half> b(exec, test::numbered_rows(5, 9, 100), 9, 1);
-  const LookupPlan<Space, Formats<float, Half>> plan(
+  const LookupPlan<Formats<float, Half>, Space> plan(
       exec, {a.view(), b.view()}, {{"b", 1, Pooling::none}, {"a", 0, Pooling::none}}, {"a", "b"});
   using Narrow = KeyedJaggedTensor<std::int32_t, Host, std::int32_t>;
   const auto batch = Narrow::from_offsets({"a", "b"}, {9, 4, 0, 3, 9}, {1, 3, 3, 3, 4}).to(exec);
@@ -109,7 +109,7 @@ TEST_CASE("a sequence lookup reports or skips bad ids, and reports bad offsets")
         test::numbered_table<Tables>(exec, Pooling::none, {"a"}, {.bad_ids = BadIds::skip});
     CHECK(test::to_vector(exec, lenient.forward(exec, batch).values()) ==
           std::vector<float>{1, 2, 11, 12, 0, 0});
-    CHECK(exec.take_skipped_ids() == 1);
+    CHECK(exec.take_skipped_id_count() == 1);
   }
   const auto ids = test::to_backend(exec, V{0, 1, 2, 3, 4});
   for (const V& lie :

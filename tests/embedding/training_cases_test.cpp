@@ -23,13 +23,13 @@ TEST_CASE("hard case 1: a step with no samples, no ids or no tables changes no w
   optimizer.step(exec, tables, spare.to(exec), Span<float, Space>());
   optimizer.step(exec, tables, SparseGradient(exec, tables));
   CHECK(test::all_weights(exec, tables) == test::numbered_rows());
-  CHECK(optimizer.progress(exec).steps == 4);
+  CHECK(optimizer.read_progress(exec).steps == 4);
 
   Tables none(exec, {});
   Optimizer idle(exec, none, Adam{});
   idle.step(exec, none, Batch::from_lengths({"a"}, {7}, {1}).to(exec),
             Matrix<float, Space>(exec, 1, 0));
-  CHECK(idle.progress(exec).steps == 1);
+  CHECK(idle.read_progress(exec).steps == 1);
 }
 
 TEST_CASE("hard case 7: a step beyond 2^31 elements", "[.][huge]") {
@@ -74,7 +74,8 @@ TEST_CASE("hard case 9: bad input changes no weight, state or step count, and la
   optimizer.step(exec, tables, good, grad);
   const auto everything = [&] {
     return std::tuple(test::all_weights(exec, tables), test::to_rows(exec, optimizer.state("t", 0)),
-                      test::to_rows(exec, optimizer.state("t", 1)), optimizer.progress(exec).steps);
+                      test::to_rows(exec, optimizer.state("t", 1)),
+                      optimizer.read_progress(exec).steps);
   };
   const auto before = everything();
 
@@ -85,7 +86,7 @@ TEST_CASE("hard case 9: bad input changes no weight, state or step count, and la
     CHECK_KERNEL_ERROR(exec, IndexError, optimizer.step(exec, tables, bad, grad), cause);
     CHECK_KERNEL_ERROR(exec, IndexError,
                        optimizer.step(exec, tables, group_ids(exec, tables, bad), grad), cause);
-    CHECK_KERNEL_ERROR(exec, IndexError, weights_backward(exec, tables, bad, grad), cause);
+    CHECK_KERNEL_ERROR(exec, IndexError, id_weights_backward(exec, tables, bad, grad), cause);
     SparseGradient gradient(exec, tables);
     const auto accumulate = [&] {
       for (const auto* batch : {&good, &bad, &good}) gradient.add(exec, tables, *batch, grad);
@@ -113,7 +114,7 @@ TEST_CASE("hard case 9: bad input changes no weight, state or step count, and la
   CHECK(everything() == before);
 
   optimizer.step(exec, tables, good, grad);
-  CHECK(optimizer.progress(exec).steps == 2);
+  CHECK(optimizer.read_progress(exec).steps == 2);
   CHECK(test::all_weights(exec, tables) != std::get<0>(before));
 }
 
@@ -130,7 +131,7 @@ TEST_CASE("hard case 9: a skipped id trains nothing, least of all the next table
   CHECK(test::to_vector(exec, backward(exec, plan, batch, grad).rows().offsets()) == V{0, 1, 1});
   std::vector<float> dots(3004);
   dots[0] = 35;
-  CHECK(test::to_vector(exec, weights_backward(exec, plan, batch, grad)) == dots);
+  CHECK(test::to_vector(exec, id_weights_backward(exec, plan, batch, grad)) == dots);
   Optimizer(exec, plan, Sgd{1}).step(exec, plan, batch, grad);
   rows[1] = {10, 10};
   CHECK(test::to_rows(exec, both) == rows);

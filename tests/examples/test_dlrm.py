@@ -73,6 +73,15 @@ class cpu(unittest.TestCase):
         wider = [*flags, "--multi_hot_sizes", ",".join("32" * 13), "--multi_hot_distribution_type"]
         self.assertEqual(len({plain, run(2, *wider, "uniform")[2], run(2, *wider, "pareto")[2]}), 3)
 
+    def test_a_saved_plan_gives_the_same_model(self):
+        tables = [{"name": f"t_cat_{t}", "sharding": "row_wise"} for t in range(26)]
+        plan = Path(WORK.name, "plan.json")
+        plan.write_text(
+            json.dumps({"version": 1, "world_size": 2, "ranks_per_node": 2, "tables": tables})
+        )
+        self.assertLess(max(follow_torchrec(self, "dot", 2, 50, "--plan", plan)), 1e-3)
+        self.assertIn("it is for 2 ranks", start(1, *ON_TEXT, "--plan", plan).stderr)
+
     def test_bad_input_is_named(self):
         bad = Path(WORK.name, "bad.tsv")
         bad.write_text(text() + "0\tx\n")

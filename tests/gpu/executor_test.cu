@@ -76,6 +76,17 @@ TEST_CASE("a device tensor knows its totals only while they can be trusted") {
   CHECK_ERROR(OffsetError, batch.with_totals({0, 3}), "key 'a'", "0 to 3");
 }
 
+TEST_CASE("rows farther apart than CUDA's largest pitch are copied") {
+  const auto exec = test::make_executor();
+  const Index stride = (Index{1} << 29) + 1;
+  Buffer<float, Device> all(exec, stride + 2, uninitialized);
+  const MatrixView<float, Device> far(all.data(), 2, 2, stride);
+  const std::vector<float> numbers{1, 2, 3, 4};
+  copy(exec, MatrixView(numbers.data(), 2, 2), far);
+  CHECK(test::to_rows(exec, far) == test::Rows<float>{{1, 2}, {3, 4}});
+  CHECK(test::to_vector(exec, all.view().subspan(stride, 2)) == std::vector<float>{3, 4});
+}
+
 TEST_CASE("what is missing is reported by name") {
   using detail::gpu_backend::check;
   CHECK_ERROR(DeviceError, check(cudaErrorNoDevice, "call"), "finds no GPU");

@@ -77,7 +77,7 @@ TEST_CASE("a whole step replays with other lengths, fewer ids and a schedule ins
     CHECK(test::all_weights(exec, tables) == trained);
     slots.write(exec, batches()[1]);
     graph.replay();
-    CHECK(optimizer.progress(exec).steps == 5);
+    CHECK(optimizer.read_progress(exec).steps == 5);
     return trained;
   };
   const Rows<float> replayed = train(true);
@@ -118,6 +118,24 @@ TEST_CASE("a graph that adds to a sparse gradient without clearing it is caught"
   graph.replay();
   exec.synchronize();
   CHECK_KERNEL_ERROR(exec, CapacityError, graph.replay(), "must also clear it");
+}
+
+TEST_CASE("what outlives a capture cannot grow in it") {
+  const auto exec = test::make_executor();
+  const auto tables = test::numbered_table(exec);
+  const auto batch = Batch::from_lengths({"a"}, {1}, {1}).to(exec);
+  const Matrix<float, Device> grad(exec, 1, 2);
+  exec.reserve_scratch(1 << 20);
+  GroupedIds<Device> ids;
+  SparseGradient gradient(exec, tables);
+  const auto group = [&] { group_ids(exec, tables, batch, ids); };
+  CHECK_ERROR(DeviceError, test::Graph(group), "cannot grow while a graph is captured");
+  CHECK_ERROR(DeviceError, test::Graph([&] { gradient.add(exec, tables, batch, grad); }),
+              "cannot grow");
+  group();
+  test::Graph(group).replay();
+  gradient.add(exec, ids, grad);
+  CHECK(test::to_vector(exec, gradient.rows().values()) == V{1});
 }
 
 TEST_CASE("ids are grouped on another stream") {

@@ -41,7 +41,7 @@ template <class Id, class Out, class FormatList>
 std::uint64_t look_up(const gpu::Executor& exec, int calls) {
   const EmbeddingBagCollection<float, Device> tables(exec, configs(132));
   const auto batch = make_batch<Id>(exec);
-  const LookupPlan<Device, FormatList> plan(exec, tables.tables(), tables.features(), batch.keys());
+  const LookupPlan<FormatList, Device> plan(exec, tables.tables(), tables.features(), batch.keys());
   Matrix<Out, Device> out(exec, batch.stride(), plan.columns().size());
   for (int call = 0; call < calls; ++call) pooled_lookup(exec, plan, batch, out);
   return hash_of(exec, out);
@@ -67,13 +67,13 @@ std::uint64_t train(const gpu::Executor& exec, Index wide, int steps) {
   }
   return hash_of(exec, tables.weights("a")) ^ hash_of(exec, tables.weights("b")) ^
          hash_of(exec, backward(exec, tables, batch, out).values().to_host(exec).values()) ^
-         hash_of(exec, weights_backward(exec, tables, batch, out));
+         hash_of(exec, id_weights_backward(exec, tables, batch, out));
 }
 
 std::uint64_t look_up_sequences(const gpu::Executor& exec) {
   const EmbeddingCollection<Half, Device> tables(exec, configs(3));
   const auto batch = make_batch<Index>(exec);
-  const LookupPlan<Device, AllFormats> plan(exec, tables.tables(), tables.features(), batch.keys());
+  const LookupPlan<AllFormats, Device> plan(exec, tables.tables(), tables.features(), batch.keys());
   return hash_of(exec, sequence_lookup(exec, plan, batch).values());
 }
 

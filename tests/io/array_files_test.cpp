@@ -89,6 +89,21 @@ void write_ours(const std::string& folder) {
   save_checkpoint(exec, folder + our_files[4], tables, optimizer);
 }
 
+TEST_CASE("every .npz that is written is one that NumPy can open") {
+  const Exec exec;
+  const TempFolder folder;
+  save_npz(exec, folder / "none", {});
+  CHECK(contents_of(folder / "none") == "PK\5\6" + std::string(18, '\0'));
+  CHECK(open_npz(folder / "none").names().empty());
+  const std::vector<float> one{1};
+  for (const char* name :
+       {"caf\xe9", "\x80", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe2\x82"}) {
+    CHECK_ERROR(ShapeError, save_npz(exec, folder / "bad", {{name, one}}), "is not UTF-8");
+  }
+  save_npz(exec, folder / "good", {{"é€𝄞", one}});
+  CHECK(open_npz(folder / "good").contains("é€𝄞"));
+}
+
 TEST_CASE("for tests/interop/run", "[.record]") { CHECK_NOTHROW(write_ours(recorded_file(""))); }
 
 TEST_CASE("we write the bytes that NumPy and safetensors have read") {

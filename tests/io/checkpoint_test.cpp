@@ -31,7 +31,7 @@ struct Model {
   }
 
   std::vector<Rows<float>> everything(const Exec& exec) const {
-    std::vector<Rows<float>> all{{{static_cast<float>(optimizer.progress(exec).steps)}}};
+    std::vector<Rows<float>> all{{{static_cast<float>(optimizer.read_progress(exec).steps)}}};
     for (const TableConfig& config : tables.configs()) {
       all.push_back(to_rows(exec, tables.weights(config.name)));
       for (Index which : {0, 1}) all.push_back(to_rows(exec, optimizer.state(config.name, which)));
@@ -62,7 +62,7 @@ TEST_CASE("a resumed run has the bits of an unbroken one") {
   Model rebuilt(exec, saved.configs(), saved.collection_options(), *saved.optimizer_options());
   Model other_seed(exec, 5);
   for (Model* model : {&rebuilt, &other_seed}) {
-    saved.load(exec, model->tables, model->optimizer);
+    load_checkpoint(exec, saved, model->tables, model->optimizer);
     model->train(exec, 4, 9);
     CHECK(model->everything(exec) == unbroken.everything(exec));
   }
@@ -79,18 +79,19 @@ TEST_CASE("a checkpoint that does not fit changes nothing") {
 
   Model other(exec, {{"a", 9, 11}, {"é", 5, 3}}, {}, {});
   const auto before = other.everything(exec);
-  CHECK_ERROR(ShapeError, saved.load(exec, other.tables, other.optimizer), folder / "c",
+  CHECK_ERROR(ShapeError, load_checkpoint(exec, saved, other.tables, other.optimizer), folder / "c",
               "'é' was saved as fp16 4 x 3");
-  CHECK_ERROR(ShapeError, saved.load(exec, model.tables, other.optimizer), "it is for tables");
+  CHECK_ERROR(ShapeError, load_checkpoint(exec, saved, model.tables, other.optimizer),
+              "it is for tables");
   CHECK(other.everything(exec) == before);
 
   EmbeddingBagCollection<float, Space> floats(exec, {{"a", 9, 11}}), unknown(exec, {{"z", 1, 1}});
   Optimizer adam(exec, model.tables, Adam{});
-  CHECK_ERROR(ShapeError, saved.load(exec, floats), "is fp32 9 x 11 here");
-  CHECK_ERROR(KeyError, saved.load(exec, unknown), "no table 'z'");
-  CHECK_ERROR(ShapeError, saved.load(exec, model.tables, adam), "'partial_rowwise_adam'",
-              "not that of 'adam'");
-  CHECK_ERROR(ShapeError, Checkpoint(folder / "bare").load(exec, model.tables, adam),
+  CHECK_ERROR(ShapeError, load_checkpoint(exec, saved, floats), "is fp32 9 x 11 here");
+  CHECK_ERROR(KeyError, load_checkpoint(exec, saved, unknown), "no table 'z'");
+  CHECK_ERROR(ShapeError, load_checkpoint(exec, saved, model.tables, adam),
+              "'partial_rowwise_adam'", "not that of 'adam'");
+  CHECK_ERROR(ShapeError, load_checkpoint(exec, Checkpoint(folder / "bare"), model.tables, adam),
               "without an optimizer");
 }
 
@@ -119,7 +120,7 @@ TEST_CASE("blocks are found by their rows and columns") {
        {save_in_blocks(folder), recorded_file("checkpoint_1.safetensors")}) {
     const Checkpoint saved(path);
     EmbeddingBagCollection<float, Space> tables(exec, saved.configs());
-    saved.load(exec, tables);
+    load_checkpoint(exec, saved, tables);
     CHECK(to_rows(exec, tables.weights("t")) == expected);
     CHECK(to_rows(exec, dequantize(exec, saved.tables(cpu::Executor())[0].to(exec))) == expected);
   }
@@ -130,11 +131,12 @@ TEST_CASE("format version 1 opens whole") {
   const Checkpoint saved(recorded_file("checkpoint_1.safetensors"));
   EmbeddingBagCollection<float, Space> tables(exec, saved.configs());
   Optimizer optimizer(exec, tables, Rule{});
-  saved.load(exec, tables, optimizer);
+  load_checkpoint(exec, saved, tables, optimizer);
   CHECK(to_rows(exec, optimizer.state("t", 0)) == Rows<float>(2, {7, 7, 7}));
   CHECK(to_rows(exec, optimizer.state("t", 1)) == Rows<float>(2, {8}));
   CHECK(to_vector(exec, optimizer.learning_rate())[0] == 0.25f);
-  CHECK((optimizer.progress(exec).steps == 5 && optimizer.progress(exec).skipped_steps == 1));
+  CHECK((optimizer.read_progress(exec).steps == 5 &&
+         optimizer.read_progress(exec).skipped_steps == 1));
   CHECK(optimizer.options().seed == 9);
 }
 
@@ -165,7 +167,7 @@ TEST_CASE("a large table streams through a bounded buffer") {
   const Matrix<std::int32_t, Space> wide(to_backend(exec, numbers), 2500, 1001);
   const NamedArray<Space> array("w", wide.view().block(0, 1, 2500, 1000));
   std::vector<std::size_t> pieces;
-  array.stream(exec, [&](std::string_view piece) { pieces.push_back(piece.size()); });
+  stream_bytes(exec, array, [&](std::string_view piece) { pieces.push_back(piece.size()); });
   CHECK(pieces == std::vector<std::size_t>{2097 * 4000, 403 * 4000});
 
   const TempFolder folder;

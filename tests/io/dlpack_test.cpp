@@ -77,4 +77,11 @@ TEST_CASE("an owner that is moved into a tensor lives until its deleter runs") {
   CHECK(memory->live_bytes == 0);
 }
 
+TEST_CASE("a tensor with no elements has no address") {
+  Matrix<float> owner(Exec(), 2, 3);
+  DLManagedTensor* const none = to_dlpack(owner.view().block(0, 0, 0, 3));
+  CHECK((none->dl_tensor.data == nullptr && none->dl_tensor.shape[1] == 3));
+  none->deleter(none);
+}
+
 }  // namespace dlpack_test

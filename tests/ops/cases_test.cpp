@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Fixture, "batch sizes per key survive a permutation") {
   CHECK_KERNEL_ERROR(exec, IndexError, select_samples(exec, bad, {2}), "key 0, sample 2 is 3");
 #ifndef JAGGED_TEST_MINIMAL_BACKEND
   const auto table = matrix({1, 2, 11, 12, 21, 22, 31, 32, 41, 42}, 5, 2);
-  const LookupPlan<Space, Formats<float>> plan(exec, {table}, {{"i", 0}, {"u", 0}}, swapped.keys());
+  const LookupPlan<Formats<float>, Space> plan(exec, {table}, {{"i", 0}, {"u", 0}}, swapped.keys());
   CHECK(to_rows(exec, pooled_lookup(exec, plan, swapped).values()) ==
         Rows<float>{{31, 32, 12, 14}, {21, 22, 12, 14}, {0, 0, 12, 14}});
   CHECK_KERNEL_ERROR(exec, IndexError, pooled_lookup(exec, plan, bad), "key 0, sample 2 is 3");

@@ -219,7 +219,7 @@ TEST_CASE_METHOD(Fixture, "parity: TorchRec's EmbeddingBagCollection") {
     const auto batch = peer.batch("in").to(exec);
     EmbeddingBagCollection<float, Space> tables(
         exec, {{"t", 6, 4, {"k2", "k0"}},
-               {"u", 6, 3, {"k1"}, batch.weighted() ? Pooling::sum : Pooling::mean}});
+               {"u", 6, 3, {"k1"}, batch.is_weighted() ? Pooling::sum : Pooling::mean}});
     for (const char* name : {"t", "u"}) copy(exec, peer.matrix(name, 6), tables.weights(name));
     peer.check("out", tables.forward(exec, batch).values());
   }
@@ -231,7 +231,7 @@ TEST_CASE_METHOD(Fixture, "parity: FBGEMM's table-batched lookup") {
     const auto t = peer.matrix<Half>("t", 6),
                u = peer.matrix<Half>("u", 6);  // they hold exact halves
     const Pooling pooling = peer.list("mean")[0] != 0 ? Pooling::mean : Pooling::sum;
-    const LookupPlan<Space, Formats<Half>> plan(
+    const LookupPlan<Formats<Half>, Space> plan(
         exec, {t, u}, {{"k0", 0, pooling}, {"k1", 0, pooling}, {"k2", 1, pooling}}, batch.keys());
     if (batch.strides().is_variable()) {
       peer.check("out", pooled_lookup_flat(exec, plan, batch));

@@ -32,7 +32,7 @@ void replay(const std::string& name, const Rule& rule, const OptimizerOptions& o
       continue;
     }
     if (&step == &steps.back() && peer.has("grad_weights")) {
-      peer.check("grad_weights", weights_backward(exec, tables, batch, grad), 1e-5f);
+      peer.check("grad_weights", id_weights_backward(exec, tables, batch, grad), 1e-5f);
     }
     optimizer.step(exec, tables, batch, grad);
   }

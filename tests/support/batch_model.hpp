@@ -66,7 +66,7 @@ struct BatchModel {
   bool matches(const jagged::KeyedJaggedView<Id, jagged::Host, Offset>& batch) const {
     const jagged::Strides& shape = batch.strides();
     const auto& inverse = batch.inverse_indices();
-    bool same = batch.keys().size() == std::ssize(keys) && batch.weighted() == weighted &&
+    bool same = batch.keys().size() == std::ssize(keys) && batch.is_weighted() == weighted &&
                 shape.is_variable() == (ranks > 0) &&
                 (ranks > 0 ? shape.num_ranks() == ranks : shape.stride() == stride) &&
                 inverse.has_value() == samples.has_value() &&

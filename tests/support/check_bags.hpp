@@ -361,7 +361,7 @@ class BagChecks {
   void check_values(const Tensor& result, const Rows<Index>& sources) const {
     const auto host = result.to_host(exec_);
     const Flat values = parallel(bags_, width_), weights = parallel(weights_, 1);
-    EXPECT(host.size() == std::ssize(sources) && host.weighted() == weighted_ &&
+    EXPECT(host.size() == std::ssize(sources) && host.is_weighted() == weighted_ &&
            host.offsets()[0] == 0);
     for (Index bag = 0; bag < host.size(); ++bag) {
       EXPECT(host.extent(bag).size() == std::ssize(sources[bag]));

@@ -38,7 +38,8 @@ class KeyChecks {
     const Index largest = keys_ > 0 ? *std::max_element(strides.begin(), strides.end()) : 0;
     EXPECT(batch_.stride() == model_.samples.value_or(model_.ranks > 0 ? largest : model_.stride));
     EXPECT(batch_.stride_per_key() == strides && batch_.stride_per_key_per_rank() == matrix);
-    EXPECT(batch_.offset_per_key() == starts && jagged::offset_per_key(exec_, batch_) == starts);
+    EXPECT(batch_.offset_per_key() == starts &&
+           jagged::read_offset_per_key(exec_, batch_) == starts);
     EXPECT(jagged::to_nested(host_) == nested);
     EXPECT(host_ == model_.build<Id, std::int32_t>(2) && jagged::equal(exec_, batch_, batch_));
     const std::string text = jagged::to_string(host_);

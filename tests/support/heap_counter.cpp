@@ -2,24 +2,54 @@
 
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace {
 
-thread_local std::int64_t count = 0;
+thread_local std::int64_t ordinary = 0, blocks = 0, until_failure = -1;
+
+void* take(std::size_t bytes, std::size_t alignment) {
+  void* pointer = nullptr;
+  if (until_failure >= 0 && until_failure-- == 0) return nullptr;
+  if (posix_memalign(&pointer, alignment, bytes) != 0) return nullptr;
+  ++blocks;
+  return pointer;
+}
+
+void give_back(void* pointer) {
+  blocks -= pointer != nullptr ? 1 : 0;
+  std::free(pointer);
+}
+
+void* or_throw(void* pointer) { return pointer != nullptr ? pointer : throw std::bad_alloc(); }
 
 }  // namespace
 
-std::int64_t test::heap_allocations() { return count; }
+std::int64_t test::heap_allocations() { return ordinary; }
+std::int64_t test::heap_blocks() { return blocks; }
+std::int64_t test::fail_allocation_after(std::int64_t count) {
+  return std::exchange(until_failure, count);
+}
 
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++count;
-  return std::malloc(bytes);
+  ++ordinary;
+  return take(bytes, __STDCPP_DEFAULT_NEW_ALIGNMENT__);
 }
 
-void* operator new(std::size_t bytes) {
-  if (void* const pointer = operator new(bytes, std::nothrow)) return pointer;
-  throw std::bad_alloc();
+void* operator new(std::size_t bytes, std::align_val_t alignment,
+                   const std::nothrow_t& /*tag*/) noexcept {
+  return take(bytes, static_cast<std::size_t>(alignment));
 }
 
-void operator delete(void* pointer) noexcept { std::free(pointer); }
-void operator delete(void* pointer, std::size_t /*bytes*/) noexcept { std::free(pointer); }
+void* operator new(std::size_t bytes) { return or_throw(operator new(bytes, std::nothrow)); }
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  return or_throw(operator new(bytes, alignment, std::nothrow));
+}
+
+void operator delete(void* pointer) noexcept { give_back(pointer); }
+void operator delete(void* pointer, std::size_t /*bytes*/) noexcept { give_back(pointer); }
+void operator delete(void* pointer, std::align_val_t /*alignment*/) noexcept { give_back(pointer); }
+void operator delete(void* pointer, std::size_t /*bytes*/,
+                     std::align_val_t /*alignment*/) noexcept {
+  give_back(pointer);
+}

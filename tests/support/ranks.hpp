@@ -89,8 +89,8 @@ inline bool close(const Rows<float>& a, const Rows<float>& b, float tolerance) {
 template <class Sharded, class ShardedOptimizer, class Whole, class WholeOptimizer>
 bool same_shards(const Exec& exec, const Sharded& tables, const ShardedOptimizer& optimizer,
                  const Whole& whole, const WholeOptimizer& twin, float tolerance) {
-  bool all = optimizer.progress(exec).steps == twin.progress(exec).steps &&
-             optimizer.progress(exec).skipped_steps == twin.progress(exec).skipped_steps;
+  bool all = optimizer.read_progress(exec).steps == twin.read_progress(exec).steps &&
+             optimizer.read_progress(exec).skipped_steps == twin.read_progress(exec).skipped_steps;
   for (const jagged::TableConfig& config : tables.configs()) {
     const auto shard = tables.shard(config.name);
     if (!shard) continue;

@@ -51,7 +51,7 @@ inline Rows<float> numbered_rows(Index rows = 5, Index dim = 2, Index base = 0) 
 }
 
 template <class T = float>
-using Plan = jagged::LookupPlan<Space, jagged::Formats<T>>;
+using Plan = jagged::LookupPlan<jagged::Formats<T>, Space>;
 
 using Batch = jagged::KeyedJaggedTensor<Index>;
 

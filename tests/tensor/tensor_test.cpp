@@ -61,7 +61,7 @@ TEST_CASE("keys without samples, and no keys at all") {
     CHECK(none.offset_per_key() == V{0});
     CHECK(none.length_per_key().empty());
   }
-  CHECK(Batch::from_lengths({"a"}, {}, {0}, {}).weighted());
+  CHECK(Batch::from_lengths({"a"}, {}, {0}, {}).is_weighted());
   CHECK(JaggedView<float>().offsets().to_vector() == V{0});
 }
 

@@ -31,7 +31,7 @@ TEST_CASE("empty tensors travel too") {
   const auto exec = test::make_executor();
   const auto none = KeyedJaggedTensor<Index>().to(exec).to_host(exec);
   CHECK(none.offsets().to_vector() == V{0});
-  CHECK(JaggedTensor<Half>::from_lengths({}, {0, 0}, {}).to(exec).to_host(exec).weighted());
+  CHECK(JaggedTensor<Half>::from_lengths({}, {0, 0}, {}).to(exec).to_host(exec).is_weighted());
   CHECK(KeyedTensor<float>().to(exec).to_host(exec).keys().empty());
 }
 

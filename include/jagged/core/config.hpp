@@ -14,6 +14,11 @@
 #define JAGGED_HOST_DEVICE
 #endif
 
+// Without POSIX, or with JAGGED_NO_POSIX, core/system makes do with the standard library.
+#if __has_include(<sys/mman.h>) && __has_include(<sys/file.h>) && !defined(JAGGED_NO_POSIX)
+#define JAGGED_HAS_POSIX
+#endif
+
 // Marks a host-device template that host code may instantiate with host-only types.
 #ifdef __NVCC__
 #define JAGGED_ANY_CALLEE _Pragma("nv_exec_check_disable")

@@ -71,18 +71,11 @@ concept Reachable = ArrayLike<A> && (ArrayIn<A, Exec> || std::same_as<SpaceOf<A>
 template <class T>
 struct Fill {
   T* out;
-  T value;
-  JAGGED_HOST_DEVICE void operator()(Index i) const { out[i] = value; }
-};
-
-template <class T>
-struct FillStrided {
-  T* out;
   Index cols;
-  Index row_stride;
+  Index gap;  // between rows
   T value;
   JAGGED_HOST_DEVICE void operator()(Index i) const {
-    out[i / cols * row_stride + i % cols] = value;
+    out[gap == 0 ? i : i + i / cols * gap] = value;
   }
 };
 
@@ -103,7 +96,7 @@ void copy(const Exec& exec, const From& from, To&& to) {
   experimental::ByteCopy bytes{source.data(),           source.row_stride() * element,
                                target.data(),           target.row_stride() * element,
                                source.cols() * element, source.rows()};
-  if (source.contiguous() && target.contiguous()) {
+  if (source.is_contiguous() && target.is_contiguous()) {
     bytes.from_pitch = bytes.to_pitch = bytes.row_bytes *= bytes.rows;
     bytes.rows = 1;
   }
@@ -115,14 +108,9 @@ template <Executor Exec, detail::ArrayOut<Exec> Out>
 void fill(const Exec& exec, Out&& out, detail::ValueOf<Out> value) {
   using T = detail::ValueOf<Out>;
   const auto target = detail::as_matrix(out);
-  const Index count = target.rows() * target.cols();
-  if (target.contiguous()) {
-    for_each_index(exec, count, detail::Fill<T>{target.data(), value});
-  } else {
-    for_each_index(
-        exec, count,
-        detail::FillStrided<T>{target.data(), target.cols(), target.row_stride(), value});
-  }
+  const Index gap = target.row_stride() - target.cols();
+  for_each_index(exec, target.rows() * target.cols(),
+                 detail::Fill<T>{target.data(), target.cols(), gap, value});
 }
 
 }  // namespace jagged

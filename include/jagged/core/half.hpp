@@ -17,6 +17,11 @@ JAGGED_HOST_DEVICE To bit_cast(const From& from) {
   return to;
 }
 
+/// By the bits, which no compiler flag can assume away.
+JAGGED_HOST_DEVICE inline bool is_finite(float x) {
+  return (bit_cast<std::uint32_t>(x) & 0x7f800000) != 0x7f800000;
+}
+
 /// `bits >> shift`, rounded to nearest with ties to even.
 JAGGED_HOST_DEVICE constexpr std::uint32_t shift_rounded(std::uint32_t bits, std::uint32_t shift) {
   return (bits + (1U << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift;

@@ -10,7 +10,7 @@
 namespace jagged {
 
 /// A contiguous row-major matrix in `Space`, owned as a Buffer is.
-template <class T, class Space = Host>
+template <class T, class Space>
 class Matrix {
   static constexpr bool on_host = std::same_as<Space, Host>;
 

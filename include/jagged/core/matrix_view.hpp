@@ -21,6 +21,9 @@ concept MatrixLike = requires(M& matrix) {
 
 }  // namespace detail
 
+template <class T, class Space = Host>
+class Matrix;
+
 /// `rows` x `cols` elements in `Space`, each row `row_stride` elements after the one before.
 /// Needs no alignment beyond that of `T`.
 template <class T, class Space = Host>
@@ -53,6 +56,9 @@ class MatrixView {
         cols_(other.cols()),
         row_stride_(other.row_stride()) {}
 
+  template <class U, class Advice = detail::ViewsTemporary>
+  MatrixView(const Matrix<U, Space>&& temporary) = delete;
+
   template <class U>
     requires std::same_as<const U, T>
   constexpr MatrixView(const MatrixView<U, Space>& other)
@@ -66,7 +72,7 @@ class MatrixView {
   JAGGED_HOST_DEVICE constexpr Index cols() const { return cols_; }
   JAGGED_HOST_DEVICE constexpr Index row_stride() const { return row_stride_; }
   JAGGED_HOST_DEVICE constexpr bool empty() const { return rows_ == 0 || cols_ == 0; }
-  JAGGED_HOST_DEVICE constexpr bool contiguous() const {
+  JAGGED_HOST_DEVICE constexpr bool is_contiguous() const {
     return rows_ <= 1 || row_stride_ == cols_;
   }
 

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <functional>
 #include <mutex>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include <jagged/core/memory.hpp>
+#include <jagged/core/system/poison.hpp>
 
 namespace jagged::detail {
 
@@ -25,21 +27,24 @@ class ScratchArena final : public MemoryResource<Space> {
 
   ~ScratchArena() override {
     for (const Chunk& chunk : chunks_) {
+      if (on_host) unpoison(chunk.start, chunk.size);
       upstream_.resource->deallocate(chunk.start, chunk.size, upstream_.stream);
     }
   }
 
   void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
     const std::lock_guard lock(mutex_);
-    bytes = round_up(bytes, granule);
-    Chunk& chunk = chunk_with_room(bytes);
+    const std::size_t room = round_up(bytes, granule);
+    Chunk& chunk = chunk_with_room(room);
     ++chunk.pieces;
-    return chunk.start + std::exchange(chunk.used, chunk.used + bytes);
+    if (on_host) unpoison(chunk.start + chunk.used, bytes);
+    return chunk.start + std::exchange(chunk.used, chunk.used + room);
   }
 
   void deallocate(void* pointer, std::size_t bytes, StreamHandle /*stream*/) noexcept override {
     const std::lock_guard lock(mutex_);
     auto* const piece = static_cast<std::byte*>(pointer);
+    if (on_host) poison(piece, bytes);
     const std::less<> before;
     for (Chunk& chunk : chunks_) {
       if (before(piece, chunk.start) || !before(piece, chunk.start + chunk.size)) continue;
@@ -57,6 +62,7 @@ class ScratchArena final : public MemoryResource<Space> {
   }
 
  private:
+  static constexpr bool on_host = std::is_same_v<Space, Host>;
   static constexpr std::size_t granule = 256;  // what CUB asks of its temporary storage
 
   struct Chunk {
@@ -76,6 +82,7 @@ class ScratchArena final : public MemoryResource<Space> {
     const std::size_t size = greater(bytes, held);  // doubling keeps the chunks few
     chunks_.reserve(chunks_.size() + 1);            // so that nothing throws with memory in hand
     void* const start = upstream_.resource->allocate(size, upstream_.stream);
+    if (on_host) poison(start, size);
     chunks_.push_back({static_cast<std::byte*>(start), size});
     return chunks_.back();
   }

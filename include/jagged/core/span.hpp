@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <jagged/core/config.hpp>
+#include <jagged/core/mistakes.hpp>
 
 namespace jagged {
 
@@ -98,7 +99,7 @@ class Span {
   constexpr Span(std::span<U, Size>&& other) : Span(other.data(), other.size()) {}
 
   // A const temporary would otherwise bind to `Range&`.
-  template <detail::SpanLike Range>
+  template <detail::SpanLike Range, class Advice = detail::ViewsTemporary>
     requires(!std::same_as<Range, Span<value_type, Space>> && !std::same_as<Range, Span>)
   Span(const Range&& temporary) = delete;
 

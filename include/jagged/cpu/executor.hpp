@@ -64,7 +64,7 @@ class Executor : detail::cpu_backend::Primitives {
   void poll() const {}
 
   /// The number of ids that lookups have skipped since the last call.
-  Index take_skipped_ids() const { return state_->skipped.exchange(0); }
+  Index take_skipped_id_count() const { return state_->skipped.exchange(0); }
 
  private:
   friend void count_skipped_ids(const Executor& exec, Index count) {

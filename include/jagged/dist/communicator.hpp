@@ -5,15 +5,11 @@
 #include <cstdint>
 #include <memory>
 
+#include <jagged/core/error.hpp>
 #include <jagged/core/memory.hpp>
 #include <jagged/core/span.hpp>
 
 namespace jagged {
-
-/// A failed call to MPI or NCCL.
-struct CommunicationError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 /// Bytes to or from one other rank.
 struct Message {

@@ -37,7 +37,7 @@ template <UpdateRule Rule>
 inline constexpr OptimizerNeeds needs_of{detail::element_states<Rule>, detail::row_states<Rule>,
                                          detail::is_elementwise<Rule>};
 
-struct Workload {
+struct TrainingJob {
   /// On each rank.
   Index batch_size = 2048;
   /// The mean length of each table's bags: one for all, or one each.
@@ -49,13 +49,13 @@ struct Workload {
   double reserved = 0.15;
 };
 
-struct Load {
+struct RankLoad {
   /// For one training step.
   double seconds = 0;
   double device_bytes = 0;
   double host_bytes = 0;
 
-  Load& operator+=(const Load& more) {
+  RankLoad& operator+=(const RankLoad& more) {
     seconds += more.seconds, device_bytes += more.device_bytes, host_bytes += more.host_bytes;
     return *this;
   }
@@ -65,8 +65,8 @@ namespace detail {
 
 class CostModel {
  public:
-  CostModel(Span<const TableConfig> tables, const Topology& topology, const Workload& workload)
-      : tables_(checked_configs(tables.to_vector())), machines_(topology), work_(workload) {
+  CostModel(Span<const TableConfig> tables, const Topology& topology, const TrainingJob& job)
+      : tables_(checked_configs(tables.to_vector())), machines_(topology), job_(job) {
     check_nodes("Topology", topology.world_size, topology.ranks_per_node);
     const auto require = [](bool good, const char* what) {
       if (!good) fail<ShapeError>("planner: ", what);
@@ -76,10 +76,9 @@ class CostModel {
       require(bandwidth > 0, "every bandwidth must be positive");
     }
     require(topology.device_memory >= 0 && topology.host_memory >= 0, "memory cannot be negative");
-    require(workload.batch_size >= 1, "batch_size must be at least 1");
-    require(workload.reserved >= 0 && workload.reserved < 1,
-            "reserved must be at least 0 and less than 1");
-    auto& factors = work_.pooling_factors;
+    require(job.batch_size >= 1, "batch_size must be at least 1");
+    require(job.reserved >= 0 && job.reserved < 1, "reserved must be at least 0 and less than 1");
+    auto& factors = job_.pooling_factors;
     require(factors.size() == 1 || factors.size() == tables_.size(),
             "pooling_factors needs one for all tables, or one each");
     for (const double factor : factors)
@@ -90,22 +89,22 @@ class CostModel {
 
   const std::vector<TableConfig>& tables() const { return tables_; }
   const Topology& topology() const { return machines_; }
-  const Workload& workload() const { return work_; }
-  double device_room() const { return machines_.device_memory * (1 - work_.reserved); }
+  const TrainingJob& job() const { return job_; }
+  double device_room() const { return machines_.device_memory * (1 - job_.reserved); }
 
-  Load load(std::size_t t, Sharding sharding, Placement placement, const Shard& shard) const {
+  RankLoad load(std::size_t t, Sharding sharding, Placement placement, const Shard& shard) const {
     const TableConfig& table = tables_[t];
     const auto real = [](Index count) { return static_cast<double>(count); };
     const bool replicated = sharding == Sharding::replicated,
                managed = placement == Placement::managed;
     const double ranks = real(machines_.world_size), node = real(machines_.ranks_per_node),
                  cols = real(shard.cols);
-    const double bags = real(work_.batch_size * greater<Index>(std::ssize(table.features), 1)) *
+    const double bags = real(job_.batch_size * greater<Index>(std::ssize(table.features), 1)) *
                         (replicated ? 1 : ranks);
     const double ids =
-        bags * work_.pooling_factors[t] * real(shard.rows) / real(greater<Index>(table.rows, 1));
-    const double weight_bytes = cols * bits_per_value(work_.format) / 8;
-    const double row_bytes = weight_bytes + 4 * cols * real(work_.optimizer.element_states);
+        bags * job_.pooling_factors[t] * real(shard.rows) / real(greater<Index>(table.rows, 1));
+    const double weight_bytes = cols * bits_per_value(job_.format) / 8;
+    const double row_bytes = weight_bytes + 4 * cols * real(job_.optimizer.element_states);
     const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
     const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : bags);
 
@@ -128,28 +127,28 @@ class CostModel {
       seconds += (4 * (ids + bags) + 2 * output_bytes) * (near + far);
     }
     const double beside =
-        4 * rows * real(work_.optimizer.row_states) + (replicated ? dense_bytes : 0);
+        4 * rows * real(job_.optimizer.row_states) + (replicated ? dense_bytes : 0);
     return {seconds, beside + (managed ? 0 : rows * row_bytes), managed ? rows * row_bytes : 0};
   }
 
  private:
   std::vector<TableConfig> tables_;
   Topology machines_;
-  Workload work_;
+  TrainingJob job_;
 };
 
 }  // namespace detail
 
 /// What the planner expects of each rank under a plan, be it edited or your own.
-inline std::vector<Load> estimate_loads(const ShardingPlan& plan, List<TableConfig> tables,
-                                        const Topology& topology, const Workload& workload = {}) {
-  const detail::CostModel model(tables, topology, workload);
+inline std::vector<RankLoad> estimate_loads(const ShardingPlan& plan, List<TableConfig> tables,
+                                            const Topology& topology, const TrainingJob& job = {}) {
+  const detail::CostModel model(tables, topology, job);
   if (plan.world_size != topology.world_size) {
     detail::fail<ShapeError>("estimate_loads: the plan has ", plan.world_size,
                              " ranks, and the topology ", topology.world_size);
   }
-  const std::vector<TablePlan> entries = entries_for(plan, tables);
-  std::vector<Load> loads(detail::to_size(plan.world_size));
+  const std::vector<TablePlan> entries = detail::entries_for(plan, tables);
+  std::vector<RankLoad> loads(detail::to_size(plan.world_size));
   for (std::size_t t = 0; t < entries.size(); ++t) {
     for (const Shard& shard : shards_of(plan, entries[t], model.tables()[t])) {
       loads[detail::to_size(shard.rank)] +=

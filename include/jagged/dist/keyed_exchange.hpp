@@ -8,6 +8,7 @@
 
 #include <jagged/dist/agreement.hpp>
 #include <jagged/ops/exchange.hpp>
+#include <jagged/ops/read_back.hpp>
 #include <jagged/ops/validate.hpp>
 
 namespace jagged {
@@ -49,7 +50,8 @@ struct ReceivedBatch {
 template <class Value, class Space = Host, IndexType Offset = std::int64_t>
 class [[nodiscard]] PendingBatch {
  public:
-  /// `make_batch(shared)` returns a checked view with its totals, and may throw on any rank.
+  /// For the library: `make_batch(detail::Fingerprint&)` returns a checked view with its totals,
+  /// and may throw on any rank.
   template <class Exec, class MakeBatch>
   PendingBatch(const Exec& exec, const Communicator& comm, std::string_view call,
                Span<const Index> key_splits, Index stagger, const MakeBatch& make_batch)
@@ -61,7 +63,7 @@ class [[nodiscard]] PendingBatch {
         [&](detail::Proposal& proposal) {
           const KeyedJaggedView<Value, Space, Offset> batch = make_batch(proposal.shared);
           splits = s.prepare(exec, comm, batch, key_splits, stagger);
-          proposal.shared.add(batch.keys(), key_splits, stagger, batch.weighted(), s.width,
+          proposal.shared.add(batch.keys(), key_splits, stagger, batch.is_weighted(), s.width,
                               batch.strides().is_variable(), sizeof(Value), sizeof(Offset));
           for (std::size_t r = 0; r < proposal.notes.size(); ++r) {
             proposal.notes[r] = {splits.lengths[r], splits.values[r], batch.strides().stride()};
@@ -187,11 +189,11 @@ PendingBatch<Value, Space, Offset> start_keyed_all_to_all(
           stagger,
           [&](detail::Fingerprint& /*shared*/) {
             jagged::validate(exec, batch.bags());
-            return batch.with_totals(jagged::offset_per_key(exec, batch));
+            return batch.with_totals(jagged::read_offset_per_key(exec, batch));
           }};
 }
 
-template <class Value, class Space, class Offset, class Exec>
+template <class Value, class Space, class Offset, class Exec, class Advice = detail::ViewsTemporary>
 void start_keyed_all_to_all(const Exec&, const Communicator&,
                             const KeyedJaggedTensor<Value, Space, Offset>&& temporary,
                             const IndexList&, Index = 1) = delete;

@@ -12,7 +12,7 @@ namespace jagged::detail {
 /// Either its replicated tables, or its shards of all others: the two are updated differently.
 template <Floating T, class Space>
 struct LocalShards {
-  using Plan = LookupPlan<Space, Formats<T>>;
+  using Plan = LookupPlan<Formats<T>, Space>;
 
   struct Held {
     std::size_t table;
@@ -72,7 +72,7 @@ struct LocalShards {
     views.push_back(TableView<Space>(held.back().weights(), config.name)
                         .padded()
                         .placed(config.placement)
-                        .at(shard.origin));
+                        .with_origin(shard.origin));
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include <jagged/core/system/atomic_file.hpp>
+#include <jagged/core/system/files.hpp>
 #include <jagged/dist/sharding_plan.hpp>
 #include <jagged/io/manifest.hpp>
 

@@ -21,8 +21,8 @@ namespace detail {
 struct Candidate {
   Sharding sharding;
   Placement placement;
-  Index count;  // of shards
-  Load each;    // as that of the largest
+  Index count;    // of shards
+  RankLoad each;  // as that of the largest
 
   double total_seconds() const { return each.seconds * static_cast<double>(count); }
 };
@@ -44,7 +44,7 @@ inline std::vector<Candidate> candidates(const CostModel& model, std::size_t t,
   for (Index count = 2; count < 2 * world; count *= 2) {
     add(Sharding::row_wise, lesser(count, world));
     // Narrower shards would waste most of each access to memory.
-    if (model.workload().optimizer.elementwise && count <= world && table.dim >= 32 * count)
+    if (model.job().optimizer.elementwise && count <= world && table.dim >= 32 * count)
       add(Sharding::column_wise, count);
   }
   if (node > 1 && node < world) add(Sharding::table_row_wise, node);
@@ -81,14 +81,14 @@ class Packing {
 
   double slowest() const {
     double seconds = 0;
-    for (const Load& load : loads_) seconds = greater(seconds, load.seconds);
+    for (const RankLoad& load : loads_) seconds = greater(seconds, load.seconds);
     return seconds;
   }
 
   /// The most that a table spread over all ranks could take.
-  Load room() const {
-    Load least{0, model_.device_room(), model_.topology().host_memory};
-    for (const Load& load : loads_)
+  RankLoad room() const {
+    RankLoad least{0, model_.device_room(), model_.topology().host_memory};
+    for (const RankLoad& load : loads_)
       least.device_bytes = lesser(least.device_bytes, model_.device_room() - load.device_bytes);
     for (const double used : host_bytes_)
       least.host_bytes = lesser(least.host_bytes, model_.topology().host_memory - used);
@@ -147,7 +147,7 @@ class Packing {
 
   const CostModel& model_;
   std::size_t node_;
-  std::vector<Load> loads_;
+  std::vector<RankLoad> loads_;
   std::vector<double> host_bytes_;  // of each node
 };
 
@@ -199,7 +199,7 @@ class Planner {
 
   struct Item {
     std::size_t table;
-    Load whole;
+    RankLoad whole;
     std::vector<Candidate> on_device;
     std::vector<Candidate> managed;
     bool to_host;
@@ -209,7 +209,7 @@ class Planner {
 
   /// While the devices cannot hold them all, those that are read least for their size leave.
   void send_coldest_to_host() {
-    const Load room = Packing(model_).room();
+    const RankLoad room = Packing(model_).room();
     double excess = -room.device_bytes, host_room = room.host_bytes;
     for (const Item& item : items_)
       (item.to_host ? host_room : excess) += (item.to_host ? -1 : 1) * item.whole.device_bytes;
@@ -256,7 +256,7 @@ class Planner {
     best_seconds_ = packing.slowest();
   }
 
-  void note_shortfall(const Item& item, const Load& room) {
+  void note_shortfall(const Item& item, const RankLoad& room) {
     const TableConfig& table = model_.tables()[item.table];
     const double needed = item.whole.device_bytes;
     const double most = table.placement == Placement::managed
@@ -287,8 +287,8 @@ class Planner {
 ///
 /// @throws OutOfMemory naming a table that does not fit, and by how much; ShapeError.
 inline ShardingPlan plan_sharding(List<TableConfig> tables, const Topology& topology,
-                                  const Workload& workload = {}) {
-  const detail::CostModel model(tables, topology, workload);
+                                  const TrainingJob& job = {}) {
+  const detail::CostModel model(tables, topology, job);
   return detail::Planner(model).plan();
 }
 

@@ -11,6 +11,7 @@
 
 #include <jagged/dist/shard_layout.hpp>
 #include <jagged/embedding/listed_ids.hpp>
+#include <jagged/ops/read_back.hpp>
 #include <jagged/ops/validate.hpp>
 
 namespace jagged::detail {
@@ -131,7 +132,7 @@ Routed<Space> route(const Exec& exec, const ShardLayout& layout, Index self,
 
   const auto feature_table = upload(exec, exec.scratch(), features);
   const auto bag_table = upload(exec, exec.scratch(), first_bags);
-  const bool weighted = bound.pooled && batch.weighted();
+  const bool weighted = bound.pooled && batch.is_weighted();
   Buffer<LocalId, Space> offsets(exec, bags + 1);
   routed.scales = {exec, routed.first_bags.back(), uninitialized};
   const Index bag_bytes = 16 * (most_ids / greater<Index>(routed.first_bags.back(), 1) + 1);
@@ -154,7 +155,7 @@ Routed<Space> route(const Exec& exec, const ShardLayout& layout, Index self,
       routed.lanes.emplace(layout.lane_keys, Strides::variable(std::ssize(strides), 1, strides),
                            JaggedTensor<LocalId, Space, LocalId>(std::move(ids), std::move(offsets),
                                                                  std::move(weights)));
-  lanes.set_totals(jagged::offset_per_key(exec, lanes));
+  lanes.set_totals(jagged::read_offset_per_key(exec, lanes));
 
   routed.skipped_ids = routed.first_entries.back();
   const std::vector<Index> sent = lanes.length_per_key();

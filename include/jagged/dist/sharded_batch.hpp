@@ -83,7 +83,7 @@ class ShardedBatch {
   ShardedBatch() = default;
 
   std::unique_ptr<detail::BatchInFlight<Space>> flight_;
-  std::optional<LookupPlan<Space, Formats<float>>> plan_;  // of whole tables, which it never reads
+  std::optional<LookupPlan<Formats<float>, Space>> plan_;  // of whole tables, which it never reads
   /// No ids. Pooled: the batch's keys, strides and inverse indices. Sequences: the result's.
   std::optional<KeyedJaggedTensor<detail::LocalId, Space, Offset>> shape_;
 };

@@ -55,7 +55,7 @@ void save_shards(const Exec& exec, const std::string& given_path,
                  const State& state, CheckpointExtras<Space> extras) {
   constexpr std::string_view call = "save_checkpoint";
   const Communicator& comm = tables.communicator();
-  const std::string path = AtomicFile::resolved(given_path);
+  const std::string path = resolved_path(given_path);
   const Index save = agree(exec, comm, call, "their paths", [&](Proposal& proposal) {
     proposal.shared.add(given_path);
     if (comm.rank() == 0) remove_unused_shards(path);
@@ -129,13 +129,13 @@ Checkpoint load_shards(const Exec& exec, const std::string& path, ShardedTables<
           proposal.shared.add(saved.main_file().metadata().at(manifest_key));
         });
   jagged::on_every_rank(exec, tables.communicator(), [&] {
+    more(saved_planes(*checkpoint));
     for (const TableConfig& config : tables.configs()) {
       const auto shard = tables.shard(config.name);
       if (shard)
         saved_planes(*checkpoint)
             .read(exec, config.name, 0, shard->origin, tables.weights(config.name));
     }
-    more(saved_planes(*checkpoint));
   });
   return *checkpoint;
 }
@@ -151,7 +151,7 @@ void save_checkpoint(const Exec& exec, const std::string& path,
                      const ShardedOptimizer<Rule, Space>& optimizer,
                      detail::ExtrasFor<Space> extras = {}) {
   const auto describe = [&] {
-    optimizer.require_tables(tables);
+    require_tables(optimizer, tables);
     detail::SavedOptimizer saved = detail::describe_optimizer(exec, local_optimizers(optimizer)[0]);
     saved.options = optimizer.options();
     return saved;
@@ -170,18 +170,19 @@ void save_checkpoint(const Exec& exec, const std::string& path,
   detail::save_shards(exec, path, tables, [] { return std::nullopt; }, no_state, std::move(extras));
 }
 
-/// Loads a checkpoint that any plan on any number of ranks has saved, as `Checkpoint::load` does,
-/// and returns it. Each rank reads only its shards. If one rank cannot, none changes. Collective;
-/// waits.
+/// Loads a checkpoint that any plan on any number of ranks has saved, as for an unsharded
+/// collection, and returns it. Each rank reads only its shards. If one rank cannot, none changes.
+/// Collective; waits.
 template <class T, class Space, ExecutorFor<Space> Exec, class Rule>
 Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
                            detail::ShardedTables<T, Space>& tables,
                            ShardedOptimizer<Rule, Space>& optimizer) {
   const auto check = [&](const detail::SavedPlanes& saved) {
-    optimizer.require_tables(tables);
+    require_tables(optimizer, tables);
     saved.require_rule<Rule>();
   };
   return detail::load_shards(exec, path, tables, check, [&](const detail::SavedPlanes& saved) {
+    for (auto& part : local_optimizers(optimizer)) saved.restore(exec, part);
     for (const TableConfig& config : tables.configs()) {
       const auto shard = tables.shard(config.name);
       for (Index which = 0; shard && which < optimizer.num_states; ++which) {
@@ -189,7 +190,6 @@ Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
                    optimizer.state(config.name, which));
       }
     }
-    for (auto& part : local_optimizers(optimizer)) saved.restore(exec, part);
   });
 }
 
@@ -206,12 +206,15 @@ void load_state_dict(const Exec& exec, const ArrayFile& file,
                      detail::ShardedTables<T, Space>& tables,
                      const StateDictOptions& options = {}) {
   std::vector<Table<>> stored;
-  jagged::on_every_rank(exec, tables.communicator(),
-                        [&] { stored = state_dict_tables(file, tables.configs(), options); });
+  std::optional<detail::TableCopier<T>> copier;
+  jagged::on_every_rank(exec, tables.communicator(), [&] {
+    stored = state_dict_tables(file, tables.configs(), options);
+    copier.emplace(stored);
+  });
   jagged::on_every_rank(exec, tables.communicator(), [&] {
     for (const Table<>& table : stored) {
-      if (const auto shard = tables.shard(table.name()))
-        detail::copy_table(exec, table, tables.weights(table.name()), shard->origin);
+      const auto shard = tables.shard(table.name());
+      if (shard) copier->copy(exec, table, tables.weights(table.name()), shard->origin);
     }
   });
 }

@@ -54,6 +54,8 @@ class ShardedEmbeddingBagCollection : public detail::ShardedTables<T, Space> {
     auto input = this->start(exec, batch);
     return forward(exec, input);
   }
+
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(forward, const);
 };
 
 /// The same for an EmbeddingCollection.
@@ -93,6 +95,8 @@ class ShardedEmbeddingCollection : public detail::ShardedTables<T, Space> {
     auto input = this->start(exec, batch);
     return forward(exec, input);
   }
+
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(forward, const);
 };
 
 }  // namespace jagged

@@ -45,6 +45,11 @@ struct SkipStep {
 
 }  // namespace detail
 
+struct ShardedStepOptions {
+  /// What the gradient is multiplied by. The reciprocal of the world size averages over the ranks.
+  float gradient_scale = 1;
+};
+
 /// An Optimizer for a sharded collection; each rank keeps the state of its shards. A step is that
 /// of the unsharded collection on the samples of all ranks: gradients are summed over them. Making
 /// it and `step` are collective, and wait for the executor. Move-only.
@@ -52,8 +57,7 @@ template <UpdateRule Rule, class Space = Host>
 class ShardedOptimizer {
  public:
   /// @throws ShapeError also if a table is split by columns and the rule, or `max_norm`, needs
-  /// whole
-  ///         rows.
+  ///         whole rows.
   template <ExecutorFor<Space> Exec, class T>
   ShardedOptimizer(const Exec& exec, const detail::ShardedTables<T, Space>& tables,
                    const Rule& rule, const OptimizerOptions& options = {})
@@ -79,21 +83,22 @@ class ShardedOptimizer {
                   });
   }
 
-  /// One step, from the gradient of this rank's `forward` of `input`, times `scale`: give the
-  /// reciprocal of the world size to average over ranks.
+  /// One step, from the gradient of this rank's `forward` of `input`.
   ///
   /// @throws On every rank alike, with nothing changed: ShapeError if a gradient has another shape,
   ///         or the ranks differ in their batch, learning rate or loss scale.
   template <ExecutorFor<Space> Exec, class T, class Offset>
   void step(const Exec& exec, detail::ShardedTables<T, Space>& tables,
-            ShardedBatch<Space, Offset>& input, detail::FloatsIn<Exec> grad, float scale = 1) {
+            ShardedBatch<Space, Offset>& input, detail::FloatsIn<Exec> grad,
+            const ShardedStepOptions& step_options = {}) {
+    float scale = step_options.gradient_scale;
     const Communicator& comm = tables.communicator();
     std::optional<typename detail::ShardedTables<T, Space>::Trips> trips;
     Matrix<float, Space> clipped;
     const auto notes = detail::agree(
         exec, comm, "ShardedOptimizer::step",
         "their collection, batch, learning rate or loss scale", [&](detail::Proposal& proposal) {
-          require_tables(tables);
+          require_own(tables);
           tables.accept(exec, input, proposal);
           const float loss_scale = detail::fetch(exec, parts_[0].loss_scale().data());
           proposal.shared.add(detail::fetch(exec, parts_[0].learning_rate().data()), loss_scale);
@@ -144,8 +149,8 @@ class ShardedOptimizer {
   }
 
   template <ExecutorFor<Space> Exec>
-  Progress progress(const Exec& exec) const {
-    return parts_[0].progress(exec);
+  Progress read_progress(const Exec& exec) const {
+    return parts_[0].read_progress(exec);
   }
 
   const Rule& rule() const { return parts_[0].rule(); }
@@ -165,13 +170,6 @@ class ShardedOptimizer {
     return parts_[part_of(table)].state(table, which);
   }
 
-  /// @throws ShapeError unless it was made for this collection.
-  template <class T>
-  void require_tables(const detail::ShardedTables<T, Space>& tables) const {
-    if (tables.layout_ != layout_)
-      detail::fail<ShapeError>("this ShardedOptimizer is another collection's");
-  }
-
   static constexpr Index num_states = Optimizer<Rule, Space>::num_states;
 
  private:
@@ -180,11 +178,20 @@ class ShardedOptimizer {
   friend Parts& local_optimizers(ShardedOptimizer& self) { return self.parts_; }
   friend const Parts& local_optimizers(const ShardedOptimizer& self) { return self.parts_; }
 
+  template <class T>
+  void require_own(const detail::ShardedTables<T, Space>& tables) const {
+    if (tables.layout_ == layout_) return;
+    detail::fail<ShapeError>("this ShardedOptimizer is another collection's");
+  }
+
+  template <class T>
+  friend void require_tables(const ShardedOptimizer& self,
+                             const detail::ShardedTables<T, Space>& tables) {
+    self.require_own(tables);
+  }
+
   std::size_t part_of(std::string_view table) const {
-    const auto& all = layout_->plan.tables;
-    return std::any_of(all.begin(), all.end(), [&](const TablePlan& t) {
-      return t.name == table && t.sharding == Sharding::replicated;
-    });
+    return shapes_of(parts_[1]).table_names.contains(table) ? 1 : 0;
   }
 
   void refuse_split_rows() const {

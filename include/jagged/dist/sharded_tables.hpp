@@ -84,6 +84,8 @@ class ShardedTables {
     return input;
   }
 
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(start, const);
+
  protected:
   template <class Exec>
   ShardedTables(const Exec& exec, const Communicator& comm, std::vector<TableConfig> configs,
@@ -146,7 +148,7 @@ class ShardedTables {
   template <UpdateRule, class>
   friend class jagged::ShardedOptimizer;
 
-  using WholePlan = LookupPlan<Space, Formats<float>>;
+  using WholePlan = LookupPlan<Formats<float>, Space>;
 
   struct Trip {
     KeyedJaggedView<LocalId, Space, LocalId> batch;

@@ -92,6 +92,29 @@ inline std::string ranks_text(const std::vector<Index>& ranks) {
   return ranks.empty() ? "all" : text;
 }
 
+/// The plan's entry for each table, which is managed if either asks for that.
+/// @throws KeyError unless each has exactly one, and the plan has no other.
+inline std::vector<TablePlan> entries_for(const ShardingPlan& plan, List<TableConfig> tables) {
+  std::unordered_map<std::string_view, const TablePlan*> unused;
+  for (const TablePlan& entry : plan.tables) {
+    if (!unused.emplace(entry.name, &entry).second) {
+      fail<KeyError>("ShardingPlan: table '", entry.name, "' is there twice");
+    }
+  }
+  std::vector<TablePlan> entries;
+  for (const TableConfig& table : tables) {
+    const auto found = unused.extract(table.name);
+    if (!found) fail<KeyError>("ShardingPlan: it lacks table '", table.name, "'");
+    entries.push_back(*found.mapped());
+    if (table.placement == Placement::managed) entries.back().placement = Placement::managed;
+  }
+  for (const TablePlan& entry : plan.tables) {
+    if (unused.contains(entry.name))
+      fail<KeyError>("ShardingPlan: there is no table '", entry.name, "'");
+  }
+  return entries;
+}
+
 }  // namespace detail
 
 constexpr const char* to_string(Sharding sharding) {
@@ -132,29 +155,6 @@ inline std::vector<Shard> shards_of(const ShardingPlan& plan, const TablePlan& e
   }
   require(shards.front().rows <= INT32_MAX, "more ranks by rows, as a shard has fewer than 2^31");
   return shards;
-}
-
-/// The plan's entry for each table, which is managed if either asks for that.
-/// @throws KeyError unless each has exactly one, and the plan has no other.
-inline std::vector<TablePlan> entries_for(const ShardingPlan& plan, List<TableConfig> tables) {
-  std::unordered_map<std::string_view, const TablePlan*> unused;
-  for (const TablePlan& entry : plan.tables) {
-    if (!unused.emplace(entry.name, &entry).second) {
-      detail::fail<KeyError>("ShardingPlan: table '", entry.name, "' is there twice");
-    }
-  }
-  std::vector<TablePlan> entries;
-  for (const TableConfig& table : tables) {
-    const auto found = unused.extract(table.name);
-    if (!found) detail::fail<KeyError>("ShardingPlan: it lacks table '", table.name, "'");
-    entries.push_back(*found.mapped());
-    if (table.placement == Placement::managed) entries.back().placement = Placement::managed;
-  }
-  for (const TablePlan& entry : plan.tables) {
-    if (unused.contains(entry.name))
-      detail::fail<KeyError>("ShardingPlan: there is no table '", entry.name, "'");
-  }
-  return entries;
 }
 
 /// A line for each table.

@@ -20,7 +20,7 @@ namespace jagged {
 enum class Pooling : std::uint8_t { sum, mean, none };
 
 /// What a lookup does with an id outside its table: fail, or let it add nothing and count it (see
-/// the executor's `take_skipped_ids()`). A skipped id still counts in a mean's divisor.
+/// the executor's `take_skipped_id_count()`). A skipped id still counts in a mean's divisor.
 enum class BadIds : std::uint8_t { error, skip };
 
 /// One key of the batch, looked up in one table.
@@ -81,7 +81,7 @@ void check_feature(const Feature& feature, Span<const TableView<Space>> tables, 
   if (!FormatList::contains(table.format())) {
     fail<ShapeError>(
         "LookupPlan: table '", name, "' is ", to_string(table.format()),
-        ", which is not among the plan's Formats; LookupPlan<Space, AllFormats> has all");
+        ", which is not among the plan's Formats; LookupPlan<AllFormats, Space> has all");
   }
   if (table.dim() < 1 || table.dim() > INT32_MAX) {
     fail<ShapeError>("LookupPlan: table '", name, "' has width ", table.dim(),

@@ -108,7 +108,8 @@ class Collection {
   using Stored = typename Storage<T, Space>::Type;
 
  public:
-  using Plan = LookupPlan<Space, typename Storage<T, Space>::FormatList>;
+  using space_type = Space;
+  using Plan = LookupPlan<typename Storage<T, Space>::FormatList, Space>;
 
   Collection(const Collection&) = delete;
   Collection& operator=(const Collection&) = delete;

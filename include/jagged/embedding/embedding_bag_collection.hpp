@@ -51,6 +51,8 @@ class EmbeddingBagCollection : public detail::Collection<T, Space> {
   void forward(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) const {
     jagged::pooled_lookup(exec, this->plan_for(exec, batch.keys()), batch, out);
   }
+
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(forward, const);
 };
 
 }  // namespace jagged

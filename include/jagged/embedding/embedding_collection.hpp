@@ -47,6 +47,8 @@ class EmbeddingCollection : public detail::Collection<T, Space> {
                                               const JaggedOut<Out, Space, Offset>& out) const {
     return jagged::sequence_lookup(exec, this->plan_for(exec, batch.keys()), batch, out);
   }
+
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(forward, const);
 };
 
 }  // namespace jagged

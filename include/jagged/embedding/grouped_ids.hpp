@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include <jagged/embedding/capture.hpp>
 #include <jagged/embedding/listed_ids.hpp>
 #include <jagged/embedding/term_list.hpp>
 #include <jagged/ops/select.hpp>
@@ -231,7 +232,8 @@ template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, In
 void group_ids(const Exec& exec, const Tables& tables,
                const KeyedJaggedView<Id, Space, Offset>& batch, GroupedIds<Space>& out) {
   grouping(out).bound = nullptr;  // or a failure to bind would leave the last batch in it
-  grouping(out).group(exec, exec.allocator(), bound_for(exec, tables, batch.keys()), batch);
+  grouping(out).group(exec, detail::lasting_allocator(exec), bound_for(exec, tables, batch.keys()),
+                      batch);
 }
 
 template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
@@ -239,8 +241,10 @@ template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, In
 GroupedIds<Space> group_ids(const Exec& exec, const Tables& tables,
                             const KeyedJaggedView<Id, Space, Offset>& batch) {
   GroupedIds<Space> out;
-  jagged::group_ids(exec, tables, batch, out);
+  grouping(out).group(exec, exec.allocator(), bound_for(exec, tables, batch.keys()), batch);
   return out;
 }
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(group_ids);
 
 }  // namespace jagged

@@ -17,11 +17,13 @@ namespace jagged {
 /// Immutable and cheap to copy; threads may share it. It holds the tables' addresses, so they must
 /// outlive its use. On a GPU it is uploaded on the executor's stream, after which other streams
 /// must be ordered. Naming only the formats in use shortens compilation.
-template <class Space = Host, class FormatList = FloatFormats>
+template <class FormatList = FloatFormats, class Space = Host>
 class LookupPlan {
   using Bound = std::shared_ptr<const detail::BoundFeatures<Space>>;
 
  public:
+  using space_type = Space;
+
   /// `batch_keys` may come in any order, and may include keys that no feature uses.
   /// @throws KeyError if a feature's key is missing from them, or repeated.
   /// @throws ShapeError if a table has no columns, or a format outside FormatList.
@@ -50,7 +52,7 @@ class LookupPlan {
 template <Executor Exec>
 LookupPlan(const Exec&, std::type_identity_t<List<TableView<typename Exec::space_type>>>,
            List<Feature>, const Keys&, BadIds = BadIds::error)
-    -> LookupPlan<typename Exec::space_type>;
+    -> LookupPlan<FloatFormats, typename Exec::space_type>;
 
 namespace detail {
 

@@ -8,7 +8,7 @@
 
 #include <jagged/embedding/sparse_gradient.hpp>
 #include <jagged/embedding/step_control.hpp>
-#include <jagged/embedding/table_config.hpp>
+#include <jagged/embedding/table_storage.hpp>
 #include <jagged/kernel/optimizers.hpp>
 
 namespace jagged {
@@ -127,6 +127,8 @@ class Optimizer {
     });
   }
 
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(step);
+
   /// These apply from the next step that is queued, be it in a graph that was captured earlier.
   template <ExecutorFor<Space> Exec>
   void set_learning_rate(const Exec& exec, float rate) {
@@ -154,7 +156,7 @@ class Optimizer {
 
   /// Waits for the executor, and throws any error that it has recorded.
   template <ExecutorFor<Space> Exec>
-  Progress progress(const Exec& exec) const {
+  Progress read_progress(const Exec& exec) const {
     return detail::fetch(exec, progress().data());
   }
 
@@ -181,17 +183,13 @@ class Optimizer {
     return state_of(*this, table, which);
   }
 
-  /// @throws ShapeError, beginning with `caller`, unless it was made for tables like these.
-  template <detail::Tables<Space> Tables>
-  void require_tables(std::string_view caller, const Tables& tables) const {
-    detail::require_same_tables(caller, *shapes_, *bound_features(tables));
-  }
-
   static constexpr Index num_states = detail::element_states<Rule> + detail::row_states<Rule>;
 
  private:
   static constexpr std::string_view call = "Optimizer::step";
   static constexpr Index element_states = detail::element_states<Rule>;
+
+  friend const Bound& shapes_of(const Optimizer& self) { return *self.shapes_; }
 
   /// State for each weight lies where its table does. State for each row is small, and stays near.
   template <class Exec>

@@ -22,7 +22,7 @@ Index expected_values(const JaggedView<Id, Space, Offset>& bags) {
 
 /// The arguments for a uniform batch, but for the output.
 template <class Out, class Space, class FormatList, class Id, class Offset>
-PooledArgs<FormatList, Id, Out> pooled_args(const LookupPlan<Space, FormatList>& plan,
+PooledArgs<FormatList, Id, Out> pooled_args(const LookupPlan<FormatList, Space>& plan,
                                             const KeyedJaggedView<Id, Space, Offset>& batch) {
   const BoundFeatures<Space>& bound = *bound_features(plan);
   require_pooling("pooled_lookup", bound, /*pooled=*/true);
@@ -52,7 +52,7 @@ PooledArgs<FormatList, Id, Out> pooled_args(const LookupPlan<Space, FormatList>&
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           detail::SpanLike Out>
   requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
-void pooled_lookup_flat(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+void pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                         const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
   auto args = detail::pooled_args<detail::ValueOf<Out>>(plan, batch);
   const Strides& strides = batch.strides();
@@ -90,7 +90,7 @@ void pooled_lookup_flat(const Exec& exec, const LookupPlan<Space, FormatList>& p
 /// The same into a new Buffer.
 template <Floating Out = float, class Space, ExecutorFor<Space> Exec, class FormatList,
           IndexType Id, class Offset>
-Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                                       const KeyedJaggedView<Id, Space, Offset>& batch) {
   detail::require_bound_keys("pooled_lookup", plan.batch_keys(), batch.keys());
   Buffer<Out, Space> out(exec, FlatLayout(plan, batch.strides()).size(), uninitialized);
@@ -114,7 +114,7 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<Space, 
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           detail::MatrixLike Out>
   requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
-void pooled_lookup(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+void pooled_lookup(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                    const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
   using T = detail::ValueOf<Out>;
   auto args = detail::pooled_args<T>(plan, batch);
@@ -136,11 +136,14 @@ void pooled_lookup(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
 /// The same into a new KeyedTensor.
 template <Floating Out = float, class Space, ExecutorFor<Space> Exec, class FormatList,
           IndexType Id, class Offset>
-KeyedTensor<Out, Space> pooled_lookup(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+KeyedTensor<Out, Space> pooled_lookup(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                                       const KeyedJaggedView<Id, Space, Offset>& batch) {
   Matrix<Out, Space> out(exec, batch.stride(), plan.columns().size(), uninitialized);
   jagged::pooled_lookup(exec, plan, batch, out);
   return {plan.columns(), std::move(out)};
 }
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(pooled_lookup);
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(pooled_lookup_flat);
 
 }  // namespace jagged

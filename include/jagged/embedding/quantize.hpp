@@ -170,4 +170,12 @@ std::vector<Table<detail::SpaceFor<Exec>>> quantize_tables(const Exec& exec,
   return result;
 }
 
+template <Executor Exec, std::same_as<Quantization> One>
+auto quantize_tables(const Exec& exec, List<detail::TableViewFor<Exec>> tables, const One& how) {
+  return jagged::quantize_tables(exec, tables, {how});
+}
+
+JAGGED_REFUSE_OTHER_SPACES(quantize);
+JAGGED_REFUSE_OTHER_SPACES(dequantize);
+
 }  // namespace jagged

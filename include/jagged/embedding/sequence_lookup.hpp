@@ -51,7 +51,7 @@ void write_list_offsets(const Exec& exec, const IdList& list, const Strides& str
 }
 
 template <class Out, class Exec, class Space, class FormatList, class Id, class Offset, class Dest>
-auto look_up_sequences(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+auto look_up_sequences(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                        const KeyedJaggedView<Id, Space, Offset>& batch, Dest dest) {
   constexpr Label label = "sequence_lookup";
   const BoundFeatures<Space>& bound = *bound_features(plan);
@@ -99,7 +99,7 @@ auto look_up_sequences(const Exec& exec, const LookupPlan<Space, FormatList>& pl
 template <Floating Out = float, class Space, ExecutorFor<Space> Exec, class FormatList,
           IndexType Id, class Offset>
 KeyedJaggedTensor<Out, Space, Offset> sequence_lookup(
-    const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+    const Exec& exec, const LookupPlan<FormatList, Space>& plan,
     const KeyedJaggedView<Id, Space, Offset>& batch, Capacity capacity = {}) {
   return detail::look_up_sequences<Out>(exec, plan, batch, capacity);
 }
@@ -108,10 +108,12 @@ KeyedJaggedTensor<Out, Space, Offset> sequence_lookup(
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           Floating Out>
 KeyedJaggedView<Out, Space, Offset> sequence_lookup(const Exec& exec,
-                                                    const LookupPlan<Space, FormatList>& plan,
+                                                    const LookupPlan<FormatList, Space>& plan,
                                                     const KeyedJaggedView<Id, Space, Offset>& batch,
                                                     const JaggedOut<Out, Space, Offset>& out) {
   return detail::look_up_sequences<Out>(exec, plan, batch, out);
 }
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(sequence_lookup);
 
 }  // namespace jagged

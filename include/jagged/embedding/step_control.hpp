@@ -69,7 +69,7 @@ struct FindNotFiniteFactors {
   std::int32_t* found;
 
   JAGGED_HOST_DEVICE void operator()(Index i) const {
-    if ((bit_cast<std::uint32_t>(terms[i].factor) & 0x7f800000) == 0x7f800000) raise_flag(found);
+    if (!is_finite(terms[i].factor)) raise_flag(found);
   }
 };
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <jagged/embedding/table_config.hpp>
+#include <jagged/embedding/table_storage.hpp>
 
 namespace jagged {
 

@@ -1,16 +1,13 @@
-// The configuration of one table, and the storage and initial weights that follow from it.
+// The configuration of one table.
 #pragma once
 
 #include <cmath>
-#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <jagged/core/matrix.hpp>
 #include <jagged/embedding/bound_features.hpp>
-#include <jagged/kernel/random.hpp>
 
 namespace jagged {
 
@@ -28,32 +25,6 @@ struct TableConfig {
 
 namespace detail {
 
-/// Each call fills a few columns of one row, which spreads the division and the row's hash.
-template <class T>
-struct InitialWeights {
-  static constexpr Index columns_per_call = 8;
-
-  T* weights;
-  Index dim;
-  Index row_stride;
-  std::uint64_t stream;
-  float bound;
-  Origin origin;
-
-  JAGGED_HOST_DEVICE Index calls_per_row() const { return ceil_div(row_stride, columns_per_call); }
-
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    const Index row = i / calls_per_row();
-    const Index first = i % calls_per_row() * columns_per_call;
-    const std::uint64_t row_stream = mix(stream, origin.row + row);
-    for (Index col = first; col < lesser(first + columns_per_call, row_stride); ++col) {
-      const bool random = col < dim && bound != 0;
-      weights[row * row_stride + col] =
-          random ? uniform(mix(row_stream, origin.col + col), bound) : 0.0f;
-    }
-  }
-};
-
 inline void check_config(const TableConfig& config) {
   if (config.name.empty()) fail<ShapeError>("TableConfig: a table needs a name");
   if (config.rows < 0 || config.dim < 1 || config.dim > INT32_MAX) {
@@ -63,48 +34,6 @@ inline void check_config(const TableConfig& config) {
   if (config.init_bound && !(std::isfinite(*config.init_bound) && *config.init_bound >= 0)) {
     fail<ShapeError>("table '", config.name, "': init_bound must be finite and not negative");
   }
-}
-
-/// Uninitialized rows with their padding. On a device, rows longer than 16 bytes are padded to a
-/// multiple of that, so that any width loads as vectors. `owner` begins any error's message.
-template <class T, class Exec>
-Matrix<T, typename Exec::space_type> allocate_rows(const Exec& exec, const std::string& owner,
-                                                   Placement placement, Index rows, Index dim) {
-  constexpr Index vector = 16 / size_of<T>;
-  const bool pad = !std::same_as<typename Exec::space_type, Host> && dim > vector;
-  auto allocator = exec.allocator();
-  const char* advice = "";
-  if constexpr (requires { exec.managed_allocator(); }) {
-    if (placement == Placement::managed) allocator = exec.managed_allocator();
-    if (placement == Placement::device)
-      advice = "; with Placement::managed a table stays in the host's memory";
-  }
-  try {
-    return {std::move(allocator), rows, pad ? round_up(dim, vector) : dim, uninitialized};
-  } catch (const OutOfMemory& error) {
-    fail<OutOfMemory>(owner, ": ", error.what(), advice);
-  } catch (const OverflowError& error) {
-    fail<OverflowError>(owner, ": ", error.what());
-  }
-}
-
-/// A block of a table, with the initial weights that it has in the whole.
-template <class T, class Exec>
-Matrix<T, typename Exec::space_type> make_block(const Exec& exec, const TableConfig& config,
-                                                std::uint64_t seed, Origin origin, Index rows,
-                                                Index cols) {
-  auto storage =
-      allocate_rows<T>(exec, message("table '", config.name, "'"), config.placement, rows, cols);
-  const double all_rows = static_cast<double>(greater<Index>(config.rows, 1));
-  const InitialWeights<T> init{
-      storage.data(),
-      cols,
-      storage.cols(),
-      table_stream(seed, config.name),
-      config.init_bound.value_or(static_cast<float>(std::sqrt(1 / all_rows))),
-      origin};
-  for_each_index(exec, rows * init.calls_per_row(), init, 64);
-  return storage;
 }
 
 }  // namespace detail

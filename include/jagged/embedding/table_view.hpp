@@ -103,9 +103,9 @@ class TableView {
     stored_.scales = {byte_at(scale, 0), byte_at(bias, 0), scale.row_stride(), size == 4};
   }
 
-  template <class T>
+  template <class T, class Advice = detail::ViewsTemporary>
   TableView(Matrix<T, Space>&& temporary, std::string = {}) = delete;
-  template <class T>
+  template <class T, class Advice = detail::ViewsTemporary>
   TableView(const Matrix<T, Space>&& temporary, std::string = {}) = delete;
 
   /// This view, with the promise that the last row too may be read up to its stride.
@@ -123,7 +123,7 @@ class TableView {
   }
 
   /// This view, as a block of a larger table, whose stochastic rounding it then shares.
-  TableView at(Origin origin) const {
+  TableView with_origin(Origin origin) const {
     TableView result = *this;
     result.origin_ = origin;
     return result;

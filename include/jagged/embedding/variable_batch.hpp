@@ -14,7 +14,7 @@ class FlatLayout {
  public:
   /// @throws ShapeError unless `strides` has the plan's number of keys.
   template <class Space, class FormatList>
-  FlatLayout(const LookupPlan<Space, FormatList>& plan, const Strides& strides)
+  FlatLayout(const LookupPlan<FormatList, Space>& plan, const Strides& strides)
       : FlatLayout(*bound_features(plan), strides) {}
 
   template <class Space>
@@ -99,7 +99,7 @@ MatrixView<const Offset, Space> require_inverse(
 /// @throws IndexError for an inverse index outside its key's bags, which a GPU records.
 template <class Space, ExecutorFor<Space> Exec, class FormatList, class Value, class Offset,
           detail::ArrayIn<Exec> Flat, detail::OutputOf<Exec, detail::ValueOf<Flat>> Out>
-void expand_pooled(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+void expand_pooled(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                    const KeyedJaggedView<Value, Space, Offset>& batch, const Flat& flat,
                    Out&& out) {
   constexpr detail::Label label = "expand_pooled";
@@ -134,7 +134,7 @@ void expand_pooled(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
 /// Its gradient: each bag's row in `grad_flat` becomes the sum over the samples that used it.
 template <class Space, ExecutorFor<Space> Exec, class FormatList, class Value, class Offset,
           detail::ArrayIn<Exec> Grad, detail::OutputOf<Exec, detail::ValueOf<Grad>> Out>
-void expand_pooled_backward(const Exec& exec, const LookupPlan<Space, FormatList>& plan,
+void expand_pooled_backward(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                             const KeyedJaggedView<Value, Space, Offset>& batch, const Grad& grad,
                             Out&& grad_flat) {
   using T = detail::ValueOf<Grad>;

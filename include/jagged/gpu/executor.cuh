@@ -72,12 +72,12 @@ class Executor : detail::gpu_backend::Primitives {
   void poll() const { state_->status->poll(); }
 
   /// The number of ids that lookups have skipped since the last call. Waits, as `synchronize()`.
-  Index take_skipped_ids() const {
+  Index take_skipped_id_count() const {
     synchronize();
     unsigned long long count = 0;
     detail::gpu_backend::check(cudaMemcpyAsync(&count, state_->skipped.data(), sizeof count,
                                                cudaMemcpyDeviceToHost, stream()),
-                               "take_skipped_ids");
+                               "take_skipped_id_count");
     state_->clear_skipped();
     synchronize();
     return static_cast<Index>(count);

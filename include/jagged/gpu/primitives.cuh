@@ -31,6 +31,8 @@ void for_each_index(const gpu::Executor& exec, Index count, const Op& op,
          count, op, context.faults);
 }
 
+inline bool is_capturing(const gpu::Executor& exec) { return is_capturing(exec.stream()); }
+
 struct AddSkipped {
   unsigned long long* skipped;
   Index count;
@@ -43,12 +45,19 @@ void count_skipped_ids(const Exec& exec, Index count) {
 }
 
 inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {
-  check(copy.rows == 1 ? cudaMemcpyAsync(copy.to, copy.from, to_size(copy.row_bytes),
-                                         cudaMemcpyDefault, exec.stream())
-                       : cudaMemcpy2DAsync(copy.to, to_size(copy.to_pitch), copy.from,
-                                           to_size(copy.from_pitch), to_size(copy.row_bytes),
-                                           to_size(copy.rows), cudaMemcpyDefault, exec.stream()),
-        "copy");
+  constexpr Index max_pitch = INT32_MAX;  // cudaDevAttrMaxPitch, on every supported GPU
+  if (copy.rows > 1 && greater(copy.from_pitch, copy.to_pitch) <= max_pitch) {
+    return check(cudaMemcpy2DAsync(copy.to, to_size(copy.to_pitch), copy.from,
+                                   to_size(copy.from_pitch), to_size(copy.row_bytes),
+                                   to_size(copy.rows), cudaMemcpyDefault, exec.stream()),
+                 "copy");
+  }
+  for (Index row = 0; row < copy.rows; ++row) {
+    check(cudaMemcpyAsync(static_cast<std::byte*>(copy.to) + row * copy.to_pitch,
+                          static_cast<const std::byte*>(copy.from) + row * copy.from_pitch,
+                          to_size(copy.row_bytes), cudaMemcpyDefault, exec.stream()),
+          "copy");
+  }
 }
 
 /// As much as fits in a kernel's parameters on every supported GPU.

@@ -1,10 +1,6 @@
 // Calls to the CUDA runtime, with errors that say what is missing.
 #pragma once
 
-#ifndef __CUDACC__
-#error "jagged's GPU headers need a CUDA compiler: include them from a .cu file"
-#endif
-
 #include <string>
 #include <string_view>
 

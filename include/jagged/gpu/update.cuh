@@ -64,7 +64,7 @@ __global__ __launch_bounds__(tuning::block_threads,
 template <std::same_as<DotArgs> Args>
 void run_dots(const gpu::Executor& exec, const Args& args) {
   const int lanes = RowGroup::lanes_for(static_cast<int>(args.terms.widest));
-  launch("weights_backward", dots_kernel<Args>,
+  launch("id_weights_backward", dots_kernel<Args>,
          ceil_div<Index>(args.terms.count * lanes, tuning::block_threads), tuning::block_threads,
          exec.stream(), args, lanes);
 }

@@ -101,7 +101,7 @@ class SavedPlanes {
     }
   }
 
-  /// All but the states.
+  /// All but the states. Only this part of a load allocates, so it goes first.
   template <class Exec, class Rule, class Space>
   void restore(const Exec& exec, Optimizer<Rule, Space>& optimizer) const {
     const SavedOptimizer& saved = *manifest_.optimizer;
@@ -116,7 +116,7 @@ class SavedPlanes {
     if (!block.file.empty() && !others_.contains(block.file)) {
       // Beside the manifest's name, or, if that is a link, beside the manifest.
       std::string folder = folder_of(main_.path());
-      if (!file_exists(folder + block.file)) folder = folder_of(AtomicFile::resolved(main_.path()));
+      if (!file_exists(folder + block.file)) folder = folder_of(resolved_path(main_.path()));
       others_.emplace(block.file, open_safetensors(folder + block.file));
     }
     const StoredArray& stored = array(block);
@@ -142,7 +142,7 @@ class SavedPlanes {
 ///     const Checkpoint saved("model.safetensors");
 ///     EmbeddingBagCollection<float> tables(exec, saved.configs(), saved.collection_options());
 ///     Optimizer optimizer(exec, tables, Adam{}, *saved.optimizer_options());
-///     saved.load(exec, tables, optimizer);
+///     load_checkpoint(exec, saved, tables, optimizer);
 class Checkpoint {
  public:
   /// @throws FileError, or ParseError with the file, the tensor and the cause.
@@ -188,39 +188,52 @@ class Checkpoint {
     return all;
   }
 
-  /// Copies the weights of each of the collection's tables, found by name. Waits.
-  /// @throws KeyError or ShapeError if one is missing, or has another shape or type. Nothing has
-  ///         then changed.
-  template <Floating T, class Space, ExecutorFor<Space> Exec>
-  void load(const Exec& exec, detail::Collection<T, Space>& tables) const {
-    saved_->require_tables(tables.configs(), format_of<T>);
-    for (const TableConfig& config : tables.configs()) {
-      saved_->read(exec, config.name, 0, {}, tables.weights(config.name));
-    }
-    exec.synchronize();
-  }
-
-  /// The same, and the optimizer's states, step counts, learning rate, loss scale and seed. The
-  /// rule's other settings and the other options stay as the program gave them.
-  template <Floating T, class Space, ExecutorFor<Space> Exec, class Rule>
-  void load(const Exec& exec, detail::Collection<T, Space>& tables,
-            Optimizer<Rule, Space>& optimizer) const {
-    saved_->require_rule<Rule>();
-    saved_->require_tables(tables.configs(), format_of<T>);
-    optimizer.require_tables("Checkpoint::load", tables);
-    for (const TableConfig& config : tables.configs()) {
-      for (Index which = 0; which < optimizer.num_states; ++which) {
-        saved_->read(exec, config.name, 1 + which, {}, optimizer.state(config.name, which));
-      }
-    }
-    saved_->restore(exec, optimizer);
-    load(exec, tables);
-  }
-
  private:
   friend const detail::SavedPlanes& saved_planes(const Checkpoint& self) { return *self.saved_; }
 
   std::shared_ptr<const detail::SavedPlanes> saved_;
 };
+
+/// Copies the weights of each of the collection's tables, found by name. Waits.
+/// @throws KeyError or ShapeError if one is missing, or has another shape or type. Nothing has then
+///         changed.
+template <Floating T, class Space, ExecutorFor<Space> Exec>
+void load_checkpoint(const Exec& exec, const Checkpoint& checkpoint,
+                     detail::Collection<T, Space>& tables) {
+  const detail::SavedPlanes& saved = saved_planes(checkpoint);
+  saved.require_tables(tables.configs(), format_of<T>);
+  for (const TableConfig& config : tables.configs()) {
+    saved.read(exec, config.name, 0, {}, tables.weights(config.name));
+  }
+  exec.synchronize();
+}
+
+/// The same, and the optimizer's states, step counts, learning rate, loss scale and seed. The
+/// rule's other settings and the other options stay as the program gave them.
+template <Floating T, class Space, ExecutorFor<Space> Exec, class Rule>
+void load_checkpoint(const Exec& exec, const Checkpoint& checkpoint,
+                     detail::Collection<T, Space>& tables, Optimizer<Rule, Space>& optimizer) {
+  const detail::SavedPlanes& saved = saved_planes(checkpoint);
+  saved.require_rule<Rule>();
+  saved.require_tables(tables.configs(), format_of<T>);
+  detail::require_same_tables("load_checkpoint", shapes_of(optimizer), *bound_features(tables));
+  saved.restore(exec, optimizer);
+  for (const TableConfig& config : tables.configs()) {
+    for (Index which = 0; which < optimizer.num_states; ++which) {
+      saved.read(exec, config.name, 1 + which, {}, optimizer.state(config.name, which));
+    }
+  }
+  jagged::load_checkpoint(exec, checkpoint, tables);
+}
+
+/// Either, from a path. Returns the checkpoint, for its extras.
+template <Floating T, class Space, ExecutorFor<Space> Exec, class... Rule>
+Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
+                           detail::Collection<T, Space>& tables,
+                           Optimizer<Rule, Space>&... optimizer) {
+  Checkpoint checkpoint(path);
+  jagged::load_checkpoint(exec, checkpoint, tables, optimizer...);
+  return checkpoint;
+}
 
 }  // namespace jagged

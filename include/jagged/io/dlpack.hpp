@@ -71,8 +71,9 @@ DLManagedTensor* export_dlpack(Array array, DLDevice device, std::shared_ptr<con
   context->shape[0] = matrix.rows(), context->shape[1] = matrix.cols();
   context->strides[0] = matrix.row_stride(), context->strides[1] = 1;
   context->tensor = {
-      {const_cast<ValueOf<Array>*>(matrix.data()), device, MatrixLike<Array> ? 2 : 1,
-       dlpack_type(dtype_of<ValueOf<Array>>), context->shape, context->strides, 0},
+      {matrix.empty() ? nullptr : const_cast<ValueOf<Array>*>(matrix.data()), device,
+       MatrixLike<Array> ? 2 : 1, dlpack_type(dtype_of<ValueOf<Array>>), context->shape,
+       context->strides, 0},
       context.get(),
       [](DLManagedTensor* self) { delete static_cast<Context*>(self->manager_ctx); }};
   return &context.release()->tensor;
@@ -93,9 +94,10 @@ auto moved_or_viewed(A&& array) {
 }  // namespace detail
 
 /// A view of a tensor with two dimensions, or of one with one as a column. `T` may be const. Pass
-/// the `dl_tensor` of a DLManagedTensor or DLManagedTensorVersioned, and keep that alive.
+/// the `dl_tensor` of a DLManagedTensor or DLManagedTensorVersioned, and keep that alive. A view
+/// does not know which GPU it is on, so compare `device.device_id` with yours.
 ///
-/// @throws ShapeError if its type, device or alignment is another, or its rows are not rising and
+/// @throws ShapeError if its type, space or alignment is another, or its rows are not rising and
 ///         each contiguous.
 template <class T, class Space = Host>
   requires Storable<std::remove_const_t<T>>
@@ -118,8 +120,9 @@ MatrixView<T, Space> matrix_from_dlpack(const DLTensor& tensor) {
                              row_stride, " and ", col_stride,
                              " is not row-major; make it contiguous");
   }
-  void* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  if (tensor.data == nullptr || !detail::is_aligned(data, sizeof(T))) {
+  void* const data =
+      tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
+  if (data == nullptr || !detail::is_aligned(data, sizeof(T))) {
     detail::fail<ShapeError>("from_dlpack: the tensor's address is null, or no multiple of ",
                              sizeof(T));
   }
@@ -130,7 +133,7 @@ MatrixView<T, Space> matrix_from_dlpack(const DLTensor& tensor) {
 template <class T, class Space = Host>
 Span<T, Space> span_from_dlpack(const DLTensor& tensor) {
   const MatrixView<T, Space> column = matrix_from_dlpack<T, Space>(tensor);
-  if (tensor.ndim != 1 || !column.contiguous()) {
+  if (tensor.ndim != 1 || !column.is_contiguous()) {
     detail::fail<ShapeError>(
         "from_dlpack: a list must be contiguous and have 1 dimension, but this has ", tensor.ndim,
         " and a stride of ", column.row_stride());

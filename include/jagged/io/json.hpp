@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <jagged/io/stored_array.hpp>
+#include <jagged/io/array_file.hpp>
 
 #include <nlohmann/json.hpp>
 

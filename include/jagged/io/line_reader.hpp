@@ -9,7 +9,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -66,7 +65,7 @@ class LineReader {
   explicit LineReader(const std::string& path)
       : name_(path == "-" ? "standard input" : path),
         file_(path == "-" ? stdin : std::fopen(path.c_str(), "rb")) {
-    if (!file_) fail_with_errno("open");
+    if (!file_) fail_on_file(name_, "open", errno);
     buffer_.resize(buffer_bytes);
     refill();
     const std::string_view start(buffer_.data(), end_);
@@ -135,10 +134,6 @@ class LineReader {
     }
   };
 
-  [[noreturn]] void fail_with_errno(std::string_view action) const {
-    fail<FileError>(name_, ": cannot ", action, ": ", std::generic_category().message(errno));
-  }
-
   std::size_t find(char c, std::size_t last) const {
     const void* const found = std::memchr(buffer_.data() + begin_, c, last - begin_);
     return found ? static_cast<std::size_t>(static_cast<const char*>(found) - buffer_.data())
@@ -176,7 +171,7 @@ class LineReader {
     const std::size_t wanted = (buffer_.size() - end_) & ~std::size_t{1};  // whole UTF-16 units
     if (at_end_ || wanted == 0) return;
     const std::size_t got = std::fread(buffer_.data() + end_, 1, wanted, file_.get());
-    if (std::ferror(file_.get()) != 0) fail_with_errno("read");
+    if (std::ferror(file_.get()) != 0) fail_on_file(name_, "read", errno);
     at_end_ = got < wanted;
     end_ = low_byte_ ? narrow(end_, end_ + got) : end_ + got;
   }

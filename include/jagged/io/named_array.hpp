@@ -9,9 +9,15 @@
 #include <unordered_set>
 #include <utility>
 
-#include <jagged/io/stored_array.hpp>
+#include <jagged/io/array_file.hpp>
 
 namespace jagged {
+namespace detail {
+
+/// Of a buffer through which an array passes on its way to or from a file.
+inline constexpr Index staging_bytes = 8 << 20;
+
+}  // namespace detail
 
 /// A name, and a view of a list or matrix in `Space` or on the host.
 template <class Space = Host>
@@ -49,28 +55,28 @@ class NamedArray {
   const Shape& shape() const { return shape_; }
   Index size_in_bytes() const { return bytes_.rows() * bytes_.cols(); }
 
+ private:
   /// Calls `sink(text)` on its bytes, piece by piece. Those of a device pass through a buffer of
-  /// `buffer_bytes`, or of one row if that is more. Waits.
+  /// `staging_bytes`, or of one row if that is more. Waits.
   template <ExecutorFor<Space> Exec, class Sink>
-  void stream(const Exec& exec, const Sink& sink) const {
+  friend void stream_bytes(const Exec& exec, const NamedArray& array, const Sink& sink) {
+    const auto& bytes = array.bytes_;
     exec.synchronize();
-    if (bytes_.empty()) return;
-    if (on_host_ && bytes_.contiguous())
-      return sink(detail::text_of({bytes_.data(), size_in_bytes()}));
-    const Index step = detail::clamped<Index>(buffer_bytes / bytes_.cols(), 1, bytes_.rows());
-    Matrix<std::uint8_t> buffer(host_allocator(), step, bytes_.cols(), uninitialized);
-    for (Index first = 0; first < bytes_.rows(); first += step) {
-      const Index rows = detail::lesser(step, bytes_.rows() - first);
-      jagged::copy(exec, bytes_.block(first, 0, rows, bytes_.cols()),
-                   buffer.view().block(0, 0, rows, bytes_.cols()));
+    if (bytes.empty()) return;
+    if (array.on_host_ && bytes.is_contiguous())
+      return sink(detail::text_of({bytes.data(), array.size_in_bytes()}));
+    const Index step =
+        detail::clamped<Index>(detail::staging_bytes / bytes.cols(), 1, bytes.rows());
+    Matrix<std::uint8_t> buffer(host_allocator(), step, bytes.cols(), uninitialized);
+    for (Index first = 0; first < bytes.rows(); first += step) {
+      const Index rows = detail::lesser(step, bytes.rows() - first);
+      jagged::copy(exec, bytes.block(first, 0, rows, bytes.cols()),
+                   buffer.view().block(0, 0, rows, bytes.cols()));
       exec.synchronize();
-      sink(detail::text_of({buffer.data(), rows * bytes_.cols()}));
+      sink(detail::text_of({buffer.data(), rows * bytes.cols()}));
     }
   }
 
-  static constexpr Index buffer_bytes = 8 << 20;
-
- private:
   std::string name_;
   DType dtype_;
   Shape shape_;

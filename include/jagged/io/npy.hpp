@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include <jagged/core/system/atomic_file.hpp>
+#include <jagged/core/system/files.hpp>
 #include <jagged/io/named_array.hpp>
 #include <jagged/io/npy_header.hpp>
 
@@ -55,7 +55,7 @@ void save_npy(const Exec& exec, const std::string& path, const Array& array) {
   const NamedArray<typename Exec::space_type> source("", array);
   detail::AtomicFile file(path);
   file.append(detail::npy_preamble(path, source.dtype(), source.shape()));
-  source.stream(exec, [&](std::string_view bytes) { file.append(bytes); });
+  stream_bytes(exec, source, [&](std::string_view bytes) { file.append(bytes); });
   file.commit();
 }
 
@@ -72,7 +72,7 @@ class NpyWriter {
   void append(MatrixView<const T> rows) {
     detail::require_shape(file_.path() + ": the matrix of new rows", rows, rows.rows(), cols_);
     const auto bytes = detail::bytes_view(rows);
-    const Index run = bytes.contiguous() ? bytes.rows() : 1;
+    const Index run = bytes.is_contiguous() ? bytes.rows() : 1;
     for (Index row = 0; row < bytes.rows(); row += run, rows_ += run) {
       file_.append(detail::text_of({bytes.row(row).data(), run * bytes.cols()}));
     }

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <jagged/io/stored_array.hpp>
+#include <jagged/io/array_file.hpp>
 
 namespace jagged::detail {
 

@@ -53,7 +53,7 @@ void save_npz(const Exec& exec, const std::string& path, detail::NamedArraysFor<
     writer.add(array.name() + ".npy", std::ssize(preamble) + array.size_in_bytes(),
                [&](const auto& sink) {
                  sink(preamble);
-                 array.stream(exec, sink);
+                 stream_bytes(exec, array, sink);
                });
   }
   writer.finish();

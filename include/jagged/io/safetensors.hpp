@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <jagged/core/system/atomic_file.hpp>
+#include <jagged/core/system/files.hpp>
 #include <jagged/io/json.hpp>
 #include <jagged/io/named_array.hpp>
 
@@ -139,7 +139,7 @@ void save_safetensors(const Exec& exec, const std::string& path,
   file.append({reinterpret_cast<const char*>(&size), sizeof size});
   file.append(text);
   for (const Array& array : sorted) {
-    array.stream(exec, [&](std::string_view bytes) { file.append(bytes); });
+    stream_bytes(exec, array, [&](std::string_view bytes) { file.append(bytes); });
   }
   file.commit();
 }

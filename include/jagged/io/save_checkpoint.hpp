@@ -35,7 +35,7 @@ SavedOptimizer describe_optimizer(const Exec& exec, const Optimizer<Rule, Space>
           element_states<Rule>,
           row_states<Rule>,
           optimizer.options(),
-          optimizer.progress(exec),
+          optimizer.read_progress(exec),
           bit_cast<std::uint32_t>(fetch(exec, optimizer.learning_rate().data())),
           bit_cast<std::uint32_t>(fetch(exec, optimizer.loss_scale().data()))};
 }
@@ -80,7 +80,7 @@ void save_checkpoint(const Exec& exec, const std::string& path,
                      const detail::Collection<T, Space>& tables,
                      const Optimizer<Rule, Space>& optimizer,
                      detail::ExtrasFor<Space> extras = {}) {
-  optimizer.require_tables("save_checkpoint", tables);
+  detail::require_same_tables("save_checkpoint", shapes_of(optimizer), *bound_features(tables));
   const auto state = [&](const std::string& table, Index which) {
     return optimizer.state(table, which);
   };

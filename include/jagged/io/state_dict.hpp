@@ -3,6 +3,8 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -29,16 +31,28 @@ inline std::string weight_name(const std::string& table, bool pooled) {
   return message(pooled ? "embedding_bags." : "embeddings.", table, ".weight");
 }
 
-inline std::string find_weight(const ArrayFile& file, const std::string& table,
-                               const std::optional<std::string>& prefix) {
-  std::vector<std::string> found;
-  for (const bool pooled : {true, false}) {
-    const std::string ending = weight_name(table, pooled), dotted = "." + ending;
-    if (file.contains(prefix.value_or("") + ending)) found.push_back(prefix.value_or("") + ending);
-    for (const std::string& name : file.names()) {
-      if (!prefix && name.ends_with(dotted)) found.push_back(name);
+/// The tensors that could be each table's weights, under any prefix.
+using WeightNames = std::unordered_map<std::string_view, std::vector<std::string>>;
+
+inline WeightNames weight_names(const ArrayFile& file, const std::optional<std::string>& prefix) {
+  constexpr std::string_view ending = ".weight";
+  WeightNames all;
+  for (const std::string& name : file.names()) {
+    if (!name.ends_with(ending)) continue;
+    const std::string_view path(name.data(), name.size() - ending.size());
+    for (const std::string_view module : {"embedding_bags.", "embeddings."}) {
+      for (auto at = path.find(module); at != path.npos; at = path.find(module, at + 1)) {
+        const bool fits = prefix ? path.substr(0, at) == *prefix : at == 0 || path[at - 1] == '.';
+        if (fits) all[path.substr(at + module.size())].push_back(name);
+      }
     }
   }
+  return all;
+}
+
+inline std::string only_weight(const ArrayFile& file, const std::string& table,
+                               const std::optional<std::string>& prefix,
+                               const std::vector<std::string>& found) {
   if (found.empty()) {
     fail<KeyError>(file.path(), ": no tensor '", prefix.value_or(""), weight_name(table, true),
                    "' among ", file.names().summary());
@@ -68,28 +82,47 @@ inline Table<> stored_table(const ArrayFile& file, const std::string& name,
   }
 }
 
-/// Copies a block of a host table of any format into a matrix, converting a few rows at a time.
-template <class Exec, class T, class Space>
-void copy_table(const Exec& exec, const TableView<>& from, MatrixView<T, Space> to,
-                Origin origin = {}) {
-  if (from.format() == format_of<T>) {
-    const auto bytes =
-        from.bytes().block(origin.row, origin.col * size_of<T>, to.rows(), to.cols() * size_of<T>);
-    return jagged::copy(exec, bytes, bytes_view(to));
-  }
-  const Index step = greater<Index>(NamedArray<>::buffer_bytes / size_of<T> / from.dim(), 1);
-  Matrix<T> buffer(host_allocator(), lesser(step, to.rows()), from.dim(), uninitialized);
-  for (Index first = 0; first < to.rows(); first += step) {
-    const Index rows = lesser(step, to.rows() - first);
-    for (Index r = 0; r < rows; ++r) {
-      const DequantizeRows<T> convert{stored_rows(from), &buffer(r, 0), 0};
-      convert(origin.row + first + r, origin.col, origin.col + to.cols(), Faults(nullptr));
+/// Copies blocks of host tables of any format into matrices, converting a few rows at a time. It
+/// allocates only when it is made, so that a failure cannot leave a collection half loaded.
+template <class T>
+class TableCopier {
+ public:
+  explicit TableCopier(const std::vector<Table<>>& tables) {
+    Index size = 0;
+    for (const Table<>& table : tables) {
+      if (table.format() == format_of<T>) continue;
+      size = greater(size, lesser(step(table), table.rows()) * table.dim());
     }
-    jagged::copy(exec, buffer.view().block(0, origin.col, rows, to.cols()),
-                 to.block(first, 0, rows, to.cols()));
-    exec.synchronize();
+    staging_ = {host_allocator(), size, uninitialized};
   }
-}
+
+  template <class Exec, class Space>
+  void copy(const Exec& exec, const TableView<>& from, MatrixView<T, Space> to,
+            Origin origin = {}) {
+    if (from.format() == format_of<T>) {
+      const auto bytes = from.bytes().block(origin.row, origin.col * size_of<T>, to.rows(),
+                                            to.cols() * size_of<T>);
+      return jagged::copy(exec, bytes, bytes_view(to));
+    }
+    for (Index first = 0; first < to.rows(); first += step(from)) {
+      const MatrixView<T> rows(staging_.data(), lesser(step(from), to.rows() - first), from.dim());
+      for (Index r = 0; r < rows.rows(); ++r) {
+        const DequantizeRows<T> convert{stored_rows(from), &rows(r, 0), 0};
+        convert(origin.row + first + r, origin.col, origin.col + to.cols(), Faults(nullptr));
+      }
+      jagged::copy(exec, rows.block(0, origin.col, rows.rows(), to.cols()),
+                   to.block(first, 0, rows.rows(), to.cols()));
+      exec.synchronize();
+    }
+  }
+
+ private:
+  static Index step(const TableView<>& table) {
+    return greater<Index>(staging_bytes / size_of<T> / table.dim(), 1);
+  }
+
+  Buffer<T> staging_;
+};
 
 }  // namespace detail
 
@@ -104,9 +137,11 @@ inline std::vector<Table<>> state_dict_tables(const ArrayFile& file, List<TableC
   if (!formats.empty()) {
     detail::require_one_or_each("state_dict_tables", std::ssize(formats), configs.size());
   }
+  detail::WeightNames names = detail::weight_names(file, options.prefix);
   std::vector<Table<>> tables;
   for (const TableConfig& config : configs) {
-    const std::string name = detail::find_weight(file, config.name, options.prefix);
+    const std::string name =
+        detail::only_weight(file, config.name, options.prefix, names[config.name]);
     const Table<>& table = tables.emplace_back(detail::stored_table(
         file, name, config,
         formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()]));
@@ -122,14 +157,15 @@ inline std::vector<Table<>> state_dict_tables(const ArrayFile& file, List<TableC
 template <Floating T, class Space, ExecutorFor<Space> Exec>
 void load_state_dict(const Exec& exec, const ArrayFile& file, detail::Collection<T, Space>& tables,
                      const StateDictOptions& options = {}) {
-  for (const Table<>& table : state_dict_tables(file, tables.configs(), options)) {
-    detail::copy_table(exec, table, tables.weights(table.name()));
-  }
+  const std::vector<Table<>> stored = state_dict_tables(file, tables.configs(), options);
+  detail::TableCopier<T> copier(stored);
+  for (const Table<>& table : stored) copier.copy(exec, table, tables.weights(table.name()));
   exec.synchronize();
 }
 
-/// Saves a collection of float, Half or BFloat16 for `load_state_dict` in Python. Waits.
-template <Floating T, class Space, ExecutorFor<Space> Exec>
+/// Saves a collection for `state_dict_tables`, or one of floats for `load_state_dict` in Python.
+/// Quantized rows lose their padding. Waits.
+template <class T, class Space, ExecutorFor<Space> Exec>
 void save_state_dict(const Exec& exec, const std::string& path,
                      const detail::Collection<T, Space>& tables, const std::string& prefix = {}) {
   std::vector<NamedArray<Space>> arrays;

@@ -1,29 +1,25 @@
-// Arrays that lie in mapped files.
+// An array that lies in a mapped file.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
-#include <jagged/core/system/mapped_file.hpp>
 #include <jagged/embedding/table.hpp>
 #include <jagged/io/dtype.hpp>
 
 namespace jagged {
 
 using Shape = std::vector<Index>;
-using Metadata = std::map<std::string, std::string>;
 
 namespace detail {
 
-inline constexpr Index max_dimensions = 32;
+inline constexpr Index max_dimensions = 64;  // as in NumPy 2
 
 inline std::string shape_text(const Shape& shape) {
   std::string text = "[";
@@ -113,9 +109,9 @@ class StoredArray {
     return {flat<T>().data(), rows(), cols()};
   }
 
-  template <Storable T>
+  template <Storable T, class Advice = detail::ViewsTemporary>
   void flat() const&& = delete;
-  template <Storable T>
+  template <Storable T, class Advice = detail::ViewsTemporary>
   void matrix() const&& = delete;
 
   /// A table over a matrix of fp32, fp16 or bf16, in place even if it is askew.
@@ -174,67 +170,4 @@ class StoredArray {
   std::shared_ptr<Shared> shared_;
 };
 
-/// The named arrays of a .npz or safetensors file.
-class ArrayFile {
- public:
-  /// An array, or why it cannot be read: one of a type that we lack does not spoil the others.
-  using Entry = std::variant<StoredArray, std::string>;
-
-  ArrayFile(std::string path, std::vector<std::string> names, std::vector<Entry> entries,
-            Metadata metadata = {})
-      : path_(std::move(path)),
-        names_(std::move(names)),
-        entries_(std::move(entries)),
-        metadata_(std::move(metadata)) {}
-
-  const std::string& path() const { return path_; }
-  /// In the order of the file.
-  const Keys& names() const { return names_; }
-  bool contains(std::string_view name) const { return names_.contains(name); }
-  const Metadata& metadata() const { return metadata_; }
-
-  /// @throws KeyError if there is no such array, or ParseError if it cannot be read.
-  const StoredArray& operator[](std::string_view name) const& {
-    if (!contains(name)) {
-      detail::fail<KeyError>(path_, ": no tensor '", name, "' among ", names_.summary());
-    }
-    const Entry& entry = entries_[detail::to_size(names_.position(name))];
-    if (const auto* const reason = std::get_if<std::string>(&entry)) throw ParseError(*reason);
-    return std::get<StoredArray>(entry);
-  }
-
-  StoredArray operator[](std::string_view name) const&& { return (*this)[name]; }
-
- private:
-  std::string path_;
-  Keys names_;
-  std::vector<Entry> entries_;
-  Metadata metadata_;
-};
-
-namespace detail {
-
-inline std::string tensor_place(const std::string& path, std::string_view name) {
-  return message(path, ": tensor ", excerpt(name));
-}
-
-inline std::string_view text_of(Span<const std::uint8_t> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), to_size(bytes.size())};
-}
-
-/// A clause that names what a file is, for one that is not what its reader wants.
-inline const char* other_kind(Span<const std::uint8_t> bytes) {
-  const std::string_view text = text_of(bytes);
-  if (text.empty()) return "; it is empty";
-  if (text.starts_with("\x93NUMPY")) return "; it is a .npy file, for open_npy";
-  if (text.starts_with("PK\3\4")) return "; it is a zip: a .npz for open_npz, or from torch.save";
-  if (text.starts_with("\x1f\x8b\x08")) return "; it is compressed with gzip";
-  if (text.starts_with("version https://git-lfs")) return "; it is a Git LFS pointer";
-  if (text.size() > 8 && text[8] == '{' && text[7] == '\0' && text[6] == '\0') {
-    return "; it seems to be safetensors, for open_safetensors";
-  }
-  return "";
-}
-
-}  // namespace detail
 }  // namespace jagged

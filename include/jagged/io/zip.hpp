@@ -2,13 +2,14 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <jagged/core/system/atomic_file.hpp>
-#include <jagged/io/stored_array.hpp>
+#include <jagged/core/system/files.hpp>
+#include <jagged/io/array_file.hpp>
 
 namespace jagged::detail::zip {
 
@@ -131,7 +132,25 @@ inline std::uint32_t extend_crc32(std::uint32_t crc, std::string_view text) {
   return ~crc;
 }
 
-/// Always writes zip64, and starts each member's contents on a cache line.
+/// Python opens no archive that has one name which is not.
+inline bool is_utf8(std::string_view text) {
+  for (std::size_t at = 0; at < text.size();) {
+    const auto lead = static_cast<std::uint8_t>(text[at++]);
+    const int bytes = std::countl_one(lead);
+    if (bytes == 0) continue;
+    if (bytes == 1 || bytes > 4) return false;
+    int code = lead & (0x7f >> bytes);
+    for (int i = 1; i < bytes; ++i) {
+      if (at == text.size() || (text[at] & 0xc0) != 0x80) return false;
+      code = code << 6 | (text[at++] & 0x3f);
+    }
+    constexpr int least[] = {0x80, 0x800, 0x10000};
+    if (code < least[bytes - 2] || code > 0x10ffff || code >> 11 == 0xd800 >> 11) return false;
+  }
+  return true;
+}
+
+/// Writes zip64, and starts each member's contents on a cache line.
 class Writer {
  public:
   explicit Writer(const std::string& path) : file_(path) {}
@@ -140,6 +159,7 @@ class Writer {
   template <class Write>
   void add(const std::string& name, Index size, const Write& write) {
     if (name.size() > 0xffff) fail<ShapeError>(file_.path(), ": ", excerpt(name), " is too long");
+    if (!is_utf8(name)) fail<ShapeError>(file_.path(), ": ", excerpt(name), " is not UTF-8");
     const Index start = file_.size();
     const Index padding = -(start + local_bytes + std::ssize(name) + 20 + 4) & 63;
     const std::string extra = field<2>(1) + field<2>(16) + field<8>(size) + field<8>(size) +
@@ -159,6 +179,10 @@ class Writer {
   }
 
   void finish() {
+    if (members_ == 0) {  // NumPy knows a zip with no members only by this start
+      file_.append(std::string(end_mark).append(end_bytes - end_mark.size(), '\0'));
+      return file_.commit();
+    }
     const Index start = file_.size(), size = std::ssize(directory_);
     file_.append(message(directory_, end64_mark, field<8>(end64_bytes - 12), field<2>(version),
                          field<2>(version), field<8>(0), field<8>(members_), field<8>(members_),

@@ -16,11 +16,6 @@ inline constexpr int quantize_block = 4;  // more would spill
 inline constexpr int quantize_block = 16;
 #endif
 
-/// By the bits, which no compiler flag can assume away.
-JAGGED_HOST_DEVICE inline bool is_finite(float x) {
-  return (bit_cast<std::uint32_t>(x) & 0x7f800000) != 0x7f800000;
-}
-
 JAGGED_HOST_DEVICE inline float exact_quotient(float a, float b) {
 #ifdef __CUDA_ARCH__
   return __fdiv_rn(a, b);

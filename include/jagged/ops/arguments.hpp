@@ -7,7 +7,7 @@
 
 #include <jagged/ops/traverse.hpp>
 
-namespace jagged {
+namespace jagged::detail {
 
 /// A parameter that takes 32- or 64-bit indices in `Space`, or `{1, 2, 3}` in any space.
 template <class Space = Host>
@@ -17,8 +17,8 @@ class Indices {
   Indices(std::initializer_list<Index> items)
       : size_(static_cast<Index>(items.size())), braced_(items.begin(), items.size()) {}
 
-  template <detail::SpanLike Range>
-    requires IndexType<detail::ValueOf<Range>> && std::same_as<detail::SpaceOf<Range>, Space>
+  template <SpanLike Range>
+    requires IndexType<ValueOf<Range>> && std::same_as<SpaceOf<Range>, Space>
   Indices(const Range& range)
       : array_(Span(range).data()), size_(static_cast<Index>(range.size())) {}
 
@@ -26,7 +26,7 @@ class Indices {
 
   /// The indices where a kernel can read them, for as long as this lives.
   template <ExecutorFor<Space> Exec>
-  detail::IndexArray on(const Exec& exec) const {
+  IndexArray on(const Exec& exec) const {
     if (braced_.empty()) return array_;
     if constexpr (std::same_as<Space, Host>) {
       return braced_.data();
@@ -37,13 +37,11 @@ class Indices {
   }
 
  private:
-  detail::IndexArray array_;
+  IndexArray array_;
   Index size_ = 0;
   Span<const Index> braced_;
   mutable Buffer<Index, Space> uploaded_;
 };
-
-namespace detail {
 
 template <class Exec>
 using IndicesFor = Indices<SpaceFor<Exec>>;
@@ -83,7 +81,8 @@ template <ArrayLike A>
 ElementOf<A>* parallel_to_values(std::string_view call, std::string_view name, A& array, Index rows,
                                  Index cols) {
   const auto matrix = shaped(call, name, array, rows, cols);
-  if (!matrix.contiguous()) fail<ShapeError>(call, ": the rows of ", name, " must be contiguous");
+  if (!matrix.is_contiguous())
+    fail<ShapeError>(call, ": the rows of ", name, " must be contiguous");
   return matrix.data();
 }
 
@@ -118,5 +117,4 @@ T fetch(const Exec& exec, const T* source) {
   return value;
 }
 
-}  // namespace detail
-}  // namespace jagged
+}  // namespace jagged::detail

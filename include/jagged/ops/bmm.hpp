@@ -208,4 +208,7 @@ void jagged_jagged_bmm_backward(const Exec& exec, const JaggedView<T, Space, Off
   products.times_dense(x.values().data(), m, from, n, false, to_y);
 }
 
+JAGGED_REFUSE_OTHER_SPACES(jagged_dense_bmm);
+JAGGED_REFUSE_OTHER_SPACES(jagged_jagged_bmm);
+
 }  // namespace jagged

@@ -274,7 +274,7 @@ auto bucketize(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch
   }
   detail::Result<Exec, Id, Offset, Dest> result(
       exec, label, dest, detail::checked_product(label, buckets.count(), bags.size()), 1,
-      bags.weighted());
+      bags.is_weighted());
   detail::BucketizeArgs<Id, Offset> args{
       .source = detail::bounds_of(bags),
       .ids = bags.values().data(),
@@ -300,5 +300,7 @@ auto bucketize(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch
   auto [names, strides] = detail::repeat_keys(batch.keys(), batch.strides(), buckets.count());
   return result.finish(std::move(names), std::move(strides));
 }
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(bucketize);
 
 }  // namespace jagged

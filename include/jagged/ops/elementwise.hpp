@@ -180,4 +180,8 @@ Matrix<T, Space> add_to_padded(const Exec& exec, const JaggedView<T, Space, Offs
   return out;
 }
 
+JAGGED_REFUSE_OTHER_SPACES(add_dense);
+JAGGED_REFUSE_OTHER_SPACES(multiply_dense);
+JAGGED_REFUSE_OTHER_SPACES(add_to_padded);
+
 }  // namespace jagged

@@ -49,7 +49,7 @@ template <class Value, class Space, class Offset>
 std::vector<std::string> dist_labels(const KeyedJaggedView<Value, Space, Offset>& batch) {
   std::vector<std::string> labels{"lengths", "values"};
   if (batch.strides().is_variable()) labels.emplace_back("strides");
-  if (batch.weighted()) labels.emplace_back("weights");
+  if (batch.is_weighted()) labels.emplace_back("weights");
   return labels;
 }
 
@@ -69,7 +69,7 @@ DistSplits dist_splits(const KeyedJaggedView<Value, Space, Offset>& batch,
     splits.values.push_back(values[detail::to_size(last)] - values[detail::to_size(first)]);
   }
   if (batch.strides().is_variable()) splits.strides = key_splits.to_vector();
-  if (batch.weighted()) splits.weights = splits.values;
+  if (batch.is_weighted()) splits.weights = splits.values;
   return splits;
 }
 
@@ -85,11 +85,11 @@ DistTensors<Value, Space, Offset> dist_tensors(const Exec& exec,
                                             batch.values().subspan(first * width, count * width),
                                             std::nullopt, std::nullopt};
   if (batch.strides().is_variable()) tensors.strides = batch.stride_per_key();
-  if (batch.weighted()) tensors.weights = batch.weights().subspan(first, count);
+  if (batch.is_weighted()) tensors.weights = batch.weights().subspan(first, count);
   return tensors;
 }
 
-template <class Value, class Space, class Offset, class Exec>
+template <class Value, class Space, class Offset, class Exec, class Advice = detail::ViewsTemporary>
 void dist_tensors(const Exec&, const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
 
 namespace detail {
@@ -167,8 +167,8 @@ auto dist_init(const Exec& exec, const Keys& keys,
     runs.add(source, first_bags[detail::to_size(segment)], placed.back());
   }
   detail::Result<Exec, Value, Offset, Dest> result(exec, "dist_init", dest, source.size(), width,
-                                                   source.weighted());
-  runs.gather(exec, "dist_init", width, source.weighted(), source.capacity(), result);
+                                                   source.is_weighted());
+  runs.gather(exec, "dist_init", width, source.is_weighted(), source.capacity(), result);
   return result.finish(
       keys, received.strides
                 ? Strides::variable(keys.size(), received.world_size, placed)

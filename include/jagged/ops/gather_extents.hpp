@@ -47,7 +47,7 @@ Result<Exec, Value, Offset, Dest> gather_extents(const Exec& exec, Label label,
                                                  const JaggedView<Value, Space, Offset>& source,
                                                  Index bags, const Pick& pick, const Dest& dest) {
   Result<Exec, Value, Offset, Dest> result(exec, label, dest, bags, source.width(),
-                                           source.weighted());
+                                           source.is_weighted());
   const auto starts = measure_picks(exec, label, pick, bags, result.offsets());
   result.allocate(result.offsets() + bags);
   const auto copy_picks = [&]<class T>(MatrixView<const T, Space> from, T* to) {
@@ -61,7 +61,7 @@ Result<Exec, Value, Offset, Dest> gather_extents(const Exec& exec, Label label,
   };
   copy_picks(source.value_rows(), result.values());
   const Span<const float, Space> weights = source.weights();
-  if (source.weighted()) copy_picks(as_matrix(weights), result.weights());
+  if (source.is_weighted()) copy_picks(as_matrix(weights), result.weights());
   return result;
 }
 

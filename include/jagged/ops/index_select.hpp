@@ -152,4 +152,6 @@ void invert_permutation(const Exec& exec, const detail::IndicesFor<Exec>& permut
   }
 }
 
+JAGGED_REFUSE_OTHER_SPACES(index_select);
+
 }  // namespace jagged

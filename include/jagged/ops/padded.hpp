@@ -162,4 +162,7 @@ JaggedTensor<detail::ValueOf<Dense>, detail::SpaceFor<Exec>, detail::ValueOf<Off
   return {std::move(values), detail::clone(exec, exec.allocator(), offsets), std::nullopt, extent};
 }
 
+JAGGED_REFUSE_OTHER_SPACES(to_padded);
+JAGGED_REFUSE_OTHER_SPACES(from_padded);
+
 }  // namespace jagged

@@ -7,21 +7,28 @@
 #include <jagged/ops/arguments.hpp>
 
 namespace jagged {
+namespace detail {
+class PaddedLayout;
+}
 
 /// A level of nesting above the bags: item `i` holds items `offsets[i]` to `offsets[i + 1]` of the
 /// level below, and is padded or cut to `max_length` of them.
 template <class Space = Host>
-struct Level {
+class Level {
+ public:
   template <detail::SpanLike Offsets>
     requires IndexType<detail::ValueOf<Offsets>> && std::same_as<detail::SpaceOf<Offsets>, Space>
-  Level(const Offsets& level_offsets, Index length)
-      : offsets(Span(level_offsets).data()),
-        items(static_cast<Index>(level_offsets.size()) - 1),
-        max_length(length) {}
+  Level(const Offsets& offsets, Index max_length)
+      : offsets_(Span(offsets).data()),
+        items_(static_cast<Index>(offsets.size()) - 1),
+        max_length_(max_length) {}
 
-  detail::IndexArray offsets;
-  Index items;
-  Index max_length;
+ private:
+  friend class detail::PaddedLayout;
+
+  detail::IndexArray offsets_;
+  Index items_;
+  Index max_length_;
 };
 
 namespace detail {
@@ -75,13 +82,13 @@ class PaddedLayout {
                        max_depth);
     }
     for (int d = depth_ - 1; d >= 0; --d) {
-      if (levels[d].items < 0 || levels[d].max_length < 0) {
+      if (levels[d].items_ < 0 || levels[d].max_length_ < 0) {
         fail<ShapeError>(label, ": level ", d,
                          " needs at least one offset, and a max_length of 0 or more");
       }
-      levels_[d] = {levels[d].offsets, levels[d].items, rows_, levels[d].max_length};
-      rows_ = levels[d].items;
-      slots_ = checked_product(label, slots_, levels[d].max_length);
+      levels_[d] = {levels[d].offsets_, levels[d].items_, rows_, levels[d].max_length_};
+      rows_ = levels[d].items_;
+      slots_ = checked_product(label, slots_, levels[d].max_length_);
       for_each_index(exec, rows_, CheckLevel{levels_[d], d, label});
     }
   }

@@ -52,8 +52,8 @@ class KeyList {
   auto gather(const Exec& exec, Label label, const Dest& dest) {
     const Index keys = std::ssize(names_), width = model_.bags().width();
     Result<Exec, Value, Offset, Dest> result(exec, label, dest, runs_.bags(), width,
-                                             model_.weighted());
-    runs_.gather(exec, label, width, model_.weighted(),
+                                             model_.is_weighted());
+    runs_.gather(exec, label, width, model_.is_weighted(),
                  has_totals_ ? std::optional(totals_.back()) : std::nullopt, result);
     if (model_.inverse_indices()) {
       const auto inverse = result.allocate_inverse_indices(keys, model_.stride());
@@ -108,7 +108,7 @@ auto concat_parts(const Exec& exec,
     const auto& part = *parts[to_size(i)];
     if (part.keys().empty()) continue;
     const Strides &ours = part.strides(), &theirs = model->strides();
-    require_agreement(i, "having weights", part.weighted(), model->weighted());
+    require_agreement(i, "having weights", part.is_weighted(), model->is_weighted());
     require_agreement(i, "the width of a value", part.bags().width(), model->bags().width());
     require_agreement(i, "being a variable batch", ours.is_variable(), theirs.is_variable());
     require_agreement(i, "ranks", ours.num_ranks(), theirs.num_ranks());
@@ -139,7 +139,7 @@ std::vector<KeyedJaggedView<Value, Space, Offset>> split(
   return parts;
 }
 
-template <class Value, class Space, class Offset>
+template <class Value, class Space, class Offset, class Advice = detail::ViewsTemporary>
 void split(const KeyedJaggedTensor<Value, Space, Offset>&& temporary, const IndexList&) = delete;
 
 /// A copy in which key `i` is `batch`'s key `order[i]`, with its bags, weights, strides and inverse
@@ -193,5 +193,7 @@ auto concat(const Exec& exec, std::initializer_list<KeyedJaggedView<Value, Space
             const Dest& dest = {}) {
   return jagged::concat(exec, List<KeyedJaggedView<Value, Space, Offset>>(parts), dest);
 }
+
+JAGGED_REFUSE_OTHER_SPACES(permute);
 
 }  // namespace jagged

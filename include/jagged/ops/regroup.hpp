@@ -112,15 +112,15 @@ class RegroupPlan {
   const std::vector<KeyedColumns>& inputs() const { return inputs_; }
   const std::vector<KeyedColumns>& outputs() const { return outputs_; }
 
+ private:
   /// Calls `visit(source, uses)` for each block of the inputs.
   template <class Visit>
-  void each_block(const Visit& visit) const {
-    for (std::size_t i = 0; i < sources_.size(); ++i) {
-      if (sources_[i].width > 0) visit(sources_[i], uses_[i]);
+  friend void each_block(const RegroupPlan& plan, const Visit& visit) {
+    for (std::size_t i = 0; i < plan.sources_.size(); ++i) {
+      if (plan.sources_[i].width > 0) visit(plan.sources_[i], plan.uses_[i]);
     }
   }
 
- private:
   std::vector<KeyedColumns> inputs_;
   std::vector<KeyedColumns> outputs_;
   std::vector<detail::ColumnBlock> sources_;
@@ -165,7 +165,7 @@ void regroup(const Exec& exec, const RegroupPlan& plan, detail::MatricesFor<cons
   detail::SegmentedCopy copy;
   std::vector<detail::BlockCopy> blocks;
   Index row_bytes = 0;
-  plan.each_block([&](detail::ColumnBlock source, const auto& uses) {
+  each_block(plan, [&](detail::ColumnBlock source, const auto& uses) {
     for (const detail::ColumnBlock use : uses) {
       const auto from = inputs[source.matrix].block(0, source.first, rows, source.width);
       const auto to = outputs[use.matrix].block(0, use.first, rows, use.width);
@@ -227,7 +227,7 @@ void regroup_backward(const Exec& exec, const RegroupPlan& plan,
   std::vector<detail::StridedRows<T>> targets;
   std::vector<detail::StridedRows<const T>> all_uses;
   std::vector<Index> starts{0}, first_uses{0};
-  plan.each_block([&](detail::ColumnBlock source, const auto& uses) {
+  each_block(plan, [&](detail::ColumnBlock source, const auto& uses) {
     const auto& to = grad_inputs[source.matrix];
     targets.push_back({to.data() + source.first, to.row_stride()});
     starts.push_back(starts.back() + source.width);

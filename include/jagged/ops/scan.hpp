@@ -127,4 +127,6 @@ Buffer<Offset, Space> lengths(const Exec& exec, const JaggedView<Value, Space, O
   return out;
 }
 
+JAGGED_REFUSE_OTHER_SPACES(lengths);
+
 }  // namespace jagged

@@ -237,4 +237,7 @@ void segment_reduce_backward(const Exec& exec, const JaggedView<T, Space, Offset
                                         op == Reduction::mean, winners.data(), to});
 }
 
+JAGGED_REFUSE_OTHER_SPACES(segment_reduce);
+JAGGED_REFUSE_OTHER_SPACES(segment_sum);
+
 }  // namespace jagged

@@ -67,7 +67,7 @@ class SegmentedCopy {
   void read_from(const MatrixView<T, Space>& matrix) {
     admit(matrix);
     // What lies between rows is not ours to read.
-    if (matrix.contiguous())
+    if (matrix.is_contiguous())
       style_.readable_end = bytes_of(matrix.data() + matrix.rows() * matrix.cols());
   }
 
@@ -75,7 +75,7 @@ class SegmentedCopy {
   template <class T, class Space>
   void write_to(const MatrixView<T, Space>& matrix) {
     admit(matrix);
-    style_.packed = matrix.contiguous();
+    style_.packed = matrix.is_contiguous();
   }
 
   /// By default, zeros.

@@ -223,8 +223,8 @@ template <class Value, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::Destination<Value, Space, Offset> Dest = Capacity>
 auto truncate_bags(const Exec& exec, const JaggedView<Value, Space, Offset>& bags, Index max_length,
                    const Dest& dest = {}) {
-  const auto pick = detail::pick_slices(exec, "truncate_bags", bags,
-                                        static_cast<const Indices<Space>*>(nullptr), max_length);
+  const auto pick = detail::pick_slices(
+      exec, "truncate_bags", bags, static_cast<const detail::Indices<Space>*>(nullptr), max_length);
   return detail::gather_extents(exec, pick.label, bags, bags.size(), pick, dest).finish();
 }
 
@@ -238,7 +238,7 @@ auto select_values(const Exec& exec, const JaggedView<Value, Space, Offset>& bag
   const auto* const keep = detail::parallel_to_values(label, "the mask", mask, bags.capacity(), 1);
   const auto bounds = detail::bounds_of(bags);
   detail::Result<Exec, Value, Offset, Dest> result(exec, label, dest, bags.size(), bags.width(),
-                                                   bags.weighted());
+                                                   bags.is_weighted());
   detail::check_offsets(exec, label, bounds);
 
   auto before = detail::scratch<Index>(exec, bags.capacity() + 1);
@@ -254,7 +254,7 @@ auto select_values(const Exec& exec, const JaggedView<Value, Space, Offset>& bag
   detail::for_elements(exec, bounds, bags.width(),
                        detail::CopyKept<Value>{bags.values().data(), before.data(), bags.width(),
                                                room, result.values()});
-  if (bags.weighted()) {
+  if (bags.is_weighted()) {
     detail::for_elements(
         exec, bounds, 1,
         detail::CopyKept<float>{bags.weights().data(), before.data(), 1, room, result.weights()});
@@ -293,5 +293,11 @@ void positions_in_bags(const Exec& exec, const Offsets& offsets, Out&& out) {
   detail::check_offsets(exec, "positions_in_bags", bounds);
   detail::for_elements(exec, bounds, 1, detail::WriteRanks{target.data()});
 }
+
+JAGGED_REFUSE_OTHER_SPACES(select_bags);
+JAGGED_REFUSE_OTHER_SPACES(select_samples);
+JAGGED_REFUSE_OTHER_SPACES(slice_bags);
+JAGGED_REFUSE_OTHER_SPACES(truncate_bags);
+JAGGED_REFUSE_OTHER_SPACES(select_values);
 
 }  // namespace jagged

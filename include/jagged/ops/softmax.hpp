@@ -94,4 +94,6 @@ void softmax_backward(const Exec& exec, const JaggedView<T, Space, Offset>& resu
   detail::run_softmax(exec, label, result, true, from, to, max_length);
 }
 
+JAGGED_REFUSE_OTHER_SPACES(softmax);
+
 }  // namespace jagged

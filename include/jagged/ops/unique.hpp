@@ -120,4 +120,6 @@ auto unique(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch,
   return result.finish();
 }
 
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(unique);
+
 }  // namespace jagged

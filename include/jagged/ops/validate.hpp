@@ -1,4 +1,4 @@
-// Checks of what a view takes on trust, and the questions that must wait for a device.
+// Checks of what a view takes on trust.
 #pragma once
 
 #include <concepts>
@@ -7,7 +7,6 @@
 
 #include <jagged/ops/key_table.hpp>
 #include <jagged/ops/select.hpp>
-#include <jagged/tensor/equality.hpp>
 
 namespace jagged {
 namespace detail {
@@ -125,28 +124,8 @@ void replace_bad_ids(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>&
   detail::visit_ids(exec, "replace_bad_ids", batch, rows_per_key, to, replacement);
 }
 
-/// `batch.offset_per_key()`, read from the offsets themselves. Waits.
-template <class Value, class Space, class Offset, ExecutorFor<Space> Exec>
-std::vector<Index> offset_per_key(const Exec& exec,
-                                  const KeyedJaggedView<Value, Space, Offset>& batch) {
-  const auto first_bags = detail::upload_first_bags<Space>(exec, batch.strides());
-  auto starts = detail::scratch<Offset>(exec, first_bags.size());
-  jagged::index_select(exec, batch.offsets(), first_bags, starts);
-  const Buffer<Offset> on_host = starts.to_host(exec);
-  const std::vector<Index> result(on_host.begin(), on_host.end());
-  return batch.with_totals(result).offset_per_key();
-}
-
-/// `a == b` for jagged, keyed jagged or keyed tensors in the executor's space. Copies them to the
-/// host, and so waits.
-template <Executor Exec, class A, class B>
-  requires ExecutorFor<Exec, typename A::space_type> && ExecutorFor<Exec, typename B::space_type>
-bool equal(const Exec& exec, const A& a, const B& b) {
-  if constexpr (ExecutorFor<Exec, Host>) {
-    return a == b;
-  } else {
-    return a.to_host(exec) == b.to_host(exec);
-  }
-}
+JAGGED_REFUSE_OTHER_SPACES(validate);
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(check_ids);
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(replace_bad_ids);
 
 }  // namespace jagged

@@ -29,12 +29,13 @@ bool same_elements(MatrixView<A> a, MatrixView<B> b) {
 template <class Value, class OffsetA, class OffsetB>
 bool operator==(const JaggedView<Value, Host, OffsetA>& a,
                 const JaggedView<Value, Host, OffsetB>& b) {
-  if (a.size() != b.size() || a.width() != b.width() || a.weighted() != b.weighted()) return false;
+  if (a.size() != b.size() || a.width() != b.width() || a.is_weighted() != b.is_weighted())
+    return false;
   for (Index bag = 0; bag < a.size(); ++bag) {
     const Extent x = a.extent(bag), y = b.extent(bag);
     if (x.size() != y.size() || !detail::same_elements(a[bag], b[bag]) ||
-        (a.weighted() && !detail::same_elements(a.weights().subspan(x.first, x.size()),
-                                                b.weights().subspan(y.first, y.size())))) {
+        (a.is_weighted() && !detail::same_elements(a.weights().subspan(x.first, x.size()),
+                                                   b.weights().subspan(y.first, y.size())))) {
       return false;
     }
   }

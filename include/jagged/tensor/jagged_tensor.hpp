@@ -27,7 +27,7 @@ struct HostValues : MatrixView<const T> {
   Matrix<T> to_matrix() const {
     Matrix<T> result(host_allocator(), this->rows(), this->cols(), uninitialized);
     if (this->empty()) return result;
-    const Index run = this->contiguous() ? this->rows() : 1;
+    const Index run = this->is_contiguous() ? this->rows() : 1;
     for (Index row = 0; row < this->rows(); row += run) {
       std::memcpy(&result(row, 0), &(*this)(row, 0), to_size(run * this->cols()) * sizeof(T));
     }
@@ -113,7 +113,7 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
                const JaggedView<Value, From, Offset>& source)
       : JaggedTensor(detail::clone(exec, allocator, source.value_rows()),
                      detail::clone(exec, allocator, source.offsets()),
-                     source.weighted()
+                     source.is_weighted()
                          ? WeightBuffer(detail::clone(exec, allocator, source.weights()))
                          : std::nullopt,
                      source.known_extent()) {}
@@ -169,6 +169,7 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
   }
 
   const View& view() const& { return *this; }
+  template <class Advice = detail::ViewsTemporary>
   void view() const&& = delete;
 
   Span<Value, Space> mutable_values() { return rows_.flat(); }

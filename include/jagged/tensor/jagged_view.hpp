@@ -57,7 +57,7 @@ class JaggedView {
     if (offsets.empty()) {
       detail::fail<ShapeError>("JaggedView: offsets is empty, but even no bags have one offset");
     }
-    if (!rows.contiguous()) {
+    if (!rows.is_contiguous()) {
       detail::fail<ShapeError>("JaggedView: rows of ", rows.cols(), " values have stride ",
                                rows.row_stride(), ", but must be contiguous");
     }
@@ -67,7 +67,9 @@ class JaggedView {
     }
   }
 
+  template <class Advice = detail::ViewsTemporary>
   JaggedView(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
+  template <class Advice = detail::ViewsTemporary>
   JaggedView& operator=(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
 
   /// The number of bags.
@@ -76,7 +78,7 @@ class JaggedView {
   Index capacity() const { return rows_.rows(); }
   /// The number of elements in a value.
   Index width() const { return rows_.cols(); }
-  bool weighted() const { return weights_.has_value(); }
+  bool is_weighted() const { return weights_.has_value(); }
 
   /// The whole underlying buffer, which `offsets()` indexes.
   Span<const Value, Space> values() const { return {rows_.data(), capacity() * width()}; }
@@ -161,5 +163,13 @@ class JaggedView {
 template <detail::ArrayLike Values, detail::SpanLike Offsets, class... Weights>
 JaggedView(const Values&, const Offsets&, const Weights&...)
     -> JaggedView<detail::ValueOf<Values>, detail::SpaceOf<Values>, detail::ValueOf<Offsets>>;
+
+/// The weights as bags of their own, in any space, to pad, reduce or nest like any others.
+/// @throws ShapeError if there are none.
+template <class Value, class Space, class Offset>
+JaggedView<float, Space, Offset> weight_bags(const JaggedView<Value, Space, Offset>& bags) {
+  if (!bags.is_weighted()) detail::fail<ShapeError>("weight_bags: the tensor has no weights");
+  return {bags.weights(), bags.offsets()};
+}
 
 }  // namespace jagged

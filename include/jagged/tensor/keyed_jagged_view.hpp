@@ -62,12 +62,16 @@ class KeyedJaggedView {
     }
   }
 
+  template <class Advice = detail::ViewsTemporary>
   KeyedJaggedView(const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
+  template <class Advice = detail::ViewsTemporary>
   KeyedJaggedView& operator=(const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
   // Templates, so that a braced argument cannot match them.
-  template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner>
+  template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner,
+            class Advice = detail::ViewsTemporary>
   KeyedJaggedView(const Keys&, const Owner&& temporary) = delete;
-  template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner>
+  template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner,
+            class Advice = detail::ViewsTemporary>
   KeyedJaggedView(Keys, Strides, const Owner&& temporary) = delete;
 
   const Keys& keys() const { return keys_; }
@@ -79,7 +83,7 @@ class KeyedJaggedView {
   Span<const Value, Space> values() const { return bags_.values(); }
   Span<const Offset, Space> offsets() const { return bags_.offsets(); }
   Span<const float, Space> weights() const { return bags_.weights(); }
-  bool weighted() const { return bags_.weighted(); }
+  bool is_weighted() const { return bags_.is_weighted(); }
 
   /// The batch size: the columns of the inverse indices if there are any, else the largest stride.
   Index stride() const { return inverse_ ? inverse_->cols() : strides_.stride(); }
@@ -121,7 +125,7 @@ class KeyedJaggedView {
       if (!has_totals()) {
         detail::fail<ShapeError>(
             "KeyedJaggedTensor: the host does not know this device tensor's totals per key; give "
-            "them to with_totals(), or call jagged::offset_per_key(exec, batch), which waits");
+            "them to with_totals(), or call jagged::read_offset_per_key(exec, batch), which waits");
       }
       return totals_.to_vector();
     }

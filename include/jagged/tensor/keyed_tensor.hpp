@@ -63,7 +63,9 @@ class KeyedView {
     }
   }
 
+  template <class Advice = detail::ViewsTemporary>
   KeyedView(const KeyedTensor<T, Space>&& temporary) = delete;
+  template <class Advice = detail::ViewsTemporary>
   KeyedView& operator=(const KeyedTensor<T, Space>&& temporary) = delete;
 
   const Keys& keys() const { return columns_.keys(); }
@@ -135,6 +137,7 @@ class KeyedTensor : public KeyedView<T, Space> {
   ~KeyedTensor() = default;
 
   const View& view() const& { return *this; }
+  template <class Advice = detail::ViewsTemporary>
   void view() const&& = delete;
 
   MatrixView<T, Space> mutable_values() { return values_; }

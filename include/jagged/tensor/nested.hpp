@@ -31,14 +31,6 @@ NestedKeys<Value> to_nested(const KeyedJaggedView<Value, Host, Offset>& batch) {
   return nested;
 }
 
-/// The weights as bags of their own, in any space, to pad, reduce or nest like any others.
-/// @throws ShapeError if there are none.
-template <class Value, class Space, class Offset>
-JaggedView<float, Space, Offset> weight_bags(const JaggedView<Value, Space, Offset>& bags) {
-  if (!bags.weighted()) detail::fail<ShapeError>("weight_bags: the tensor has no weights");
-  return {bags.weights(), bags.offsets()};
-}
-
 /// Each value is `width` elements.
 /// @throws ShapeError if a bag is not whole values, or there are weights, but not one for each
 /// value.

@@ -63,7 +63,8 @@ std::string to_string(const JaggedView<Value, Host, Offset>& bags) {
       const Span<const Value> row = bags.value_rows().row(first + i);
       const std::string value =
           row.size() == 1 ? detail::number_text(row[0]) : detail::numbers_text(row);
-      return bags.weighted() ? value + "*" + detail::number_text(bags.weights()[first + i]) : value;
+      return bags.is_weighted() ? value + "*" + detail::number_text(bags.weights()[first + i])
+                                : value;
     });
   });
 }

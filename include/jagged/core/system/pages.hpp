@@ -3,7 +3,9 @@
 
 #include <cstddef>
 
-#if __has_include(<sys/mman.h>)
+#include <jagged/core/config.hpp>
+
+#ifdef JAGGED_HAS_POSIX
 #include <sys/mman.h>
 #endif
 
@@ -13,7 +15,7 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
 /// Asks for transparent huge pages. A refusal costs only speed, so it is ignored.
 inline void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
+#if defined(JAGGED_HAS_POSIX) && defined(MADV_HUGEPAGE)
   ::madvise(start, bytes, MADV_HUGEPAGE);
 #endif
 }

@@ -8,6 +8,8 @@ template <int N>
 class Pack {
   using L = Lanes<N>;
   using Vector = typename L::Vector;
+  // A function of another instruction set may align its stack for less.
+  using Unaligned __attribute__((aligned(4))) = Vector;
 
  public:
   JAGGED_TARGET Pack(float value) : lanes_(value - Vector{}) {}
@@ -41,9 +43,7 @@ class Pack {
   }
 
  private:
-  JAGGED_TARGET Pack(const Vector& lanes, int /*tag*/) : lanes_(lanes) {}
+  JAGGED_TARGET Pack(const Unaligned& lanes, int /*tag*/) : lanes_(lanes) {}
 
-  // A function of another instruction set may align its stack for less.
-  using Unaligned __attribute__((aligned(4))) = Vector;
   Unaligned lanes_;
 };

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <system_error>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -14,12 +13,9 @@
 
 #include <jagged/core/error.hpp>
 #include <jagged/core/span.hpp>
+#include <jagged/core/system/poison.hpp>
 
-namespace jagged::detail {
-
-[[noreturn]] inline void fail_on_file(const std::string& path, std::string_view action, int error) {
-  fail<FileError>(path, ": cannot ", action, ": ", std::generic_category().message(error));
-}
+namespace jagged::detail::posix {
 
 inline bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
 
@@ -57,22 +53,27 @@ class MappedFile {
     start_ = ::mmap(nullptr, to_size(status.st_size), PROT_READ, MAP_SHARED, file.get(), 0);
     if (start_ == MAP_FAILED) fail_on_file(path_, "map", errno);
     size_ = status.st_size;
+    poison(bytes().end(), page_rest());
   }
 
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
 
   ~MappedFile() {
-    if (size_ > 0) ::munmap(start_, to_size(size_));
+    if (size_ == 0) return;
+    unpoison(bytes().end(), page_rest());
+    ::munmap(start_, to_size(size_));
   }
 
   const std::string& path() const { return path_; }
   Span<const std::uint8_t> bytes() const { return {static_cast<std::uint8_t*>(start_), size_}; }
 
  private:
+  std::size_t page_rest() const { return to_size(-size_ & 4095); }
+
   std::string path_;
   void* start_ = nullptr;
   Index size_ = 0;
 };
 
-}  // namespace jagged::detail
+}  // namespace jagged::detail::posix

@@ -8,22 +8,26 @@
 
 #include <sys/file.h>
 
-#include <jagged/core/system/mapped_file.hpp>
+#include <jagged/core/system/posix/mapped_file.hpp>
 
-namespace jagged::detail {
+namespace jagged::detail::posix {
+
+inline std::string resolved_path(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
+  return real ? real.get() : path;
+}
 
 /// Writes beside the destination, and on `commit` renames over it. Until then an older file stays
 /// as it is, and even afterwards whoever has it open or mapped goes on reading it.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::string path) : path_(std::move(path)), target_(resolved(path_)) {
+  explicit AtomicFile(std::string path) : path_(std::move(path)), target_(resolved_path(path_)) {
     struct stat old{};
     const bool exists = ::stat(target_.c_str(), &old) == 0;
     if (path_.empty() || (exists && !S_ISREG(old.st_mode))) {
       fail<FileError>(path_, ": cannot write: not a regular file");
     }
-    for (int attempt = 0; !claim(message(target_, ".jagged-partial", attempt)); ++attempt) {
-    }
+    for (int attempt = 0; !claim(message(target_, ".jagged-partial", attempt));) ++attempt;
     if (exists) ::fchmod(file_.get(), old.st_mode & 0777);
   }
 
@@ -56,25 +60,19 @@ class AtomicFile {
   /// The contents reach the disk before the name does, so a loss of power leaves one file whole
   /// too.
   void commit() {
+    const std::size_t slash = target_.rfind('/');
+    const std::string folder = slash == std::string::npos ? "." : target_.substr(0, slash + 1);
     check(::ftruncate(file_.get(), size_) == 0 && ::fsync(file_.get()) == 0 &&
           std::rename(partial_.c_str(), target_.c_str()) == 0);
     partial_.clear();
     file_ = {};
-    const std::size_t slash = target_.rfind('/');
-    const std::string folder = slash == std::string::npos ? "." : target_.substr(0, slash + 1);
     ::fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)).get());  // not all systems can
-  }
-
-  /// So that a symbolic link stays one.
-  static std::string resolved(const std::string& path) {
-    const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
-    return real ? real.get() : path;
   }
 
  private:
   /// A living writer holds a lock on its file. So what a killed one left is taken over, and does
   /// not fill the disk; where there are no locks, only a new file will do.
-  bool claim(const std::string& name) {
+  bool claim(std::string name) {
     constexpr int flags = O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
     Descriptor file(::open(name.c_str(), flags | O_CREAT | O_EXCL, 0666));
     const bool fresh = file.get() >= 0;
@@ -89,7 +87,7 @@ class AtomicFile {
       return false;
     }
     file_ = std::move(file);
-    partial_ = name;
+    partial_ = std::move(name);  // a copy could fail, and leave the file behind
     return true;
   }
 
@@ -104,4 +102,4 @@ class AtomicFile {
   Index size_ = 0;
 };
 
-}  // namespace jagged::detail
+}  // namespace jagged::detail::posix

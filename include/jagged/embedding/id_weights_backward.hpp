@@ -30,10 +30,10 @@ struct AddDots {
 /// floats as long as the batch's values. Any loss scale of `grad` stays in the result.
 template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
           class Offset, detail::GradientIn<Exec> Grad, detail::OutputOf<Exec, float> Out>
-void weights_backward(const Exec& exec, const Tables& tables,
-                      const KeyedJaggedView<Id, Space, Offset>& batch, const Grad& grad,
-                      Out&& out) {
-  constexpr detail::Label label = "weights_backward";
+void id_weights_backward(const Exec& exec, const Tables& tables,
+                         const KeyedJaggedView<Id, Space, Offset>& batch, const Grad& grad,
+                         Out&& out) {
+  constexpr detail::Label label = "id_weights_backward";
   const auto bound = bound_for(exec, tables, batch.keys());
   detail::require_pooling(label, *bound, /*pooled=*/true);
   for (Index t = 0; t < bound->table_names.size(); ++t) {
@@ -63,12 +63,14 @@ void weights_backward(const Exec& exec, const Tables& tables,
 /// The same into a new Buffer.
 template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
           class Offset, detail::GradientIn<Exec> Grad>
-Buffer<float, Space> weights_backward(const Exec& exec, const Tables& tables,
-                                      const KeyedJaggedView<Id, Space, Offset>& batch,
-                                      const Grad& grad) {
+Buffer<float, Space> id_weights_backward(const Exec& exec, const Tables& tables,
+                                         const KeyedJaggedView<Id, Space, Offset>& batch,
+                                         const Grad& grad) {
   Buffer<float, Space> out(exec, batch.bags().capacity(), uninitialized);
-  jagged::weights_backward(exec, tables, batch, grad, out);
+  jagged::id_weights_backward(exec, tables, batch, grad, out);
   return out;
 }
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(id_weights_backward);
 
 }  // namespace jagged

@@ -7,6 +7,12 @@ if(TARGET jagged::gpu)
   target_compile_options(gpu_bench PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
 endif()
 
+if(TARGET jagged::storage)
+  add_executable(growth EXCLUDE_FROM_ALL growth.cpp)
+  target_link_libraries(growth PRIVATE jagged_program jagged::storage)
+  target_compile_definitions(growth PRIVATE JAGGED_TESTS_DIR="")
+endif()
+
 if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged::mpi)
   message(STATUS "jagged: not building the CPU benchmarks, which need OpenMP, nlohmann/json and MPI")
   return()

@@ -27,7 +27,7 @@ has() {
     libeigen3-dev) has_header eigen3/Eigen/Core ;;
     libopenmpi-dev) command -v mpicxx >/dev/null && mpicxx -E -include mpi.h -x c++ /dev/null >/dev/null 2>&1 ;;
     openmpi-bin) command -v mpirun >/dev/null ;;
-    libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
+    g++-aarch64-linux-gnu | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) command -v "$1" >/dev/null ;;
   esac

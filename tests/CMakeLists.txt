@@ -75,12 +75,12 @@ jagged_suite(lookup
     GPU gpu/lookup_test.cu)
 jagged_suite(ops
     BOTH ops/cases_test.cpp ops/copy_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp
-         ops/exhaustive_test.cpp parity/parity_test.cpp
+         ops/exhaustive_test.cpp parity/parity_test.cpp fuzz/operators_test.cpp
     GPU gpu/ops_test.cu)
 jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training
     BOTH embedding/sequence_test.cpp embedding/backward_test.cpp embedding/optimizer_test.cpp
-         embedding/training_cases_test.cpp parity/training_test.cpp
+         embedding/training_cases_test.cpp parity/training_test.cpp fuzz/lookup_test.cpp
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)
@@ -91,7 +91,9 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
            examples/extension_test.cpp
       CPU examples/ranking_test.cpp)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
-                         io/arrow_test.cpp io/dlpack_test.cpp dist/planner_test.cpp)
+                         io/arrow_test.cpp io/dlpack_test.cpp dist/planner_test.cpp
+                         core/out_of_memory_test.cpp core/standard_files_test.cpp
+                         fuzz/parsers_test.cpp)
   target_compile_options(test_files_cpu PRIVATE -O0)
 else()
   jagged_add_test(cpu/serving sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
@@ -101,7 +103,15 @@ target_compile_options(test_minimal_backend_cpu PRIVATE -O0)  # much to compile,
 jagged_suite(io CPU io/criteo_test.cpp)
 jagged_suite(real_data CPU io/real_data_test.cpp)
 
+set(mistakes python3 ${CMAKE_CURRENT_SOURCE_DIR}/mistakes/check.py)
+jagged_add_test(package/mistakes ${mistakes} ${CMAKE_CXX_COMPILER} -fsyntax-only)
+if(TARGET jagged::gpu)
+  jagged_add_test(package/gpu_mistakes ${mistakes} ${CMAKE_CUDA_COMPILER} -x cu -c)
+endif()
+
+add_subdirectory(compat)
 add_subdirectory(dist)
+add_subdirectory(docs)
 add_subdirectory(gpu)
 add_subdirectory(package)
 if(TARGET criteo_lookup)

@@ -1,0 +1,39 @@
+# Programs written against a release, and files that it wrote. No release's folder is ever edited:
+# a later release adds its own.
+if(NOT TARGET jagged::storage OR NOT TARGET jagged::dlpack)
+  jagged_add_test(cpu/compat sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
+  return()
+endif()
+
+set(release ${CMAKE_CURRENT_SOURCE_DIR}/0.1)
+jagged_add_test(package/compat_unedited
+                ${CMAKE_COMMAND} -E chdir ${release} sha256sum --check --quiet SHA256SUMS)
+
+add_library(compat_main OBJECT 0.1/main.cpp)
+target_link_libraries(compat_main PUBLIC jagged_program jagged::storage jagged::dlpack Threads::Threads)
+target_compile_options(compat_main PRIVATE -O0)  # much to compile, little to run
+set(parts compat_main)
+if(TARGET jagged::openmp)
+  add_library(compat_openmp OBJECT 0.1/openmp.cpp)
+  target_link_libraries(compat_openmp PRIVATE jagged_program jagged::openmp)
+  list(APPEND parts compat_openmp)
+endif()
+
+add_executable(compat)
+target_link_libraries(compat PRIVATE ${parts})
+jagged_add_test(cpu/compat compat ${release}/files cpu_files)
+
+# One program of .cpp and .cu files, of which one has OpenMP.
+if(TARGET jagged::gpu)
+  add_executable(compat_gpu 0.1/gpu.cu)
+  target_link_libraries(compat_gpu PRIVATE ${parts} jagged::gpu)
+  jagged_add_test(gpu/compat ${on_gpu} $<TARGET_FILE:compat_gpu> ${release}/files gpu_files)
+endif()
+
+if(TARGET jagged::mpi)
+  add_executable(compat_mpi 0.1/mpi.cpp)
+  target_link_libraries(compat_mpi PRIVATE jagged_program jagged::mpi)
+  target_compile_options(compat_mpi PRIVATE -O0)
+  jagged_add_test(cpu/compat_mpi ${on_ranks} 2 $<TARGET_FILE:compat_mpi>)
+  set_tests_properties(cpu/compat_mpi PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+endif()

@@ -1,0 +1,15 @@
+# Every code block of the manual compiles.
+if(NOT TARGET jagged::storage OR NOT TARGET jagged::mpi OR NOT TARGET jagged::openmp)
+  jagged_add_test(package/docs sh -c "echo 'built without JSON, MPI or OpenMP' && exit ${skipped}")
+  return()
+endif()
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT blocks.cpp blocks.cu DEPENDS extract.py ${pages}
+                   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/extract.py . ${pages})
+add_library(doc_blocks OBJECT EXCLUDE_FROM_ALL blocks.cpp $<$<TARGET_EXISTS:jagged::gpu>:${CMAKE_CURRENT_BINARY_DIR}/blocks.cu>)
+target_include_directories(doc_blocks PRIVATE ..)
+target_link_libraries(doc_blocks PRIVATE jagged::storage jagged::mpi jagged::openmp $<TARGET_NAME_IF_EXISTS:jagged::gpu>)
+target_compile_options(doc_blocks PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+jagged_add_test(package/docs ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target doc_blocks)
+set_tests_properties(package/docs PROPERTIES RESOURCE_LOCK build)

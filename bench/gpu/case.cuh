@@ -22,10 +22,10 @@ using Integers = std::vector<std::int32_t>;
 
 struct Case {
   /// Queues the work once.
-  std::function<void()> run;
+  std::function<void()> run = {};
   /// After the first run: throws unless a sample of the result is right. Returns a part of it for
   /// the peers to be compared with.
-  std::function<std::vector<float>()> check;
+  std::function<std::vector<float>()> check = {};
   /// The same work by CUB, if it has a call for it.
   std::function<void()> cub = nullptr;
   /// The least that must be read and written, if no row is found in a cache.

@@ -219,9 +219,7 @@ TEST_CASE("a trained collection is quantized table by table") {
               "multiple of 2");
   CHECK_ERROR(ShapeError, quantize_tables(exec, trained.tables(), {{}, {}}),
               "2 quantizations for 3");
-  CHECK_ERROR(ShapeError,
-              LookupPlan<jagged::FloatFormats, Space>(exec, served.tables(), {{"a"}}, {"a"}),
-              "int8", "AllFormats");
+  CHECK_ERROR(ShapeError, LookupPlan(exec, served.tables(), {{"a"}}, {"a"}), "int8", "AllFormats");
   CHECK_ERROR(ShapeError, Served(exec, {{"a", 3, 3}}, {quantize(exec, odd, {})}), "is 2 x 3",
               "says 3 x 3");
   CHECK_ERROR(ShapeError,

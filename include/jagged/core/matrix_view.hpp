@@ -56,7 +56,7 @@ class MatrixView {
         cols_(other.cols()),
         row_stride_(other.row_stride()) {}
 
-  template <class U, class Advice = detail::ViewsTemporary>
+  template <class U, class Advice = detail::advice::keep_the_owner_in_a_variable>
   MatrixView(const Matrix<U, Space>&& temporary) = delete;
 
   template <class U>

@@ -16,10 +16,8 @@ namespace jagged::detail {
 namespace advice {
 struct copy_the_data_to_the_memory_space_of_the_executor_with_to;
 struct use_int32_t_or_int64_t_for_ids;
-struct keep_the_owner_in_a_variable_while_it_is_viewed;
+struct keep_the_owner_in_a_variable;
 }  // namespace advice
-
-using ViewsTemporary = advice::keep_the_owner_in_a_variable_while_it_is_viewed;
 
 /// Stands for an argument in braces, or one that was left out.
 struct AnyArgument {

@@ -99,7 +99,7 @@ class Span {
   constexpr Span(std::span<U, Size>&& other) : Span(other.data(), other.size()) {}
 
   // A const temporary would otherwise bind to `Range&`.
-  template <detail::SpanLike Range, class Advice = detail::ViewsTemporary>
+  template <detail::SpanLike Range, class Advice = detail::advice::keep_the_owner_in_a_variable>
     requires(!std::same_as<Range, Span<value_type, Space>> && !std::same_as<Range, Span>)
   Span(const Range&& temporary) = delete;
 

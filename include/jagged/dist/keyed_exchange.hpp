@@ -193,7 +193,8 @@ PendingBatch<Value, Space, Offset> start_keyed_all_to_all(
           }};
 }
 
-template <class Value, class Space, class Offset, class Exec, class Advice = detail::ViewsTemporary>
+template <class Value, class Space, class Offset, class Exec,
+          class Advice = detail::advice::keep_the_owner_in_a_variable>
 void start_keyed_all_to_all(const Exec&, const Communicator&,
                             const KeyedJaggedTensor<Value, Space, Offset>&& temporary,
                             const IndexList&, Index = 1) = delete;

@@ -103,9 +103,9 @@ class TableView {
     stored_.scales = {byte_at(scale, 0), byte_at(bias, 0), scale.row_stride(), size == 4};
   }
 
-  template <class T, class Advice = detail::ViewsTemporary>
+  template <class T, class Advice = detail::advice::keep_the_owner_in_a_variable>
   TableView(Matrix<T, Space>&& temporary, std::string = {}) = delete;
-  template <class T, class Advice = detail::ViewsTemporary>
+  template <class T, class Advice = detail::advice::keep_the_owner_in_a_variable>
   TableView(const Matrix<T, Space>&& temporary, std::string = {}) = delete;
 
   /// This view, with the promise that the last row too may be read up to its stride.

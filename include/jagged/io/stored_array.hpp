@@ -109,9 +109,9 @@ class StoredArray {
     return {flat<T>().data(), rows(), cols()};
   }
 
-  template <Storable T, class Advice = detail::ViewsTemporary>
+  template <Storable T, class Advice = detail::advice::keep_the_owner_in_a_variable>
   void flat() const&& = delete;
-  template <Storable T, class Advice = detail::ViewsTemporary>
+  template <Storable T, class Advice = detail::advice::keep_the_owner_in_a_variable>
   void matrix() const&& = delete;
 
   /// A table over a matrix of fp32, fp16 or bf16, in place even if it is askew.

@@ -89,7 +89,8 @@ DistTensors<Value, Space, Offset> dist_tensors(const Exec& exec,
   return tensors;
 }
 
-template <class Value, class Space, class Offset, class Exec, class Advice = detail::ViewsTemporary>
+template <class Value, class Space, class Offset, class Exec,
+          class Advice = detail::advice::keep_the_owner_in_a_variable>
 void dist_tensors(const Exec&, const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
 
 namespace detail {

@@ -139,7 +139,8 @@ std::vector<KeyedJaggedView<Value, Space, Offset>> split(
   return parts;
 }
 
-template <class Value, class Space, class Offset, class Advice = detail::ViewsTemporary>
+template <class Value, class Space, class Offset,
+          class Advice = detail::advice::keep_the_owner_in_a_variable>
 void split(const KeyedJaggedTensor<Value, Space, Offset>&& temporary, const IndexList&) = delete;
 
 /// A copy in which key `i` is `batch`'s key `order[i]`, with its bags, weights, strides and inverse

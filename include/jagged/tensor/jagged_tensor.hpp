@@ -169,7 +169,7 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
   }
 
   const View& view() const& { return *this; }
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   void view() const&& = delete;
 
   Span<Value, Space> mutable_values() { return rows_.flat(); }

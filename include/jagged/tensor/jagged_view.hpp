@@ -67,9 +67,9 @@ class JaggedView {
     }
   }
 
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   JaggedView(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   JaggedView& operator=(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
 
   /// The number of bags.

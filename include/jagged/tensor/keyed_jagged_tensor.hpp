@@ -96,19 +96,19 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   // clang-format on
 
   const View& view() const& { return *this; }
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   void view() const&& = delete;
 
   // These return views, which must not outlive their owner.
   View with_totals(const IndexList& offset_per_key) const& {
     return View::with_totals(offset_per_key);
   }
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   void with_totals(const IndexList&) const&& = delete;
   View with_inverse_indices(typename View::InverseIndices indices) const& {
     return View::with_inverse_indices(indices);
   }
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   void with_inverse_indices(typename View::InverseIndices) const&& = delete;
 
   /// Tells a device tensor its `offset_per_key()`.

@@ -62,16 +62,16 @@ class KeyedJaggedView {
     }
   }
 
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedJaggedView(const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedJaggedView& operator=(const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
   // Templates, so that a braced argument cannot match them.
   template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner,
-            class Advice = detail::ViewsTemporary>
+            class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedJaggedView(const Keys&, const Owner&& temporary) = delete;
   template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner,
-            class Advice = detail::ViewsTemporary>
+            class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedJaggedView(Keys, Strides, const Owner&& temporary) = delete;
 
   const Keys& keys() const { return keys_; }

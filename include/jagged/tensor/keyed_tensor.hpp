@@ -63,9 +63,9 @@ class KeyedView {
     }
   }
 
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedView(const KeyedTensor<T, Space>&& temporary) = delete;
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedView& operator=(const KeyedTensor<T, Space>&& temporary) = delete;
 
   const Keys& keys() const { return columns_.keys(); }
@@ -137,7 +137,7 @@ class KeyedTensor : public KeyedView<T, Space> {
   ~KeyedTensor() = default;
 
   const View& view() const& { return *this; }
-  template <class Advice = detail::ViewsTemporary>
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
   void view() const&& = delete;
 
   MatrixView<T, Space> mutable_values() { return values_; }

@@ -56,6 +56,7 @@ concept HasOtherIds = !MixesSpaces<Exec, Arguments...> && (BatchOfOtherIds<Argum
 
 }  // namespace jagged::detail
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
 // clang-format off
 #define JAGGED_REFUSE(function, Mistake, cure, qualifier)                                      \
   template <Executor Exec, class A, class B = detail::AnyArgument,                             \
@@ -65,6 +66,7 @@ concept HasOtherIds = !MixesSpaces<Exec, Arguments...> && (BatchOfOtherIds<Argum
   void function(const Exec&, const A&, const B& = {}, const C& = {}, const D& = {},            \
                 detail::AnyArgument = {}, detail::AnyArgument = {}) qualifier = delete
 // clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// For a call that takes an executor and then data. A const member also passes `const`.
 #define JAGGED_REFUSE_OTHER_SPACES(function, ...)                                                 \

@@ -78,7 +78,7 @@ class AtomicFile {
   }
 
   void overwrite(Index at, std::string_view bytes) {
-    file_.seekp(at).write(bytes.data(), std::ssize(bytes));
+    file_.seekp(at) << bytes;
     check();
   }
 

@@ -10,7 +10,9 @@ thread_local std::int64_t ordinary = 0, blocks = 0, until_failure = -1;
 
 void* take(std::size_t bytes, std::size_t alignment) {
   void* pointer = nullptr;
-  if (until_failure >= 0 && until_failure-- == 0) return nullptr;
+  const bool fails = until_failure == 0;
+  if (until_failure >= 0) --until_failure;
+  if (fails) return nullptr;
   if (posix_memalign(&pointer, alignment, bytes) != 0) return nullptr;
   ++blocks;
   return pointer;

@@ -25,7 +25,7 @@ target_link_libraries(headers_alone PRIVATE jagged_program ${found}
                                             $<TARGET_NAME_IF_EXISTS:jagged::gpu>)
 target_compile_options(headers_alone PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0 -Werror>)
 jagged_add_test(package/headers ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target headers_alone)
-set_tests_properties(package/headers PROPERTIES RESOURCE_LOCK build)
+set_tests_properties(package/headers PROPERTIES RESOURCE_LOCK build COST 1000)  # the longest goes first
 
 set(ways bare_include find_package fetch_content missing_component)
 if(TARGET jagged::gpu)

@@ -112,4 +112,20 @@ TEST_CASE("a step that runs out of scratch changes nothing") {
   CHECK(failures > 2);
 }
 
+TEST_CASE("a sequence's rows that are too many for the cache") {
+  const cpu::Executor exec({.threads = test::plain_threads(2)});
+  constexpr Index dim = 48, count = detail::cpu_backend::tuning::streaming_bytes / (4 * dim) + 1;
+  const EmbeddingCollection<float> tables(exec, {{"t", 97, dim}});
+  std::vector<Index> ids(count);
+  for (Index i = 0; i < count; ++i) ids[i] = i * i % 97;
+  const auto result =
+      tables.forward(exec, KeyedJaggedTensor<Index>::from_lengths({"t"}, ids, {count}));
+  const auto rows = result.bags().value_rows(), weights = tables.weights("t");
+  Index right = 0;
+  for (Index i = 0; i < count; ++i) {
+    right += std::equal(&rows(i, 0), &rows(i, 0) + dim, &weights(ids[i], 0)) ? 1 : 0;
+  }
+  CHECK(right == count);
+}
+
 }  // namespace cpu_training_test

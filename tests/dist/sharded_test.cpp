@@ -100,6 +100,14 @@ TEST_CASE("sequences, under every sharding") {
     twin.step(exec, whole, all, rows.bags().value_rows());
   }
   CHECK(same_shards(exec, tables, optimizer, whole, twin, tolerance));
+
+  const Batch shared({"x", "y"}, Strides::variable({{1}, {2}}),
+                     JaggedTensor<Index>::from_lengths({3, 0, 1}, {1, 2, 0}),
+                     Matrix<Index>(Buffer<Index>({0, 0, 0, 1, 0, 1}), 2, 3));
+  auto input = tables.start(exec, shared.to(exec));
+  const auto ours = tables.forward(exec, input), expected = whole.forward(exec, shared.to(exec));
+  CHECK(to_rows(exec, ours.inverse_indices().value()) ==
+        to_rows(exec, expected.inverse_indices().value()));
 }
 
 TEST_CASE("variable batches, beside uniform ones on other ranks") {

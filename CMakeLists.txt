@@ -20,6 +20,7 @@ target_compile_features(jagged INTERFACE cxx_std_20)
 target_include_directories(jagged INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
+set_property(GLOBAL PROPERTY JAGGED_INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
 include(cmake/jaggedComponents.cmake)
 foreach(component openmp storage dlpack)
   jagged_find_component(${component} missing)

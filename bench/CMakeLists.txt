@@ -8,8 +8,8 @@ if(TARGET jagged::gpu)
 endif()
 
 if(TARGET jagged::storage)
-  add_executable(growth EXCLUDE_FROM_ALL growth.cpp)
-  target_link_libraries(growth PRIVATE jagged_program jagged::storage)
+  add_executable(growth EXCLUDE_FROM_ALL cpu/growth.cpp)
+  target_link_libraries(growth PRIVATE jagged_program jagged::compiled jagged::storage)
   target_compile_definitions(growth PRIVATE JAGGED_TESTS_DIR="")
 endif()
 
@@ -19,6 +19,15 @@ if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged:
 endif()
 
 # A library that main.py loads, so that we and the peers run in one process on the same inputs.
-add_library(jagged_bench MODULE job.cpp lookup.cpp train.cpp serve.cpp dist.cpp ops.cpp criteo.cpp)
-target_link_libraries(jagged_bench PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi)
-set_target_properties(jagged_bench PROPERTIES CXX_VISIBILITY_PRESET hidden)
+function(jagged_add_bench name)
+  add_library(${name} MODULE harness/job.cpp cpu/lookup.cpp cpu/train.cpp cpu/serve.cpp cpu/dist.cpp
+                             cpu/ops.cpp cpu/criteo.cpp)
+  target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi ${ARGN})
+  # Two builds may be loaded side by side, and must share no symbol.
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+endfunction()
+
+jagged_add_bench(jagged_bench_compiled jagged::compiled)
+jagged_add_bench(jagged_bench)
+set_target_properties(jagged_bench PROPERTIES EXCLUDE_FROM_ALL ON)

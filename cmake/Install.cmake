@@ -8,7 +8,7 @@ write_basic_package_version_file(jaggedConfigVersion.cmake COMPATIBILITY AnyNewe
 install(DIRECTORY include/jagged TYPE INCLUDE)
 install(TARGETS jagged EXPORT jaggedTargets)
 install(EXPORT jaggedTargets NAMESPACE jagged:: DESTINATION ${package_dir})
-install(FILES cmake/jaggedConfig.cmake cmake/jaggedComponents.cmake
+install(FILES cmake/jaggedConfig.cmake cmake/jaggedComponents.cmake cmake/jaggedCompiled.cmake
               ${PROJECT_BINARY_DIR}/jaggedConfigVersion.cmake
         DESTINATION ${package_dir})
 install(FILES LICENSE TYPE DOC)

@@ -16,20 +16,42 @@ if(TARGET jagged::gpu)
     set(CMAKE_CUDA_ARCHITECTURES 75-virtual)  # PTX that the driver of any supported GPU can finish
   endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)  # so that a launcher can stand in for the runtime
-  set(CMAKE_CUDA_FLAGS_RELEASE -O1 CACHE STRING "Host code only: device code is always optimized")
+  set(CMAKE_CUDA_FLAGS_RELEASE -Xcompiler=-Og CACHE STRING "Host code only: device code is always optimized")
   enable_language(CUDA)
 endif()
 
+set(cxx_warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
 add_library(jagged_program INTERFACE)
 target_link_libraries(jagged_program INTERFACE jagged::jagged)
 target_compile_options(jagged_program INTERFACE
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wconversion;-Wshadow>"
+    "$<$<COMPILE_LANGUAGE:CXX>:${cxx_warnings}>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
 if(JAGGED_WERROR)
   target_compile_options(jagged_program INTERFACE
       "$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
       "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
+
+# The compiled libraries come to be at the end of this directory.
+function(jagged_warn_in_libraries)
+  foreach(library jagged_compiled jagged_gpu_compiled)
+    if(TARGET ${library})
+      target_link_libraries(${library} PRIVATE jagged_program)
+    endif()
+  endforeach()
+endfunction()
+cmake_language(DEFER CALL jagged_warn_in_libraries)
+
+# Sets the level of a target's host code. Most tests are much to compile and little to run, for the
+# kernels are in the compiled libraries.
+function(jagged_optimize level)
+  foreach(target IN LISTS ARGN)
+    if(TARGET ${target})
+      target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O${level}>
+                                               $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O${level}>)
+    endif()
+  endforeach()
+endfunction()
 
 # Finds a package that one group of programs needs, or leaves that group out and says so, so that
 # installing the headers never needs more than a compiler.

@@ -1,6 +1,9 @@
 # The optional targets. They are made on the consumer's machine, whether jagged is installed or a
 # subproject, so that one package serves machines with and without their dependencies.
 
+include("${CMAKE_CURRENT_LIST_DIR}/jaggedCompiled.cmake")
+jagged_add_compiled(compiled CXX JAGGED_COMPILED jagged::jagged)
+
 # NCCL ships no CMake package.
 function(jagged_find_nccl)
   jagged_find_component(gpu no_gpu)
@@ -22,7 +25,11 @@ function(jagged_find_component name missing)
   endif()
 
   set(dependency "")
-  if(name STREQUAL "openmp")
+  if(name STREQUAL "gpu_compiled")
+    jagged_find_component(gpu no_gpu)
+    set(${missing} "${no_gpu}" PARENT_SCOPE)
+    return()
+  elseif(name STREQUAL "openmp")
     find_package(OpenMP QUIET COMPONENTS CXX GLOBAL)
     set(needs "a C++ compiler with OpenMP")
     set(dependency OpenMP::OpenMP_CXX)
@@ -50,8 +57,8 @@ function(jagged_find_component name missing)
     set(needs "NCCL and the CUDA Toolkit (add NCCL's folder to CMAKE_PREFIX_PATH)")
     set(dependency jagged::nccl_library)
   else()
-    set(${missing} "jagged has no component '${name}'; it has openmp, gpu, storage, dlpack, mpi, nccl"
-        PARENT_SCOPE)
+    set(known "compiled, openmp, gpu, gpu_compiled, storage, dlpack, mpi, nccl")
+    set(${missing} "jagged has no component '${name}'; it has ${known}" PARENT_SCOPE)
     return()
   endif()
   if(NOT TARGET "${dependency}")
@@ -68,6 +75,7 @@ function(jagged_find_component name missing)
     else()
       target_compile_features(jagged::gpu INTERFACE cuda_std_20)
     endif()
+    jagged_add_compiled(gpu_compiled CUDA JAGGED_GPU_COMPILED jagged::gpu jagged::compiled)
     return()
   endif()
   target_link_libraries(jagged::${name} INTERFACE ${dependency})

@@ -1,4 +1,6 @@
 include("${CMAKE_CURRENT_LIST_DIR}/jaggedTargets.cmake")
+get_target_property(_jagged_include jagged::jagged INTERFACE_INCLUDE_DIRECTORIES)
+set_property(GLOBAL PROPERTY JAGGED_INCLUDE_DIR ${_jagged_include})
 include("${CMAKE_CURRENT_LIST_DIR}/jaggedComponents.cmake")
 
 foreach(_jagged_component IN LISTS jagged_FIND_COMPONENTS)
@@ -11,4 +13,5 @@ foreach(_jagged_component IN LISTS jagged_FIND_COMPONENTS)
   endif()
 endforeach()
 unset(_jagged_component)
+unset(_jagged_include)
 unset(_jagged_missing)

@@ -1,11 +1,11 @@
 foreach(name exchange movielens custom_rule plan_mlperf)
   add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE jagged_program)
+  target_link_libraries(${name} PRIVATE jagged_program jagged::compiled)
 endforeach()
 
 if(TARGET jagged::gpu)
   add_executable(graph_step graph_step.cu)
-  target_link_libraries(graph_step PRIVATE jagged_program jagged::gpu)
+  target_link_libraries(graph_step PRIVATE jagged_program jagged::gpu_compiled)
 endif()
 
 if(TARGET jagged::storage)
@@ -16,6 +16,7 @@ endif()
 
 jagged_need_package("Criteo example" CLI11)
 
+# Header-only: this is the first thing that people run, and it calls little of the library.
 add_library(criteo_lookup_main OBJECT criteo_lookup/main.cpp)
 target_link_libraries(criteo_lookup_main PUBLIC jagged_program CLI11::CLI11)
 target_compile_options(criteo_lookup_main PRIVATE -O0)  # only parses flags, and compiles faster

@@ -19,6 +19,7 @@ has_header() {
 # Whether one of the things that the scripts need is present, by its Debian package's name.
 has() {
   case $1 in
+    ninja-build) command -v ninja >/dev/null ;;
     g++) command -v "${CXX:-c++}" >/dev/null ;;
     catch2) has_header catch2/catch.hpp || has_header catch2/catch_test_macros.hpp ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
@@ -59,6 +60,8 @@ build() {
   (
     cd "$root" || exit
     ! command -v flock >/dev/null || flock 9 # two runs may start at once
+    # Make would leave a core idle while each library is built.
+    if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
     cmake --preset "$preset" --log-level=NOTICE -DJAGGED_WERROR="${JAGGED_WERROR:-OFF}" >/dev/null &&
       cmake --build --preset "$preset" --parallel "$jobs" ${1+--target "$@"}
   ) </dev/null >&2 9>"$root/build/$preset.lock"

@@ -4,6 +4,8 @@ set(skipped 77)  # what a test exits with when it cannot run here
 set(on_gpu ${PROJECT_SOURCE_DIR}/scripts/on-gpu)
 set(on_ranks ${PROJECT_SOURCE_DIR}/scripts/on-ranks)
 
+set(expect_output ${CMAKE_CURRENT_SOURCE_DIR}/support/expect_output)
+
 function(jagged_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   string(REGEX REPLACE "/.*" "" label ${name})
@@ -12,16 +14,16 @@ endfunction()
 
 add_library(test_support STATIC support/main.cpp support/heap_counter.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC jagged_program Catch2::Catch2)
+target_link_libraries(test_support PUBLIC jagged_program jagged::compiled Catch2::Catch2)
 target_compile_definitions(test_support PUBLIC JAGGED_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_compile_options(test_support PRIVATE -O0)
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # The naive references index std::vector with signed sizes.
 target_compile_options(test_support INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-conversion>)
 find_package(Threads REQUIRED)
 
 if(TARGET jagged::gpu)
   add_library(test_need_gpu OBJECT support/need_gpu.cu)
-  target_link_libraries(test_need_gpu PRIVATE test_support jagged::gpu)
+  target_link_libraries(test_need_gpu PRIVATE test_support jagged::gpu_compiled)
 endif()
 
 function(jagged_join_sources output)
@@ -50,7 +52,7 @@ function(jagged_suite name)
   endif()
   jagged_join_sources(${name}.cu ${arg_BOTH} ${arg_GPU})
   add_executable(test_${name}_gpu ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
-  target_link_libraries(test_${name}_gpu PRIVATE test_support test_need_gpu jagged::gpu)
+  target_link_libraries(test_${name}_gpu PRIVATE test_support test_need_gpu jagged::gpu_compiled)
   jagged_add_test(gpu/${name} ${on_gpu} $<TARGET_FILE:test_${name}_gpu>)
 endfunction()
 
@@ -59,8 +61,10 @@ endfunction()
 function(jagged_hidden_tests name)
   foreach(tag IN LISTS ARGN)
     jagged_add_test(cpu/${name}_${tag} test_${name}_cpu "[${tag}]")
+    set_tests_properties(cpu/${name}_${tag} PROPERTIES COST 50)  # the longest go first
     if(TARGET test_${name}_gpu)
       jagged_add_test(gpu/${name}_${tag} ${on_gpu} $<TARGET_FILE:test_${name}_gpu> "[${tag}]")
+      set_tests_properties(gpu/${name}_${tag} PROPERTIES COST 50)
     endif()
   endforeach()
 endfunction()
@@ -70,7 +74,7 @@ jagged_suite(core
     CPU cpu/executor_test.cpp tensor/tensor_test.cpp tensor/host_tools_test.cpp
     GPU gpu/executor_test.cu)
 jagged_suite(lookup
-    BOTH embedding/lookup_test.cpp embedding/lookup_cases_test.cpp embedding/collection_test.cpp
+    BOTH lookup/lookup_test.cpp lookup/cases_test.cpp lookup/collection_test.cpp
     CPU cpu/lookup_test.cpp
     GPU gpu/lookup_test.cu)
 jagged_suite(ops
@@ -79,29 +83,36 @@ jagged_suite(ops
     GPU gpu/ops_test.cu)
 jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training
-    BOTH embedding/sequence_test.cpp embedding/backward_test.cpp embedding/optimizer_test.cpp
-         embedding/training_cases_test.cpp parity/training_test.cpp fuzz/lookup_test.cpp
+    BOTH lookup/sequence_test.cpp training/backward_test.cpp training/optimizer_test.cpp
+         training/cases_test.cpp parity/training_test.cpp fuzz/lookup_test.cpp
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)
 if(TARGET jagged::storage AND TARGET jagged::dlpack)
   target_link_libraries(test_support INTERFACE jagged::storage jagged::dlpack)
   jagged_suite(serving
-      BOTH embedding/quantized_test.cpp parity/serving_test.cpp io/checkpoint_test.cpp
+      BOTH tables/quantized_test.cpp parity/serving_test.cpp io/checkpoint_test.cpp
            examples/extension_test.cpp
       CPU examples/ranking_test.cpp)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
-                         io/arrow_test.cpp io/dlpack_test.cpp dist/planner_test.cpp
+                         interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
                          core/out_of_memory_test.cpp core/standard_files_test.cpp
                          fuzz/parsers_test.cpp)
-  target_compile_options(test_files_cpu PRIVATE -O0)
+  
 else()
   jagged_add_test(cpu/serving sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
 endif()
 jagged_suite(minimal_backend CPU ops/on_minimal_backend.cpp)
-target_compile_options(test_minimal_backend_cpu PRIVATE -O0)  # much to compile, little to run
+
 jagged_suite(io CPU io/criteo_test.cpp)
 jagged_suite(real_data CPU io/real_data_test.cpp)
+
+jagged_optimize(0 test_core_cpu test_files_cpu test_minimal_backend_cpu test_serving_cpu test_io_cpu
+                  test_core_gpu test_serving_gpu test_lookup_gpu)
+jagged_optimize(g test_lookup_cpu test_training_cpu)
+jagged_optimize(1 test_ops_cpu)
+
+jagged_add_test(package/bench_statistics python3 ${CMAKE_CURRENT_SOURCE_DIR}/bench/test_turns.py)
 
 set(mistakes python3 ${CMAKE_CURRENT_SOURCE_DIR}/mistakes/check.py)
 jagged_add_test(package/mistakes ${mistakes} ${CMAKE_CXX_COMPILER} -fsyntax-only)

@@ -1,7 +1,7 @@
 jagged_need_package("DLRM example" Eigen3)
 
 add_library(dlrm_parts OBJECT main.cpp data.cpp dense_model.cpp on_cpu.cpp)
-target_link_libraries(dlrm_parts PUBLIC jagged_program jagged::mpi jagged::storage
+target_link_libraries(dlrm_parts PUBLIC jagged_program jagged::compiled jagged::mpi jagged::storage
                                  PRIVATE CLI11::CLI11 Eigen3::Eigen)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # only parses flags
 
@@ -10,5 +10,5 @@ target_link_libraries(dlrm_train PRIVATE dlrm_parts)
 
 if(TARGET jagged::gpu)
   add_executable(dlrm_train_gpu on_gpu.cu)
-  target_link_libraries(dlrm_train_gpu PRIVATE dlrm_parts jagged::gpu)
+  target_link_libraries(dlrm_train_gpu PRIVATE dlrm_parts jagged::gpu_compiled)
 endif()

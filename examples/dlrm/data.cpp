@@ -1,12 +1,12 @@
 #include "data.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
 
-#include <jagged/io/criteo_binary.hpp>
-#include <jagged/kernel/hash.hpp>
+#include <jagged/files.hpp>
 
 namespace {
 

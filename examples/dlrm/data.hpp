@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include <jagged/io/criteo.hpp>
+#include <jagged/jagged.hpp>
 
 #include "settings.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <jagged/core/matrix_view.hpp>
+#include <jagged/jagged.hpp>
 
 #include "settings.hpp"
 

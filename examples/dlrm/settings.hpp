@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <jagged/dist/communicator.hpp>
+#include <jagged/sharding.hpp>
 
 using jagged::Index;
 

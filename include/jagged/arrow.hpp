@@ -1,5 +1,5 @@
 // All of <jagged/jagged.hpp>, and bags from Arrow's C data interface, which needs no library.
 #pragma once
 
-#include <jagged/io/arrow.hpp>
+#include <jagged/interop/arrow.hpp>
 #include <jagged/jagged.hpp>

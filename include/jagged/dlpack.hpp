@@ -5,5 +5,5 @@
 #error "<jagged/dlpack.hpp> needs DLPack's header: install it, and link jagged::dlpack"
 #endif
 
-#include <jagged/io/dlpack.hpp>
+#include <jagged/interop/dlpack.hpp>
 #include <jagged/jagged.hpp>

@@ -1,17 +1,25 @@
 // All of <jagged/jagged.hpp>, and the CUDA back end.
 #pragma once
 
+#include <jagged/jagged.hpp>
+
 #ifndef __CUDACC__
 #error "<jagged/gpu.cuh> needs a CUDA compiler: move the GPU calls to a .cu file"
 #else
-#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/cuda/detail/primitives.cuh>
+#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/pooled_lookup.cuh>
-#include <jagged/gpu/primitives.cuh>
-#include <jagged/gpu/reduce.cuh>
-#include <jagged/gpu/scan.cuh>
 #include <jagged/gpu/segmented_copy.cuh>
 #include <jagged/gpu/sequence_lookup.cuh>
 #include <jagged/gpu/update.cuh>
-#endif
 
-#include <jagged/jagged.hpp>
+#ifdef JAGGED_GPU_COMPILED
+JAGGED_CALLS(JAGGED_DECLARE, gpu::Executor)
+JAGGED_GPU_PRIMITIVES(JAGGED_DECLARE)
+JAGGED_GPU_POOLING(JAGGED_DECLARE)
+JAGGED_UPDATES(JAGGED_DECLARE, gpu_backend)
+#else  // all that needs CUB, which is slow to parse
+#include <jagged/gpu/cuda/detail/scan.cuh>
+#include <jagged/gpu/reduce.cuh>
+#endif
+#endif

@@ -5,41 +5,54 @@
 #include <jagged/core/buffer.hpp>
 #include <jagged/core/half.hpp>
 #include <jagged/core/matrix.hpp>
+#include <jagged/cpu/detail/pooled_lookup.hpp>
+#include <jagged/cpu/detail/primitives.hpp>
+#include <jagged/cpu/detail/reduce.hpp>
+#include <jagged/cpu/detail/segmented_copy.hpp>
+#include <jagged/cpu/detail/sequence_lookup.hpp>
+#include <jagged/cpu/detail/update.hpp>
 #include <jagged/cpu/executor.hpp>
-#include <jagged/cpu/pooled_lookup.hpp>
-#include <jagged/cpu/primitives.hpp>
-#include <jagged/cpu/reduce.hpp>
-#include <jagged/cpu/scan.hpp>
-#include <jagged/cpu/segmented_copy.hpp>
-#include <jagged/cpu/sequence_lookup.hpp>
-#include <jagged/cpu/sort.hpp>
-#include <jagged/cpu/update.hpp>
-#include <jagged/embedding/embedding_bag_collection.hpp>
-#include <jagged/embedding/embedding_collection.hpp>
-#include <jagged/embedding/id_weights_backward.hpp>
-#include <jagged/embedding/optimizer.hpp>
-#include <jagged/embedding/quantize.hpp>
-#include <jagged/io/criteo.hpp>
-#include <jagged/ops/bmm.hpp>
-#include <jagged/ops/bucketize.hpp>
-#include <jagged/ops/elementwise.hpp>
-#include <jagged/ops/exchange.hpp>
-#include <jagged/ops/hash.hpp>
-#include <jagged/ops/index_select.hpp>
-#include <jagged/ops/padded.hpp>
-#include <jagged/ops/permute.hpp>
-#include <jagged/ops/read_back.hpp>
-#include <jagged/ops/regroup.hpp>
-#include <jagged/ops/scan.hpp>
-#include <jagged/ops/segment_reduce.hpp>
-#include <jagged/ops/select.hpp>
-#include <jagged/ops/softmax.hpp>
-#include <jagged/ops/stagger.hpp>
-#include <jagged/ops/unique.hpp>
-#include <jagged/ops/validate.hpp>
+#include <jagged/io/criteo/text_reader.hpp>
+#include <jagged/lookup/embedding_bag_collection.hpp>
+#include <jagged/lookup/embedding_collection.hpp>
+#include <jagged/ops/arrays/index_select.hpp>
+#include <jagged/ops/arrays/scan.hpp>
+#include <jagged/ops/bags/bmm.hpp>
+#include <jagged/ops/bags/elementwise.hpp>
+#include <jagged/ops/bags/padded.hpp>
+#include <jagged/ops/bags/segment_reduce.hpp>
+#include <jagged/ops/bags/select.hpp>
+#include <jagged/ops/bags/softmax.hpp>
+#include <jagged/ops/exchange/bucketize.hpp>
+#include <jagged/ops/exchange/exchange.hpp>
+#include <jagged/ops/exchange/stagger.hpp>
+#include <jagged/ops/keyed/hash.hpp>
+#include <jagged/ops/keyed/permute.hpp>
+#include <jagged/ops/keyed/read_back.hpp>
+#include <jagged/ops/keyed/regroup.hpp>
+#include <jagged/ops/keyed/unique.hpp>
+#include <jagged/ops/keyed/validate.hpp>
+#include <jagged/tables/quantize.hpp>
 #include <jagged/tensor/builder.hpp>
 #include <jagged/tensor/equality.hpp>
 #include <jagged/tensor/keyed_jagged_tensor.hpp>
 #include <jagged/tensor/keyed_tensor.hpp>
 #include <jagged/tensor/nested.hpp>
 #include <jagged/tensor/print.hpp>
+#include <jagged/training/id_weights_backward.hpp>
+#include <jagged/training/optimizer.hpp>
+
+#ifdef JAGGED_COMPILED
+#include <jagged/compiled/instances.hpp>
+JAGGED_HOST_CLASSES(extern)
+JAGGED_HOST_CALLS(JAGGED_DECLARE)
+JAGGED_CRITEO(JAGGED_DECLARE)
+JAGGED_CALLS(JAGGED_DECLARE, cpu::Executor)
+JAGGED_CPU_PRIMITIVES(JAGGED_DECLARE)
+JAGGED_CPU_POOLING(JAGGED_DECLARE)
+JAGGED_UPDATES(JAGGED_DECLARE, cpu_backend)
+#else  // what is compiled for every type that it takes, and so need not even be parsed
+#include <jagged/cpu/detail/scan.hpp>
+#include <jagged/cpu/detail/sort.hpp>
+#include <jagged/io/criteo/detail/text_batches.hpp>
+#endif

@@ -5,10 +5,6 @@
 #error "<jagged/mpi.hpp> needs MPI: compile with mpicxx, or link jagged::mpi"
 #endif
 
-#include <memory>
-#include <string>
-#include <vector>
-
 #include <mpi.h>
 
 #include <jagged/sharding.hpp>

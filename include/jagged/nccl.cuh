@@ -1,8 +1,6 @@
 // All of <jagged/gpu.cuh>, and a Communicator over NCCL. It has not yet run on NCCL itself.
 #pragma once
 
-#include <memory>
-
 #include <jagged/gpu.cuh>
 #include <jagged/sharding.hpp>
 

@@ -1,7 +1,16 @@
 // All of <jagged/jagged.hpp>, and exchanges, plans and sharded collections over any Communicator.
 #pragma once
 
-#include <jagged/dist/planner.hpp>
-#include <jagged/dist/sharded_collections.hpp>
-#include <jagged/dist/sharded_optimizer.hpp>
+#include <jagged/dist/collections/sharded_collections.hpp>
+#include <jagged/dist/collections/sharded_optimizer.hpp>
+#include <jagged/dist/plan/planner.hpp>
 #include <jagged/jagged.hpp>
+
+#ifdef JAGGED_COMPILED
+JAGGED_PLANNER(JAGGED_DECLARE)
+JAGGED_SHARDING(JAGGED_DECLARE, cpu::Executor)
+#endif
+#if defined(JAGGED_GPU_COMPILED) && defined(__CUDACC__)
+#include <jagged/gpu.cuh>
+JAGGED_SHARDING(JAGGED_DECLARE, gpu::Executor)
+#endif

@@ -6,8 +6,19 @@
 #error "<jagged/storage.hpp> needs nlohmann/json: install it, and link jagged::storage"
 #endif
 
-#include <jagged/dist/plan_file.hpp>
-#include <jagged/dist/sharded_checkpoint.hpp>
+#include <jagged/dist/collections/sharded_checkpoint.hpp>
+#include <jagged/dist/plan/plan_file.hpp>
 #include <jagged/files.hpp>
-#include <jagged/io/save_checkpoint.hpp>
+#include <jagged/io/checkpoint/save_checkpoint.hpp>
 #include <jagged/sharding.hpp>
+
+#if defined(JAGGED_STORAGE_COMPILED) && defined(JAGGED_HAS_POSIX)
+JAGGED_FILES(JAGGED_DECLARE)
+JAGGED_STORAGE(JAGGED_DECLARE, cpu::Executor)
+#if defined(JAGGED_GPU_COMPILED) && defined(__CUDACC__)
+JAGGED_STORAGE(JAGGED_DECLARE, gpu::Executor)
+#endif
+#else  // all that needs JSON, which is slow to parse
+#include <jagged/dist/plan/detail/plan_json.hpp>
+#include <jagged/io/arrays/detail/safetensors_header.hpp>
+#endif

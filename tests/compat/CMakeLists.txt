@@ -11,11 +11,11 @@ jagged_add_test(package/compat_unedited
 
 add_library(compat_main OBJECT 0.1/main.cpp)
 target_link_libraries(compat_main PUBLIC jagged_program jagged::storage jagged::dlpack Threads::Threads)
-target_compile_options(compat_main PRIVATE -O0)  # much to compile, little to run
+
 set(parts compat_main)
 if(TARGET jagged::openmp)
   add_library(compat_openmp OBJECT 0.1/openmp.cpp)
-  target_link_libraries(compat_openmp PRIVATE jagged_program jagged::openmp)
+  target_link_libraries(compat_openmp PRIVATE jagged_program jagged::compiled jagged::openmp)
   list(APPEND parts compat_openmp)
 endif()
 
@@ -23,17 +23,19 @@ add_executable(compat)
 target_link_libraries(compat PRIVATE ${parts})
 jagged_add_test(cpu/compat compat ${release}/files cpu_files)
 
-# One program of .cpp and .cu files, of which one has OpenMP.
+# One program of .cpp and .cu files, of which one has OpenMP, and one is header-only.
 if(TARGET jagged::gpu)
   add_executable(compat_gpu 0.1/gpu.cu)
-  target_link_libraries(compat_gpu PRIVATE ${parts} jagged::gpu)
+  target_link_libraries(compat_gpu PRIVATE ${parts} jagged::gpu_compiled)
   jagged_add_test(gpu/compat ${on_gpu} $<TARGET_FILE:compat_gpu> ${release}/files gpu_files)
 endif()
 
 if(TARGET jagged::mpi)
   add_executable(compat_mpi 0.1/mpi.cpp)
-  target_link_libraries(compat_mpi PRIVATE jagged_program jagged::mpi)
-  target_compile_options(compat_mpi PRIVATE -O0)
+  target_link_libraries(compat_mpi PRIVATE jagged_program jagged::compiled jagged::mpi)
+  
   jagged_add_test(cpu/compat_mpi ${on_ranks} 2 $<TARGET_FILE:compat_mpi>)
   set_tests_properties(cpu/compat_mpi PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endif()
+
+jagged_optimize(0 compat_main compat_gpu compat_mpi)

@@ -61,7 +61,7 @@ void fail_each_allocation(const std::function<void(Model&)>& call) {
     CAPTURE(count);
     REQUIRE((whole && leaked == 0));
   }
-  CHECK(count > 2);
+  CHECK(count > 1);  // the last round failed none
 }
 
 TEST_CASE(

@@ -1,4 +1,4 @@
-#include <jagged/core/system/standard_files.hpp>
+#include <jagged/core/detail/system/standard_files.hpp>
 
 #include "support/catch.hpp"
 #include "support/temp_file.hpp"

@@ -10,8 +10,9 @@ target_link_libraries(test_world_mpi PUBLIC test_support jagged::mpi)
 jagged_join_sources(dist.cpp ${files})
 add_executable(test_dist_cpu ${CMAKE_CURRENT_BINARY_DIR}/dist.cpp)
 target_link_libraries(test_dist_cpu PRIVATE test_world_mpi)
-target_compile_options(test_dist_cpu PRIVATE -O0)  # much to compile, little to run
-foreach(ranks 1 2 3 6)
+
+jagged_add_test(cpu/dist_on_1 ${on_ranks} 1 $<TARGET_FILE:test_dist_cpu> "~[several_ranks]~[.]")
+foreach(ranks 2 3 6)
   jagged_add_test(cpu/dist_on_${ranks} ${on_ranks} ${ranks} $<TARGET_FILE:test_dist_cpu>)
 endforeach()
 jagged_add_test(cpu/dist_checkpoint_story ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint_story
@@ -20,8 +21,8 @@ jagged_add_test(cpu/dist_checkpoint_story ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint
 if(TARGET jagged::gpu)
   jagged_join_sources(dist.cu ${files})
   add_library(test_dist_kernels OBJECT ${CMAKE_CURRENT_BINARY_DIR}/dist.cu)
-  target_link_libraries(test_dist_kernels PUBLIC test_support jagged::gpu)
-  target_compile_options(test_dist_kernels PRIVATE -Xcompiler=-O0)
+  target_link_libraries(test_dist_kernels PUBLIC test_support jagged::gpu_compiled)
+  
   add_executable(test_dist_gpu)
   target_link_libraries(test_dist_gpu PRIVATE test_dist_kernels test_need_gpu test_world_mpi)
   jagged_add_test(gpu/dist_on_2 ${on_ranks} 2 ${on_gpu} $<TARGET_FILE:test_dist_gpu>)
@@ -29,7 +30,7 @@ endif()
 
 if(TARGET jagged::nccl)
   add_library(test_world_nccl OBJECT ../support/world_nccl.cu)
-  target_link_libraries(test_world_nccl PUBLIC test_support jagged::mpi jagged::gpu)
+  target_link_libraries(test_world_nccl PUBLIC test_support jagged::mpi jagged::gpu_compiled)
   target_include_directories(test_world_nccl PUBLIC ${JAGGED_NCCL_INCLUDE_DIR})
   add_executable(test_dist_nccl)
   target_link_libraries(test_dist_nccl PRIVATE test_dist_kernels test_world_nccl jagged::nccl)
@@ -38,6 +39,8 @@ if(TARGET jagged::nccl)
   target_link_libraries(test_dist_stand_in PRIVATE test_dist_kernels test_need_gpu test_world_nccl)
   jagged_add_test(gpu/dist_nccl_stand_in ${on_ranks} 2 ${on_gpu} $<TARGET_FILE:test_dist_stand_in>)
 endif()
+
+jagged_optimize(0 test_dist_cpu test_dist_kernels test_world_nccl)
 
 # Ranks spin while they wait, and Open MPI keeps some memory to the end.
 get_directory_property(tests TESTS)

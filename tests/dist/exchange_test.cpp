@@ -115,8 +115,8 @@ TEST_CASE("reduce-scatter, its backward, and all-reduce") {
   CHECK(to_vector(exec, dense) == reference::flatten(sums));
 }
 
-TEST_CASE("ranks that disagree all throw") {
-  if (ranks() == 1) return;
+TEST_CASE("ranks that disagree all throw", "[several_ranks]") {
+  REQUIRE(ranks() > 1);
   const Exec exec = make_executor();
   const bool odd = rank() == ranks() - 1;
   const std::string last = std::to_string(ranks() - 1);

@@ -9,7 +9,8 @@ add_custom_command(OUTPUT blocks.cpp blocks.cu DEPENDS extract.py ${pages}
                    COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/extract.py . ${pages})
 add_library(doc_blocks OBJECT EXCLUDE_FROM_ALL blocks.cpp $<$<TARGET_EXISTS:jagged::gpu>:${CMAKE_CURRENT_BINARY_DIR}/blocks.cu>)
 target_include_directories(doc_blocks PRIVATE ..)
-target_link_libraries(doc_blocks PRIVATE jagged::storage jagged::mpi jagged::openmp $<TARGET_NAME_IF_EXISTS:jagged::gpu>)
-target_compile_options(doc_blocks PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+target_link_libraries(doc_blocks PRIVATE jagged::compiled jagged::storage jagged::mpi jagged::openmp
+                                         $<TARGET_NAME_IF_EXISTS:jagged::gpu_compiled>)
+jagged_optimize(0 doc_blocks)
 jagged_add_test(package/docs ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target doc_blocks)
 set_tests_properties(package/docs PROPERTIES RESOURCE_LOCK build)

@@ -6,20 +6,20 @@ endif()
 
 jagged_add_test(cpu/movielens python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_movielens.py
                 $<TARGET_FILE:movielens>)
-jagged_add_test(cpu/exchange exchange)
-set_tests_properties(cpu/exchange PROPERTIES PASS_REGULAR_EXPRESSION
-                     "item: ..110., .410, 411., .210, 211., .212., .510., .512, 513..  strides .0, 0, 1, 1, 2, 2.")
-jagged_add_test(cpu/custom_rule custom_rule)
-set_tests_properties(cpu/custom_rule PROPERTIES PASS_REGULAR_EXPRESSION
-                     "step   0: loss 1[0-9][.].*step 100: loss 0[.]0")
+jagged_add_test(cpu/exchange ${expect_output} 0
+    "item: ..110., .410, 411., .210, 211., .212., .510., .512, 513..  strides .0, 0, 1, 1, 2, 2."
+    $<TARGET_FILE:exchange>)
+jagged_add_test(cpu/custom_rule ${expect_output} 0
+    "step   0: loss 1[0-9][.].*step 100: loss 0[.]0"
+    $<TARGET_FILE:custom_rule>)
 if(TARGET graph_step)
   jagged_add_test(gpu/graph_step python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_graph_step.py ${on_gpu}
                   $<TARGET_FILE:graph_step>)
 endif()
 
-jagged_add_test(cpu/plan_mlperf plan_mlperf)
-set_tests_properties(cpu/plan_mlperf PROPERTIES PASS_REGULAR_EXPRESSION
-                     "ranks: 2,.* managed .*ranks: 8,.* 0.0 GB managed.*ranks: 64,.* 0.0 GB managed")
+jagged_add_test(cpu/plan_mlperf ${expect_output} 0
+    "ranks: 2,.* managed .*ranks: 8,.* 0.0 GB managed.*ranks: 64,.* 0.0 GB managed"
+    $<TARGET_FILE:plan_mlperf>)
 
 if(TARGET dlrm_train)
   set(script python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_dlrm.py)

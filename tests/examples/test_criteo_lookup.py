@@ -50,7 +50,7 @@ class OnCpu(unittest.TestCase):
 
     def test_bad_input_is_named(self):
         for arguments, stdin, cause in [
-            (["-"], gzip.compress(ROWS), b"gzip -dc"),
+            (["-"], gzip.compress(ROWS), b"not text in UTF-8"),
             (["missing.tsv"], b"", b"missing.tsv: cannot open"),
             (["--batch_size", "0"], b"", b"--batch_size"),
             (["--device", "tpu"], b"", b"tpu"),

@@ -15,7 +15,10 @@ TEST_CASE("each parser reads its seeds, and reads or refuses their mutations") {
         refused += parser.run(fuzz::mutated(seed, number)) ? 0 : 1;
       }
     }
-    CHECK(refused > 0);
+    // Most mutations of a file's values are legal, but a parser that checks nothing must not pass.
+    CAPTURE(parser.name);
+    CHECK(refused >= std::ssize(parser.seeds) * 150 / 10);
+    CHECK_FALSE(parser.run(fuzz::random_bytes(1)));
   }
 }
 

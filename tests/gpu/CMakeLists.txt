@@ -7,13 +7,14 @@ target_include_directories(warm_calls PRIVATE ..)
 target_link_libraries(warm_calls PRIVATE jagged_program jagged::gpu)
 set_target_properties(warm_calls PROPERTIES CUDA_ARCHITECTURES 90)
 target_compile_options(warm_calls PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
+jagged_optimize(0 warm_calls)
 jagged_add_test(gpu/interpreted python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_interpreted.py
                 $<TARGET_FILE:warm_calls> $<TARGET_FILE:test_training_gpu>)
 
 # Hiding the devices makes this the same test on a machine that has some.
-jagged_add_test(gpu/missing ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= $<TARGET_FILE:warm_calls>)
-set_tests_properties(gpu/missing PROPERTIES PASS_REGULAR_EXPRESSION
-                     "no NVIDIA driver is installed|the NVIDIA driver (finds no GPU|supports CUDA)")
+jagged_add_test(gpu/missing ${expect_output} 1
+    "no NVIDIA driver is installed|the NVIDIA driver (finds no GPU|supports CUDA)"
+    ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= $<TARGET_FILE:warm_calls>)
 
 # An H100's many multiprocessors lead to other grids than the interpreter's default two.
 jagged_add_test(gpu/lookup_on_large_grids ${on_gpu} $<TARGET_FILE:test_lookup_gpu> "~70*")

@@ -59,8 +59,7 @@ TEST_CASE("a captured upload does not need its source again") {
   const auto exec = test::make_executor();
   exec.reserve_scratch(1 << 20);
   Buffer<int, Device> out(exec, 3000);
-  const test::Graph graph(
-      [&] { copy(exec, detail::upload(exec, exec.scratch(), std::vector(3000, 7)), out); });
+  const test::Graph graph([&] { copy(exec, detail::upload(exec, std::vector(3000, 7)), out); });
   graph.replay();
   CHECK(test::to_vector(exec, out) == std::vector(3000, 7));
 }

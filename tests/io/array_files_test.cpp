@@ -137,9 +137,11 @@ TEST_CASE("a bad file is refused with its cause") {
   CHECK_ERROR(ParseError, open_npy(recorded_file("big_endian.npy")), "big-endian");
   CHECK_ERROR(ParseError, open_npz(recorded_file("compressed.npz")), "tensor 'w'", "compressed");
   CHECK_ERROR(ParseError, open_npz(recorded_file("pickled.pt")), "torch.save");
-  CHECK_ERROR(ParseError, open_safetensors(recorded_file("pickled.pt")), "torch.save");
-  CHECK_ERROR(ParseError, open_npy(recorded_file("arrays.safetensors")), "for open_safetensors");
-  CHECK_ERROR(ParseError, open_npz(recorded_file("version1.npy")), "for open_npy");
+  const char* const kinds = "open_npy reads .npy, open_npz .npz, and open_safetensors safetensors";
+  CHECK_ERROR(ParseError, open_safetensors(recorded_file("pickled.pt")), "not a safetensors",
+              kinds);
+  CHECK_ERROR(ParseError, open_npy(recorded_file("arrays.safetensors")), "not a .npy", kinds);
+  CHECK_ERROR(ParseError, open_npz(recorded_file("version1.npy")), "not a .npz", kinds);
   CHECK_ERROR(FileError, open_npy(recorded_file("")), "folder");
   CHECK_ERROR(FileError, open_npy(recorded_file("missing")), "missing: cannot open");
 

@@ -1,8 +1,10 @@
 #include <cmath>
 #include <functional>
 
-#include <jagged/io/criteo.hpp>
+#include <jagged/io/criteo/detail/cells.hpp>
+#include <jagged/jagged.hpp>
 
+#include "fuzz/random_bytes.hpp"
 #include "support/catch.hpp"
 #include "support/reference.hpp"
 #include "support/temp_file.hpp"
@@ -306,9 +308,11 @@ TEST_CASE("what is ambiguous or foreign is refused, with the cure") {
   CHECK_ERROR(ParseError, read(renamed(39, "other")), "no column C26");
   CHECK_ERROR(ParseError, read(renamed(0, "outcome")), "is 'outcome' the label?");
   CHECK_ERROR(ParseError, read("Dear reader,\nthis is a letter.\n"), "line 1", "not a Criteo row");
-  CHECK_ERROR(ParseError, read("\x1f\x8b\x08"), "gzip-compressed", "gzip -dc", "| PROGRAM -");
-  CHECK_ERROR(ParseError, read("\x28\xb5\x2f\xfd"), "zstd -dc");
-  CHECK_ERROR(ParseError, read("PAR1"), "Parquet");
+  // Something packed, the start of a gzip file, UTF-16 with no mark, and UTF-32.
+  for (const std::string& start :
+       {fuzz::random_bytes(1), "\x1f\x8b\x08\0\0"s, "1\0\t\0\x35\0"s, "\xff\xfe\0\0\x31\0\0\0"s}) {
+    CHECK_ERROR(ParseError, read(start), "not text in UTF-8, or in UTF-16", "unpack or convert");
+  }
   CHECK_ERROR(FileError, CriteoReader("/no/such/file"), "/no/such/file", "No such file");
   CHECK_ERROR(FileError, CriteoReader("/"), "directory");
   CHECK_ERROR(ShapeError, read("", {.batch_size = 0}), "batch_size is 0");

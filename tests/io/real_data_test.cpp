@@ -1,7 +1,7 @@
 // The public Criteo samples that docs/testing.md lists, against independent counts of their cells.
 #include <cstdlib>
 
-#include <jagged/io/criteo.hpp>
+#include <jagged/jagged.hpp>
 
 #include "support/catch.hpp"
 

@@ -42,7 +42,7 @@ void deliver(const std::vector<T>& sent, const V& splits, std::vector<std::vecto
   for (std::size_t rank = 0; rank < splits.size(); first += splits[rank++]) {
     inboxes[rank].insert(inboxes[rank].end(), first, first + splits[rank]);
   }
-  EXPECT(first == sent.end());
+  EXPECT_EQUAL(first, sent.end());
 }
 
 void exchange(const Exec& exec, Index stagger, const V& key_splits, Batches kind, bool weighted,
@@ -59,8 +59,9 @@ void exchange(const Exec& exec, Index stagger, const V& key_splits, Batches kind
     const auto batch = model.build(1).to(exec);
     const auto splits = jagged::dist_splits(batch, key_splits);
     const auto tensors = jagged::dist_tensors(exec, batch);
-    EXPECT(std::ssize(jagged::dist_labels(batch)) == 2 + variable + weighted);
-    EXPECT(tensors.strides.has_value() == variable && tensors.weights.has_value() == weighted);
+    EXPECT_EQUAL(std::ssize(jagged::dist_labels(batch)), 2 + variable + weighted);
+    EXPECT_EQUAL(tensors.strides.has_value(), variable);
+    EXPECT_EQUAL(tensors.weights.has_value(), weighted);
     deliver(to_vector(exec, tensors.lengths), splits.lengths, lengths);
     deliver(to_vector(exec, tensors.values), splits.values, values);
     if (variable) deliver(*tensors.strides, splits.strides, strides);
@@ -99,7 +100,7 @@ void exchange(const Exec& exec, Index stagger, const V& key_splits, Batches kind
     for (const KeyModel& key : expected.keys) {
       for (const V& bag : key.bags) wanted.push_back(std::ssize(bag));
     }
-    EXPECT(gathered == wanted);
+    EXPECT_EQUAL(gathered, wanted);
   }
 }
 

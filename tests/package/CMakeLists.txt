@@ -1,40 +1,38 @@
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+
 # Every header compiles alone, with the project's warnings.
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
-     ${PROJECT_SOURCE_DIR}/include/*.hpp ${PROJECT_SOURCE_DIR}/include/*.cuh)
-if(NOT TARGET jagged::gpu)
-  list(FILTER headers EXCLUDE REGEX "\\.cuh$")
-endif()
+set(skipped_headers "^$")
 set(components openmp storage dlpack mpi nccl)
-set(their_headers openmp "storage|json|safetensors|state_dict|manifest|checkpoint|plan_file" dlpack
-                  "/mpi" nccl)
+set(their_headers openmp "storage|json|safetensors_header" dlpack "/mpi" nccl)
 foreach(component pattern IN ZIP_LISTS components their_headers)
   if(TARGET jagged::${component})
-    list(APPEND found jagged::${component})
+    list(APPEND folders "$<TARGET_PROPERTY:jagged::${component},INTERFACE_INCLUDE_DIRECTORIES>")
   else()
-    list(FILTER headers EXCLUDE REGEX ${pattern})
+    string(APPEND skipped_headers "|${pattern}")
   endif()
 endforeach()
-add_library(headers_alone OBJECT EXCLUDE_FROM_ALL)
-foreach(header IN LISTS headers)
-  string(REGEX REPLACE "\\.hpp$" ".cpp" source ${header})
-  string(REGEX REPLACE "\\.cuh$" ".cu" source ${source})
-  file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
-  target_sources(headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${source})
-endforeach()
-target_link_libraries(headers_alone PRIVATE jagged_program ${found}
-                                            $<TARGET_NAME_IF_EXISTS:jagged::gpu>)
-target_compile_options(headers_alone PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0 -Werror>)
-jagged_add_test(package/headers ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target headers_alone)
-set_tests_properties(package/headers PROPERTIES RESOURCE_LOCK build COST 1000)  # the longest goes first
-
-set(ways bare_include find_package fetch_content missing_component)
+set(includes "-isystem$<JOIN:$<FILTER:${folders},EXCLUDE,^(/usr/include|${PROJECT_SOURCE_DIR}/include|)$>;${PROJECT_BINARY_DIR},;-isystem>")
+add_test(NAME package/headers COMMAND_EXPAND_LISTS
+         COMMAND python3 ${here}/headers_alone.py ${skipped_headers} .hpp ${CMAKE_CXX_COMPILER} "${includes}"
+                 ${OpenMP_CXX_FLAGS} -DOMPI_SKIP_MPICXX ${cxx_warnings} -Werror)
+set_tests_properties(package/headers PROPERTIES LABELS package COST 100)  # the longest go first
 if(TARGET jagged::gpu)
-  list(APPEND ways gpu_component)
+  jagged_add_test(package/gpu_headers python3 ${here}/headers_alone.py ${skipped_headers} .cuh
+                  ${CMAKE_CUDA_COMPILER} --Werror=all-warnings -I${JAGGED_NCCL_INCLUDE_DIR})
+endif()
+
+jagged_add_test(package/budget python3 ${here}/budget.py ${CMAKE_CXX_COMPILER})
+
+set(ways bare_include find_package fetch_content missing_component compiled)
+if(TARGET jagged::gpu)
+  list(APPEND ways gpu_component gpu_compiled)
 endif()
 if(TARGET jagged::storage)
   list(APPEND ways ranking_server)
 endif()
 foreach(way IN LISTS ways)
   jagged_add_test(package/${way} ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER}
-                  CUDACXX=${CMAKE_CUDA_COMPILER} ${CMAKE_CURRENT_SOURCE_DIR}/consume ${way})
+                  CUDACXX=${CMAKE_CUDA_COMPILER} ${here}/consume ${way})
 endforeach()
+
+add_subdirectory(modes)

@@ -6,13 +6,8 @@
 #include <numeric>
 
 #include "support/backend.hpp"
+#include "support/expect.hpp"
 #include "support/reference.hpp"
-
-/// Cheaper than CHECK, for loops that run millions of times.
-#define EXPECT(...)                                           \
-  do {                                                        \
-    if (!(__VA_ARGS__)) FAIL("this is false: " #__VA_ARGS__); \
-  } while (false)
 
 namespace test {
 
@@ -52,9 +47,9 @@ class BagChecks {
 
   void structure() {
     jagged::validate(exec_, tensor_);
-    EXPECT(flat(jagged::lengths(exec_, tensor_)) == Flat(lengths_.begin(), lengths_.end()));
-    EXPECT(jagged::longest_bag(exec_, tensor_) ==
-           (count_ ? *std::max_element(lengths_.begin(), lengths_.end()) : 0));
+    EXPECT_EQUAL(flat(jagged::lengths(exec_, tensor_)), Flat(lengths_.begin(), lengths_.end()));
+    EXPECT_EQUAL(jagged::longest_bag(exec_, tensor_),
+                 (count_ ? *std::max_element(lengths_.begin(), lengths_.end()) : 0));
 
     Flat sums{0}, places(spare_, -1);
     for (const Index length : lengths_) {
@@ -63,15 +58,15 @@ class BagChecks {
     }
     places.resize(tensor_.capacity(), -1);
     const auto in = to_backend(exec_, std::vector<Offset>(lengths_.begin(), lengths_.end()));
-    EXPECT(flat(jagged::lengths_to_offsets<Offset>(exec_, in)) == sums);
+    EXPECT_EQUAL(flat(jagged::lengths_to_offsets<Offset>(exec_, in)), sums);
     auto out = to_backend(exec_, std::vector<Offset>(count_, -1));
     jagged::exclusive_cumsum(exec_, in, out);
-    EXPECT(flat(out) == Flat(sums.begin(), sums.end() - 1));
+    EXPECT_EQUAL(flat(out), Flat(sums.begin(), sums.end() - 1));
     jagged::inclusive_cumsum(exec_, in, out);
-    EXPECT(flat(out) == Flat(sums.begin() + 1, sums.end()));
+    EXPECT_EQUAL(flat(out), Flat(sums.begin() + 1, sums.end()));
     auto positions = to_backend(exec_, V(places.size(), -1));
     jagged::positions_in_bags(exec_, tensor_.offsets(), positions);
-    EXPECT(flat(positions) == places);
+    EXPECT_EQUAL(flat(positions), places);
   }
 
   void selections() {
@@ -87,7 +82,8 @@ class BagChecks {
                  });
     const auto expanded =
         jagged::expand_permutation(exec_, tensor_.offsets(), indices).to_host(exec_);
-    EXPECT(V(expanded.values().begin(), expanded.values().end()) == reference::flatten(sources));
+    EXPECT_EQUAL(V(expanded.values().begin(), expanded.values().end()),
+                 reference::flatten(sources));
 
     const Index limit = random_.below(4);
     Rows<Index> slices, heads, kept;
@@ -140,11 +136,11 @@ class BagChecks {
           }
         }
       }
-      EXPECT(flat(jagged::segment_reduce(exec_, tensor_, op)) == rounded(expected));
+      EXPECT_EQUAL(flat(jagged::segment_reduce(exec_, tensor_, op)), rounded(expected));
       if constexpr (jagged::Real<T>) {
         auto out = blank(width_);
         jagged::segment_reduce_backward(exec_, tensor_, op, matrix(grad, count_, width_), out);
-        EXPECT(flat(out) == parallel(spread, width_));
+        EXPECT_EQUAL(flat(out), parallel(spread, width_));
       }
     }
   }
@@ -152,13 +148,14 @@ class BagChecks {
   void padding() {
     for (const Index length : {Index{0}, random_.between(1, 3), Index{count_ > 100 ? 301 : 9}}) {
       const auto dense = jagged::to_padded(exec_, tensor_, length, T(-9));
-      EXPECT(dense.rows() == count_ && flat(dense) == padded(bags_, length, -9));
+      EXPECT_EQUAL(dense.rows(), count_);
+      EXPECT_EQUAL(flat(dense), padded(bags_, length, -9));
       auto out = blank(width_);
       jagged::from_padded(exec_, dense, tensor_.offsets(), out);
       const Bags cut = map([&](Index b, Index i) { return i < length * width_ ? bags_[b][i] : 0; });
-      EXPECT(flat(out) == parallel(cut, width_));
-      EXPECT(flat(jagged::from_padded(exec_, dense, tensor_.offsets(), width_).value_rows()) ==
-             cut_to(parallel(cut, width_, 0), (tensor_.capacity() - spare_) * width_));
+      EXPECT_EQUAL(flat(out), parallel(cut, width_));
+      EXPECT_EQUAL(flat(jagged::from_padded(exec_, dense, tensor_.offsets(), width_).value_rows()),
+                   cut_to(parallel(cut, width_, 0), (tensor_.capacity() - spare_) * width_));
     }
   }
 
@@ -167,13 +164,15 @@ class BagChecks {
     const Flat y = numbers(count_ * cols);
     const auto dense = matrix(y, count_, cols);
     const auto y_at = [&](Index b, Index i) { return i < cols ? y[b * cols + i] : 0; };
-    EXPECT(flat(jagged::add_dense(exec_, tensor_, dense).value_rows()) ==
-           parallel(map([&](Index b, Index i) { return bags_[b][i] + y_at(b, i); }), width_, 0));
-    EXPECT(flat(jagged::multiply_dense(exec_, tensor_, dense).value_rows()) ==
-           parallel(map([&](Index b, Index i) { return bags_[b][i] * y_at(b, i); }), width_, 0));
+    EXPECT_EQUAL(
+        flat(jagged::add_dense(exec_, tensor_, dense).value_rows()),
+        parallel(map([&](Index b, Index i) { return bags_[b][i] + y_at(b, i); }), width_, 0));
+    EXPECT_EQUAL(
+        flat(jagged::multiply_dense(exec_, tensor_, dense).value_rows()),
+        parallel(map([&](Index b, Index i) { return bags_[b][i] * y_at(b, i); }), width_, 0));
     Flat sums = padded(bags_, length, 0);
     for (std::size_t i = 0; i < y.size(); ++i) sums[i] += y[i];
-    EXPECT(flat(jagged::add_to_padded(exec_, tensor_, dense)) == sums);
+    EXPECT_EQUAL(flat(jagged::add_to_padded(exec_, tensor_, dense)), sums);
 
     if constexpr (jagged::Real<T>) {
       const Bags grad = random_bags(width_);
@@ -181,10 +180,12 @@ class BagChecks {
       auto grad_dense = matrix(Flat(y.size(), junk), count_, cols);
       jagged::multiply_dense_backward(exec_, tensor_, dense, rows_of(grad, width_), grad_values,
                                       grad_dense);
-      EXPECT(flat(grad_values) ==
-             parallel(map([&](Index b, Index i) { return grad[b][i] * y_at(b, i); }), width_));
-      EXPECT(flat(grad_dense) ==
-             padded(map([&](Index b, Index i) { return grad[b][i] * bags_[b][i]; }), length, 0));
+      EXPECT_EQUAL(
+          flat(grad_values),
+          parallel(map([&](Index b, Index i) { return grad[b][i] * y_at(b, i); }), width_));
+      EXPECT_EQUAL(
+          flat(grad_dense),
+          padded(map([&](Index b, Index i) { return grad[b][i] * bags_[b][i]; }), length, 0));
     }
   }
 
@@ -206,10 +207,10 @@ class BagChecks {
       }
     }
     const auto result = jagged::softmax(exec_, tensor_, limit);
-    EXPECT(close(flat(result.value_rows()), parallel(expected, width_, 0)));
+    expect_close(flat(result.value_rows()), parallel(expected, width_, 0));
     auto out = blank(width_);
     jagged::softmax_backward(exec_, result, rows_of(grad, width_), out, limit);
-    EXPECT(close(flat(out), parallel(expected_grad, width_)));
+    expect_close(flat(out), parallel(expected_grad, width_));
   }
 
   void products() {
@@ -231,18 +232,20 @@ class BagChecks {
       }
     }
     const auto dense = matrix(w, count_, m * n), other = rows_of(y, n);
-    EXPECT(flat(jagged::jagged_dense_bmm(exec_, tensor_, dense, n, limit).value_rows()) ==
-           parallel(x_w, n, 0));
-    EXPECT(flat(jagged::jagged_jagged_bmm(exec_, tensor_, other, limit)) == rounded(xt_y));
+    EXPECT_EQUAL(flat(jagged::jagged_dense_bmm(exec_, tensor_, dense, n, limit).value_rows()),
+                 parallel(x_w, n, 0));
+    EXPECT_EQUAL(flat(jagged::jagged_jagged_bmm(exec_, tensor_, other, limit)), rounded(xt_y));
 
     // With `other` and `dense` as the gradients, the two backwards are made of the same products.
     auto grad_x = blank(m), grad_y = blank(n),
          grad_dense = matrix(Flat(w.size(), junk), count_, m * n);
     jagged::jagged_dense_bmm_backward(exec_, tensor_, dense, other, grad_x, grad_dense, limit);
-    EXPECT(flat(grad_x) == parallel(y_wt, m) && flat(grad_dense) == rounded(xt_y));
+    EXPECT_EQUAL(flat(grad_x), parallel(y_wt, m));
+    EXPECT_EQUAL(flat(grad_dense), rounded(xt_y));
     grad_x = blank(m);
     jagged::jagged_jagged_bmm_backward(exec_, tensor_, other, dense, grad_x, grad_y, limit);
-    EXPECT(flat(grad_x) == parallel(y_wt, m) && flat(grad_y) == parallel(x_w, n));
+    EXPECT_EQUAL(flat(grad_x), parallel(y_wt, m));
+    EXPECT_EQUAL(flat(grad_y), parallel(x_w, n));
   }
 
  private:
@@ -274,11 +277,14 @@ class BagChecks {
     return items;
   }
 
-  static bool close(const Flat& a, const Flat& b) {
+  static void expect_close(const Flat& actual, const Flat& expected) {
     const double tolerance = sizeof(T) == 2 ? 0.03 : 1e-5;
-    return std::equal(a.begin(), a.end(), b.begin(), b.end(), [&](double x, double y) {
+    const auto close = [&](double x, double y) {
       return std::abs(x - y) <= tolerance * (0.5 + std::abs(y));
-    });
+    };
+    if (std::equal(actual.begin(), actual.end(), expected.begin(), expected.end(), close)) return;
+    CAPTURE(actual, expected);
+    FAIL("they differ by more than " << tolerance);
   }
 
   Flat numbers(Index count) {
@@ -361,16 +367,17 @@ class BagChecks {
   void check_values(const Tensor& result, const Rows<Index>& sources) const {
     const auto host = result.to_host(exec_);
     const Flat values = parallel(bags_, width_), weights = parallel(weights_, 1);
-    EXPECT(host.size() == std::ssize(sources) && host.is_weighted() == weighted_ &&
-           host.offsets()[0] == 0);
+    EXPECT_EQUAL(host.size(), std::ssize(sources));
+    EXPECT_EQUAL(host.is_weighted(), weighted_);
+    EXPECT_EQUAL(host.offsets()[0], 0);
     for (Index bag = 0; bag < host.size(); ++bag) {
-      EXPECT(host.extent(bag).size() == std::ssize(sources[bag]));
+      EXPECT_EQUAL(host.extent(bag).size(), std::ssize(sources[bag]));
       Index to = host.extent(bag).first;
       for (const Index from : sources[bag]) {
         for (Index c = 0; c < width_; ++c) {
-          EXPECT(static_cast<double>(host.value_rows()(to, c)) == values[from * width_ + c]);
+          EXPECT_EQUAL(static_cast<double>(host.value_rows()(to, c)), values[from * width_ + c]);
         }
-        EXPECT(!weighted_ || host.weights()[to] == weights[from]);
+        if (weighted_) EXPECT_EQUAL(host.weights()[to], weights[from]);
         ++to;
       }
     }
@@ -390,7 +397,7 @@ class BagChecks {
       std::fill_n(expected.rbegin(), spare_ * width_, junk);
       auto out = blank(width_);
       backward(matrix(grad, rows, width_), out);
-      EXPECT(flat(out) == rounded(expected));
+      EXPECT_EQUAL(flat(out), rounded(expected));
     }
   }
 

@@ -36,14 +36,17 @@ class KeyChecks {
       for (const V& bag : key.bags) nested.back().emplace_back(bag.begin(), bag.end());
     }
     const Index largest = keys_ > 0 ? *std::max_element(strides.begin(), strides.end()) : 0;
-    EXPECT(batch_.stride() == model_.samples.value_or(model_.ranks > 0 ? largest : model_.stride));
-    EXPECT(batch_.stride_per_key() == strides && batch_.stride_per_key_per_rank() == matrix);
-    EXPECT(batch_.offset_per_key() == starts &&
-           jagged::read_offset_per_key(exec_, batch_) == starts);
-    EXPECT(jagged::to_nested(host_) == nested);
-    EXPECT(host_ == model_.build<Id, std::int32_t>(2) && jagged::equal(exec_, batch_, batch_));
+    EXPECT_EQUAL(batch_.stride(),
+                 model_.samples.value_or(model_.ranks > 0 ? largest : model_.stride));
+    EXPECT_EQUAL(batch_.stride_per_key(), strides);
+    EXPECT_EQUAL(batch_.stride_per_key_per_rank(), matrix);
+    EXPECT_EQUAL(batch_.offset_per_key(), starts);
+    EXPECT_EQUAL(jagged::read_offset_per_key(exec_, batch_), starts);
+    EXPECT_EQUAL(jagged::to_nested(host_), nested);
+    EXPECT_EQUAL(host_, model_.build<Id, std::int32_t>(2));
+    EXPECT(jagged::equal(exec_, batch_, batch_));
     const std::string text = jagged::to_string(host_);
-    EXPECT(std::count(text.begin(), text.end(), '\n') == std::min<Index>(keys_, 65));
+    EXPECT_EQUAL(std::count(text.begin(), text.end(), '\n'), std::min<Index>(keys_, 65));
   }
 
   void permute(const V& order) {
@@ -124,9 +127,10 @@ class KeyChecks {
          got_positions = to_backend(exec_, V(capacity, -1));
     EXPECT(expected.matches(
         exec_, jagged::bucketize(exec_, batch_, buckets, {true, got_places, got_positions})));
-    EXPECT(to_vector(exec_, got_places) == places && to_vector(exec_, got_positions) == positions);
+    EXPECT_EQUAL(to_vector(exec_, got_places), places);
+    EXPECT_EQUAL(to_vector(exec_, got_positions), positions);
     const auto local = jagged::bucketize(exec_, batch_, buckets).to_host(exec_);
-    EXPECT(V(local.values().begin(), local.values().end()) == local_ids);
+    EXPECT_EQUAL(V(local.values().begin(), local.values().end()), local_ids);
   }
 
   /// Even keys share one table, and odd keys another; a third has none.
@@ -145,13 +149,15 @@ class KeyChecks {
     const auto result =
         jagged::unique(exec_, batch_, tables, {rows_, 5, rows_}, inverse).to_host(exec_);
     for (Index t = 0; t < 3; ++t)
-      EXPECT(V(result[t].begin(), result[t].end()) == V(distinct[t].begin(), distinct[t].end()));
+      EXPECT_EQUAL(V(result[t].begin(), result[t].end()),
+                   V(distinct[t].begin(), distinct[t].end()));
     const V places = to_vector(exec_, inverse), starts = host_.offset_per_key();
     for (Index k = 0; k < keys_; ++k) {
       const jagged::Extent table = result.extent(tables[k]);
       for (Index i = starts[k]; i < starts[k + 1]; ++i) {
-        EXPECT(table.first <= places[i] && places[i] < table.last &&
-               result.values()[places[i]] == host_.values()[i]);
+        EXPECT(table.first <= places[i]);
+        EXPECT(places[i] < table.last);
+        EXPECT_EQUAL(result.values()[places[i]], host_.values()[i]);
       }
     }
 
@@ -159,7 +165,7 @@ class KeyChecks {
     auto out = to_backend(exec_, std::vector<Id>(replaced.size(), -7));
     jagged::replace_bad_ids(exec_, batch_, V(keys_, rows_ / 2), out);
     const auto got = to_vector(exec_, out);
-    EXPECT(V(got.begin(), got.end()) == replaced);
+    EXPECT_EQUAL(V(got.begin(), got.end()), replaced);
   }
 
  private:

@@ -38,7 +38,7 @@ class PoolingChecks {
         }
       }
     }
-    EXPECT(to_vector(exec_, jagged::pooled_lookup_flat(exec_, plan_, batch)) == flat);
+    EXPECT_EQUAL(to_vector(exec_, jagged::pooled_lookup_flat(exec_, plan_, batch)), flat);
     if (model.ranks > 0 && !model.samples) return;
 
     Rows<float> expanded(batch.stride());
@@ -52,11 +52,11 @@ class PoolingChecks {
       }
     }
     const auto result = jagged::pooled_lookup(exec_, plan_, batch);
-    EXPECT(to_rows(exec_, result.values()) == expanded);
+    EXPECT_EQUAL(to_rows(exec_, result.values()), expanded);
     if (!model.samples) return;
     auto out = to_backend(exec_, std::vector<float>(flat.size(), NAN));
     jagged::expand_pooled_backward(exec_, plan_, batch, result.values(), out);
-    EXPECT(to_vector(exec_, out) == grad_flat);
+    EXPECT_EQUAL(to_vector(exec_, out), grad_flat);
   }
 
  private:

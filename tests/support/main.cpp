@@ -13,4 +13,11 @@ void test::skip_all(const std::string& reason) {
   std::_Exit(77);
 }
 
-int main(int argc, char** argv) { return Catch::Session().run(argc, argv) == 0 ? 0 : 1; }
+int main(int argc, char** argv) {
+  Catch::Session session;
+#if !__has_include(<catch2/catch_session.hpp>)
+  // `-w NoTests`, so that a renamed tag fails, as it does in Catch2 3.
+  session.configData().warnings = Catch::WarnAbout::NoTests;
+#endif
+  return session.run(argc, argv) == 0 ? 0 : 1;
+}

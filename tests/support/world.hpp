@@ -1,7 +1,7 @@
 // The ranks that a test was started on. Each test program links one transport.
 #pragma once
 
-#include <jagged/dist/communicator.hpp>
+#include <jagged/dist/comm/communicator.hpp>
 
 namespace test {
 

@@ -1,15 +1,50 @@
 // The owner of a list.
 #pragma once
 
-#include <concepts>
-#include <cstring>
-#include <type_traits>
-#include <utility>
-
+#include <jagged/core/detail/access.hpp>
 #include <jagged/core/executor.hpp>
 #include <jagged/core/list.hpp>
 
 namespace jagged {
+namespace detail {
+
+/// The memory of a Buffer, whatever its elements.
+template <class Space>
+class Allocation {
+ public:
+  Allocation() = default;
+
+  JAGGED_NOINLINE Allocation(const Allocator<Space>& allocator, Index count, Index element_bytes)
+      : allocator_(allocator),
+        bytes_(to_size(checked_product("Buffer: the size in bytes",
+                                       require_count("Buffer: size", count), element_bytes))) {
+    if (count > 0) data_ = allocator_.resource->allocate(bytes_, allocator_.stream);
+  }
+
+  JAGGED_NOINLINE Allocation(Allocation&& other) noexcept { swap(other); }
+
+  JAGGED_NOINLINE ~Allocation() {
+    if (data_ != nullptr) allocator_.resource->deallocate(data_, bytes_, allocator_.stream);
+  }
+
+  JAGGED_NOINLINE void swap(Allocation& other) noexcept {
+    allocator_.resource.swap(other.allocator_.resource);
+    std::swap(allocator_.stream, other.allocator_.stream);
+    std::swap(bytes_, other.bytes_);
+    std::swap(data_, other.data_);
+  }
+
+  const Allocator<Space>& allocator() const { return allocator_; }
+  std::size_t bytes() const { return bytes_; }
+  void* data() const { return data_; }
+
+ private:
+  Allocator<Space> allocator_;
+  std::size_t bytes_ = 0;
+  void* data_ = nullptr;
+};
+
+}  // namespace detail
 
 /// A fixed number of elements in `Space`. Copyable on the host, move-only on the device. Moving
 /// it keeps its views valid. On the device it frees in the order of the stream that it was made
@@ -25,12 +60,8 @@ class Buffer {
 
   Buffer() = default;
 
-  Buffer(Allocator<Space> allocator, Index size, Uninitialized /*tag*/)
-      : allocator_(std::move(allocator)), size_(detail::require_count("Buffer: size", size)) {
-    detail::checked_product("Buffer: the size in bytes", size, detail::size_of<T>);
-    if (size > 0)
-      data_ = static_cast<T*>(allocator_.resource->allocate(bytes(), allocator_.stream));
-  }
+  Buffer(const Allocator<Space>& allocator, Index size, Uninitialized /*tag*/)
+      : parts_(allocator, size, sizeof(T)) {}
 
   template <ExecutorFor<Space> Exec>
   Buffer(const Exec& exec, Index size, Uninitialized tag) : Buffer(exec.allocator(), size, tag) {}
@@ -45,41 +76,39 @@ class Buffer {
   explicit Buffer(List<T> items)
     requires on_host
       : Buffer(host_allocator(), items.size(), uninitialized) {
-    if (size_ > 0) std::memcpy(data_, items.data(), bytes());
+    if (size() > 0) std::memcpy(data(), items.data(), parts_.bytes());
   }
 
   Buffer(const Buffer& other)
     requires on_host
-      : Buffer(other.allocator_, other.size_, uninitialized) {
-    if (size_ > 0) std::memcpy(data_, other.data_, bytes());
+      : Buffer(other.parts_.allocator(), other.size(), uninitialized) {
+    if (size() > 0) std::memcpy(data(), other.data(), parts_.bytes());
   }
 
-  Buffer(Buffer&& other) noexcept { swap(other); }
+  Buffer(Buffer&&) noexcept = default;
 
   Buffer& operator=(Buffer other) noexcept {
-    swap(other);
+    parts_.swap(other.parts_);
     return *this;
   }
 
-  ~Buffer() {
-    if (data_ != nullptr) allocator_.resource->deallocate(data_, bytes(), allocator_.stream);
-  }
+  ~Buffer() = default;
 
-  T* data() { return data_; }
-  const T* data() const { return data_; }
-  Index size() const { return size_; }
-  bool empty() const { return size_ == 0; }
+  T* data() { return static_cast<T*>(parts_.data()); }
+  const T* data() const { return static_cast<T*>(parts_.data()); }
+  Index size() const { return static_cast<Index>(parts_.bytes() / sizeof(T)); }
+  bool empty() const { return size() == 0; }
 
-  Span<T, Space> view() { return {data_, size_}; }
-  Span<const T, Space> view() const { return {data_, size_}; }
+  Span<T, Space> view() { return {data(), size()}; }
+  Span<const T, Space> view() const { return {data(), size()}; }
 
   // clang-format off
-  T& operator[](Index i) requires on_host { return data_[i]; }
-  const T& operator[](Index i) const requires on_host { return data_[i]; }
-  T* begin() requires on_host { return data_; }
-  T* end() requires on_host { return data_ + size_; }
-  const T* begin() const requires on_host { return data_; }
-  const T* end() const requires on_host { return data_ + size_; }
+  T& operator[](Index i) requires on_host { return data()[i]; }
+  const T& operator[](Index i) const requires on_host { return data()[i]; }
+  T* begin() requires on_host { return data(); }
+  T* end() requires on_host { return data() + size(); }
+  const T* begin() const requires on_host { return data(); }
+  const T* end() const requires on_host { return data() + size(); }
   // clang-format on
 
   /// A copy in the executor's space. Does not wait.
@@ -91,43 +120,33 @@ class Buffer {
   Buffer<T> to_host(const Exec& exec) const;
 
  private:
-  std::size_t bytes() const { return detail::to_size(size_) * sizeof(T); }
+  friend struct detail::Access;
 
-  void swap(Buffer& other) noexcept {
-    std::swap(allocator_, other.allocator_);
-    std::swap(data_, other.data_);
-    std::swap(size_, other.size_);
-  }
-
-  Allocator<Space> allocator_;
-  T* data_ = nullptr;
-  Index size_ = 0;
+  detail::Allocation<Space> parts_;
 };
 
 namespace detail {
 
 template <class Exec, class Space, SpanLike Range>
-Buffer<ValueOf<Range>, Space> clone(const Exec& exec, Allocator<Space> allocator,
+Buffer<ValueOf<Range>, Space> clone(const Exec& exec, const Allocator<Space>& allocator,
                                     const Range& range) {
-  Buffer<ValueOf<Range>, Space> result(std::move(allocator), static_cast<Index>(range.size()),
-                                       uninitialized);
+  Buffer<ValueOf<Range>, Space> result(allocator, static_cast<Index>(range.size()), uninitialized);
   jagged::copy(exec, range, result);
   return result;
 }
 
-/// Copies a host table that a call has built for its kernels, and may destroy on return. A back
-/// end whose copies can read their source later supplies `upload_bytes`.
-template <class Exec, class Space, SpanLike Range>
-Buffer<ValueOf<Range>, Space> upload(const Exec& exec, Allocator<Space> allocator,
-                                     const Range& table) {
-  if constexpr (requires { upload_bytes(exec, nullptr, nullptr, Index{}); }) {
-    Buffer<ValueOf<Range>, Space> result(std::move(allocator), static_cast<Index>(table.size()),
-                                         uninitialized);
-    upload_bytes(exec, table.data(), result.data(), result.size() * size_of<ValueOf<Range>>);
-    return result;
-  } else {
-    return detail::clone(exec, std::move(allocator), table);
-  }
+template <class Exec>
+using SpaceFor = typename Exec::space_type;
+
+template <class T, class Exec>
+Buffer<T, SpaceFor<Exec>> scratch(const Exec& exec, Index size) {
+  return {exec.scratch(), size, uninitialized};
+}
+
+/// For a host table that its maker fills: a `std::vector` of each type would be slow to compile.
+template <class T>
+JAGGED_NOINLINE Buffer<T> host_table(Index size) {
+  return {host_allocator(), size, uninitialized};
 }
 
 }  // namespace detail

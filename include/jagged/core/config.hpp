@@ -1,8 +1,22 @@
 // The version, the size type, and the few macros that let one text compile for host and device.
 #pragma once
 
+// The standard headers that all of jagged uses, and every program pays for. A header that needs
+// another includes it, and must keep within the budget of tests/package/budget.py.
+#include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 #define JAGGED_VERSION_MAJOR 0
 #define JAGGED_VERSION_MINOR 1
@@ -32,6 +46,15 @@
 #else
 #define JAGGED_COLD __attribute__((cold))
 #endif
+
+// Opens the definition of a function or class that takes plain types. A compiler pays for all that
+// an inline function instantiates, called or not; for a template, only if it is called. And a
+// template can be left to the compiled targets (compiled/instances.hpp).
+#define JAGGED_DEFERRED template <class = void>
+
+// For set-up and bookkeeping, where inlining would only slow the build. Not `cold`, after a call to
+// which g++ would optimize the rest of the user's function for size too.
+#define JAGGED_NOINLINE __attribute__((noinline))
 
 // For a shared loop that a GPU, by unrolling it, would make spill.
 #ifdef __CUDA_ARCH__

@@ -1,15 +1,11 @@
 // What the library throws. Each type derives from the standard exception that means the same.
 #pragma once
 
-#include <initializer_list>
-#include <memory>
 #include <new>
 #include <stdexcept>
-#include <string>
-#include <string_view>
 #include <system_error>
 
-#include <jagged/core/message.hpp>
+#include <jagged/core/detail/message.hpp>
 
 namespace jagged {
 
@@ -89,20 +85,19 @@ struct CommunicationError : std::runtime_error {
 /// A failed allocation, with the size that was asked for.
 class OutOfMemory : public std::bad_alloc {
  public:
-  explicit OutOfMemory(const std::string& message)
-      : message_(std::make_shared<const std::string>(message)) {}
-  const char* what() const noexcept override { return message_->c_str(); }
+  explicit OutOfMemory(const std::string& message) : message_(message) {}
+  const char* what() const noexcept override { return message_.what(); }
 
  private:
-  std::shared_ptr<const std::string> message_;  // so that copying cannot throw
+  std::runtime_error message_;  // which, unlike a string, is copied without throwing
 };
 
 namespace detail {
 
 template <class Error>
-[[noreturn]] JAGGED_COLD __attribute__((noinline)) void throw_joined(
+[[noreturn]] JAGGED_COLD JAGGED_NOINLINE void throw_joined(
     std::initializer_list<MessagePart> parts) {
-  throw Error(MessagePart::join(parts));
+  throw Error(join(parts));
 }
 
 template <class Error, class... Parts>
@@ -110,7 +105,8 @@ template <class Error, class... Parts>
   throw_joined<Error>({parts...});
 }
 
-[[noreturn]] inline void fail_on_file(const std::string& path, std::string_view action, int error) {
+JAGGED_DEFERRED [[noreturn]] void fail_on_file(const std::string& path, std::string_view action,
+                                               int error) {
   fail<FileError>(path, ": cannot ", action, ": ", std::generic_category().message(error));
 }
 

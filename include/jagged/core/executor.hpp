@@ -4,9 +4,6 @@
 // by argument-dependent lookup; docs/architecture.md lists them.
 #pragma once
 
-#include <concepts>
-#include <type_traits>
-
 #include <jagged/core/matrix_view.hpp>
 #include <jagged/core/memory.hpp>
 #include <jagged/core/status.hpp>

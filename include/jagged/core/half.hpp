@@ -1,9 +1,6 @@
 // The 16-bit floating-point storage types. Arithmetic on them happens in float.
 #pragma once
 
-#include <concepts>
-#include <cstdint>
-
 #include <jagged/core/config.hpp>
 
 namespace jagged {

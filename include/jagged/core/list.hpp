@@ -1,12 +1,7 @@
 // Host-side lists: two for arguments that may be written in braces, one for shared metadata.
 #pragma once
 
-#include <concepts>
-#include <initializer_list>
-#include <memory>
-#include <utility>
-#include <vector>
-
+#include <jagged/core/detail/shared.hpp>
 #include <jagged/core/error.hpp>
 #include <jagged/core/span.hpp>
 
@@ -60,8 +55,7 @@ class SharedList : public Span<const T> {
  public:
   SharedList() = default;
 
-  explicit SharedList(std::vector<T> items)
-      : storage_(std::make_shared<const std::vector<T>>(std::move(items))) {
+  explicit SharedList(std::vector<T>&& items) : storage_(new std::vector<T>(std::move(items))) {
     Span<const T>::operator=(*storage_);
   }
 
@@ -72,23 +66,29 @@ class SharedList : public Span<const T> {
   }
 
  private:
-  std::shared_ptr<const std::vector<T>> storage_;
+  Shared<const std::vector<T>> storage_;
 };
 
+template <class A, class B>
+JAGGED_NOINLINE bool same_elements(Span<A> a, Span<B> b) {
+  bool same = a.size() == b.size();
+  for (Index i = 0; same && i < a.size(); ++i) same = a[i] == b[i];
+  return same;
+}
+
 /// `[0, x0, x0 + x1, ...]` of sizes that must not be negative.
-inline std::vector<Index> prefix_sums(std::string_view what, Span<const Index> sizes) {
-  std::vector<Index> sums;
-  sums.reserve(to_size(sizes.size() + 1));
-  sums.push_back(0);
+JAGGED_DEFERRED JAGGED_NOINLINE std::vector<Index> prefix_sums(std::string_view what,
+                                                               Span<const Index> sizes) {
+  std::vector<Index> sums(to_size(sizes.size() + 1));
   for (Index i = 0; i < sizes.size(); ++i) {
     if (sizes[i] < 0) fail<ShapeError>(what, ": entry ", i, " is negative (", sizes[i], ")");
-    sums.push_back(checked_sum(what, sums.back(), sizes[i]));
+    sums[to_size(i + 1)] = checked_sum(what, sums[to_size(i)], sizes[i]);
   }
   return sums;
 }
 
 /// The inverse of prefix_sums.
-inline std::vector<Index> differences(Span<const Index> sums) {
+JAGGED_DEFERRED std::vector<Index> differences(Span<const Index> sums) {
   std::vector<Index> sizes;
   for (Index i = 1; i < sums.size(); ++i) sizes.push_back(sums[i] - sums[i - 1]);
   return sizes;

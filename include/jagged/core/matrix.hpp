@@ -1,11 +1,7 @@
 // The owner of a matrix.
 #pragma once
 
-#include <concepts>
-#include <utility>
-
 #include <jagged/core/buffer.hpp>
-#include <jagged/core/matrix_view.hpp>
 
 namespace jagged {
 
@@ -30,8 +26,8 @@ class Matrix {
     }
   }
 
-  Matrix(Allocator<Space> allocator, Index rows, Index cols, Uninitialized tag)
-      : Matrix({std::move(allocator), area(rows, cols), tag}, rows, cols) {}
+  Matrix(const Allocator<Space>& allocator, Index rows, Index cols, Uninitialized tag)
+      : elements_(allocator, area(rows, cols), tag), rows_(rows), cols_(cols) {}
 
   template <ExecutorFor<Space> Exec>
   Matrix(const Exec& exec, Index rows, Index cols, Uninitialized tag)
@@ -73,7 +69,7 @@ class Matrix {
   }
 
  private:
-  static Index area(Index rows, Index cols) {
+  JAGGED_NOINLINE static Index area(Index rows, Index cols) {
     return detail::checked_product("Matrix", detail::require_count("Matrix: rows", rows),
                                    detail::require_count("Matrix: cols", cols));
   }
@@ -86,9 +82,9 @@ class Matrix {
 namespace detail {
 
 template <class Exec, class Space, MatrixLike M>
-Matrix<ValueOf<M>, Space> clone(const Exec& exec, Allocator<Space> allocator, const M& matrix) {
-  Matrix<ValueOf<M>, Space> result(std::move(allocator), matrix.rows(), matrix.cols(),
-                                   uninitialized);
+Matrix<ValueOf<M>, Space> clone(const Exec& exec, const Allocator<Space>& allocator,
+                                const M& matrix) {
+  Matrix<ValueOf<M>, Space> result(allocator, matrix.rows(), matrix.cols(), uninitialized);
   jagged::copy(exec, matrix, result);
   return result;
 }

@@ -1,9 +1,6 @@
 // A view of a row-major matrix whose rows may lie apart.
 #pragma once
 
-#include <concepts>
-#include <type_traits>
-
 #include <jagged/core/error.hpp>
 #include <jagged/core/span.hpp>
 

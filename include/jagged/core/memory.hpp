@@ -1,12 +1,10 @@
 // Where owners get their memory.
 #pragma once
 
-#include <cstddef>
-#include <memory>
 #include <new>
 
+#include <jagged/core/detail/system/pages.hpp>
 #include <jagged/core/error.hpp>
-#include <jagged/core/system/pages.hpp>
 
 namespace jagged {
 
@@ -59,9 +57,10 @@ class HostResource final : public MemoryResource<Host> {
 };
 
 /// The allocator of host owners that are made without an executor.
-inline Allocator<Host> host_allocator() {
-  static const auto resource = std::make_shared<HostResource>();
-  return {resource};
+JAGGED_NOINLINE inline Allocator<Host> host_allocator() {
+  // Never destroyed, so its owners need not count their shares.
+  static MemoryResource<Host>* const resource = new HostResource;
+  return {{std::shared_ptr<const void>(), resource}};
 }
 
 }  // namespace jagged

@@ -1,15 +1,9 @@
 // A view of contiguous elements that knows their memory space.
 #pragma once
 
-#include <concepts>
-#include <cstddef>
 #include <span>
-#include <type_traits>
-#include <utility>
-#include <vector>
 
-#include <jagged/core/config.hpp>
-#include <jagged/core/mistakes.hpp>
+#include <jagged/core/detail/diagnostics.hpp>
 
 namespace jagged {
 

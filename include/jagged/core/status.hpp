@@ -1,11 +1,6 @@
 // How a kernel, which cannot throw, reports bad input.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <string_view>
-
-#include <jagged/core/config.hpp>
 #include <jagged/core/error.hpp>
 
 namespace jagged {
@@ -64,6 +59,7 @@ struct Label {
   }
 
   operator std::string_view() const { return text; }
+  operator MessagePart() const { return text; }
 };
 
 /// A kernel's handle on a Status. The kernel writes out the whole message, so the error stays

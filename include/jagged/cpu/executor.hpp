@@ -1,24 +1,13 @@
 // The CPU executor.
 #pragma once
 
-#include <atomic>
-#include <memory>
-#include <optional>
-#include <utility>
-
+#include <jagged/core/detail/scratch_arena.hpp>
+#include <jagged/core/detail/shared.hpp>
 #include <jagged/core/executor.hpp>
-#include <jagged/core/scratch_arena.hpp>
 #include <jagged/cpu/simd.hpp>
 #include <jagged/cpu/threads.hpp>
 
 namespace jagged {
-namespace detail::cpu_backend {
-
-/// A base class of the executor, so that argument-dependent lookup searches this namespace.
-struct Primitives {};
-
-}  // namespace detail::cpu_backend
-
 namespace cpu {
 
 struct Options {
@@ -30,33 +19,63 @@ struct Options {
   std::shared_ptr<MemoryResource<Host>> scratch = nullptr;
 };
 
+}  // namespace cpu
+
+namespace detail::cpu_backend {
+
+/// A base class of the executor, so that argument-dependent lookup searches this namespace.
+struct Primitives {};
+
+struct State {
+  cpu::Threads threads;
+  cpu::Simd simd;
+  Allocator<Host> results;
+  ScratchArena<Host> scratch;
+  Index skipped = 0;
+};
+
+JAGGED_DEFERRED JAGGED_NOINLINE Shared<State> make_state(const cpu::Options& options) {
+  const cpu::Simd simd = options.simd.value_or(cpu::best_simd());
+  if (simd > cpu::best_simd()) {
+    fail<DeviceError>("cpu::Executor: this processor has no ", to_string(simd),
+                      "; its widest instruction set is ", to_string(cpu::best_simd()));
+  }
+  const cpu::Threads& threads = options.threads;
+  if (threads.count < 1 || (threads.count > 1 && !threads.run)) {
+    fail<ShapeError>("cpu::Executor: ", threads.count, " threads; the count must be ",
+                     "at least 1, and more than 1 needs a function to run them");
+  }
+  const auto or_default = [](const std::shared_ptr<MemoryResource<Host>>& resource) {
+    return resource ? Allocator<Host>{resource} : host_allocator();
+  };
+  return Shared<State>(new State{threads, simd, or_default(options.results),
+                                 ScratchArena<Host>(or_default(options.scratch))});
+}
+
+JAGGED_DEFERRED JAGGED_NOINLINE Shared<State> default_state() { return make_state({}); }
+
+}  // namespace detail::cpu_backend
+
+namespace cpu {
+
 /// Runs each call to its end, on the calling thread unless it was lent more. Copies share the
 /// scratch memory and the count of skipped ids.
 class Executor : detail::cpu_backend::Primitives {
  public:
   using space_type = Host;
 
-  Executor() : Executor(Options{}) {}
+  Executor() : state_(detail::cpu_backend::default_state()) {}
 
   /// @throws DeviceError if this processor lacks `options.simd`.
-  explicit Executor(Options options) : state_(std::make_shared<State>(std::move(options))) {
-    if (simd() > best_simd()) {
-      detail::fail<DeviceError>("cpu::Executor: this processor has no ", to_string(simd()),
-                                "; its widest instruction set is ", to_string(best_simd()));
-    }
-    if (threads().count < 1 || (threads().count > 1 && !threads().run)) {
-      detail::fail<ShapeError>("cpu::Executor: ", threads().count, " threads; the count must be ",
-                               "at least 1, and more than 1 needs a function to run them");
-    }
-  }
+  explicit Executor(const Options& options) : state_(detail::cpu_backend::make_state(options)) {}
 
   Simd simd() const { return state_->simd; }
   const Threads& threads() const { return state_->threads; }
-  Allocator<Host> allocator() const { return state_->results; }
-  Allocator<Host> scratch() const { return {state_->scratch}; }
+  JAGGED_NOINLINE Allocator<Host> allocator() const { return state_->results; }
+  JAGGED_NOINLINE Allocator<Host> scratch() const { return {{state_.owner(), &state_->scratch}}; }
 
   /// Sets aside scratch memory now, so that later calls need not.
-  void reserve_scratch(Index bytes) const { state_->scratch->reserve(bytes); }
+  void reserve_scratch(Index bytes) const { state_->scratch.reserve(bytes); }
 
   /// Nothing is ever queued here, and errors are thrown by the call that meets them. These two
   /// exist so that one function can serve both back ends.
@@ -64,33 +83,16 @@ class Executor : detail::cpu_backend::Primitives {
   void poll() const {}
 
   /// The number of ids that lookups have skipped since the last call.
-  Index take_skipped_id_count() const { return state_->skipped.exchange(0); }
+  Index take_skipped_id_count() const {
+    return __atomic_exchange_n(&state_->skipped, 0, __ATOMIC_RELAXED);
+  }
 
  private:
   friend void count_skipped_ids(const Executor& exec, Index count) {
-    exec.state_->skipped += count;
+    __atomic_fetch_add(&exec.state_->skipped, count, __ATOMIC_RELAXED);
   }
 
-  struct State {
-    explicit State(Options options)
-        : threads(std::move(options.threads)),
-          simd(options.simd.value_or(best_simd())),
-          results(or_default(std::move(options.results))),
-          scratch(std::make_shared<detail::ScratchArena<Host>>(
-              or_default(std::move(options.scratch)))) {}
-
-    static Allocator<Host> or_default(std::shared_ptr<MemoryResource<Host>> resource) {
-      return resource ? Allocator<Host>{std::move(resource)} : host_allocator();
-    }
-
-    Threads threads;
-    Simd simd;
-    Allocator<Host> results;
-    std::shared_ptr<detail::ScratchArena<Host>> scratch;
-    std::atomic<Index> skipped = 0;
-  };
-
-  std::shared_ptr<State> state_;
+  detail::Shared<detail::cpu_backend::State> state_;
 };
 
 }  // namespace cpu

@@ -1,7 +1,7 @@
 // The instruction sets that kernels are compiled for, and which of them this processor has.
 #pragma once
 
-#include <cstdint>
+#include <jagged/core/config.hpp>
 
 // nvcc's device pass never runs these kernels, and is much faster without their intrinsics.
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)

@@ -1,10 +1,10 @@
 // Pooled lookup for every feature in one launch.
 //
 // Mapping: a block owns some consecutive bags of one feature. It stages their ids in shared memory
-//          as row addresses, so each id is read and checked once, not once per lane. Then it splits
-//          into groups with one thread for each lane of a row, and gives every group an equal
-//          share of the ids, wherever the bags begin and end. Empty, short and huge bags, narrow
-//          and wide rows, all keep the same number of lanes busy.
+//          as row addresses, so each id is read and checked once, not once per slice. Then it
+//          splits into groups with one thread for each slice of a row, and gives every group an
+//          equal share of the ids, wherever the bags begin and end. Empty, short and huge bags,
+//          narrow and wide rows, all keep the same number of threads busy.
 // Bound:   memory latency. Six rows load before any is added, across bag boundaries, so the pipe
 //          stays full even when each bag holds one id. Stay within 80 registers.
 // Order:   a group adds in the order of the ids. The group in which a bag begins adds the others'
@@ -12,14 +12,9 @@
 // Bad ids: add zero, and are recorded or counted.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include <jagged/gpu/lane.cuh>
-#include <jagged/gpu/warp.cuh>
-#include <jagged/kernel/pooled_args.hpp>
-
-#include <cub/util_type.cuh>
+#include <jagged/backend/pooled_args.hpp>
+#include <jagged/gpu/cuda/detail/warp.cuh>
+#include <jagged/gpu/detail/row_slice.cuh>
 
 namespace jagged::detail::gpu_backend {
 
@@ -43,7 +38,7 @@ struct alignas(16) StagedId {
 };
 
 struct PooledStorage {
-  static constexpr int max_lane_width = lane_width<Half>;
+  static constexpr int max_slice_width = slice_width<Half>;
 
   StagedId ids[tuning::staged_ids];
   Index offsets[tuning::max_bags_per_block + 1];
@@ -52,9 +47,9 @@ struct PooledStorage {
   unsigned long long bad_ids;
   unsigned long long first_bad_id;
   // Each thread's part of a bag that began in an earlier group.
-  float heads[max_lane_width][tuning::block_threads];
+  float heads[max_slice_width][tuning::block_threads];
   // The sum so far of a bag that goes on in the next stage.
-  float carry[max_lane_width][tuning::max_lanes_per_row];
+  float carry[max_slice_width][tuning::max_slices_per_row];
 };
 
 /// Each staged id's weight times its row's bias. Only kernels for quantized tables pay for it.
@@ -81,8 +76,8 @@ struct FirstBlocks {
 };
 
 /// For one warp. The tile has no bags if the block is spare.
-template <class Args, class Out>
-__device__ void find_tile(const Args& args, BlockMap map, PooledTile<Out>& tile) {
+template <class Out>
+__device__ void find_tile(const PooledArgs& args, BlockMap map, PooledTile<Out>& tile) {
   const Index f =
       warp_first_above(FirstBlocks{args.features, map}, 1, args.num_features, blockIdx.x) - 1;
   const BoundFeature feature = args.features[f];
@@ -93,17 +88,18 @@ __device__ void find_tile(const Args& args, BlockMap map, PooledTile<Out>& tile)
   const Index first_bag = (blockIdx.x - first_block) * bags_per_block;
   const auto bags = static_cast<int>(clamped<Index>(run.bags - first_bag, 0, bags_per_block));
   if (warp_lane() > 0) return;
-  tile = {feature,
-          run.first_bag + first_bag,
-          run.first_sample + first_bag,
-          bags,
-          args.out + (bags > 0 ? run.out_offset + first_bag * run.out_stride : 0),
-          run.out_stride};
+  tile = {
+      feature,
+      run.first_bag + first_bag,
+      run.first_sample + first_bag,
+      bags,
+      static_cast<Out*>(args.out) + (bags > 0 ? run.out_offset + first_bag * run.out_stride : 0),
+      run.out_stride};
 }
 
 /// Returns whether they are good. Each of a thread's loads is issued before any is used.
-template <class Args, class Out>
-__device__ bool stage_offsets(const Args& args, const PooledTile<Out>& tile, Faults faults,
+template <class Out>
+__device__ bool stage_offsets(const PooledArgs& args, const PooledTile<Out>& tile, Faults faults,
                               PooledStorage& shared) {
   constexpr int per_thread = ceil_div(tuning::max_bags_per_block + 1, tuning::block_threads);
   Index loaded[per_thread];
@@ -131,16 +127,16 @@ __device__ bool stage_offsets(const Args& args, const PooledTile<Out>& tile, Fau
   return __syncthreads_and(good) != 0;
 }
 
-template <class Row, class Args, class Out>
-__device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index first, int count,
-                          PooledStorage& shared) {
+template <class Row, class Id, class Out>
+__device__ void stage_ids(const PooledArgs& args, const PooledTile<Out>& tile, Index first,
+                          int count, PooledStorage& shared) {
   constexpr int per_thread = ceil_div(tuning::staged_ids, tuning::block_threads);
   Index ids[per_thread];
   float weights[per_thread];
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
     const int i = thread() + k * tuning::block_threads;
-    ids[k] = i < count ? args.ids[first + i] : 0;
+    ids[k] = i < count ? args.ids.as<Id>()[first + i] : 0;
     weights[k] = i < count && args.weights != nullptr ? args.weights[first + i] : 1.0f;
   }
 
@@ -168,8 +164,8 @@ __device__ void stage_ids(const Args& args, const PooledTile<Out>& tile, Index f
 }
 
 /// For one thread, after the sums, whose registers a call would disturb.
-template <class Args, class Out>
-__device__ void handle_bad_ids(const Args& args, const PooledTile<Out>& tile, Faults faults,
+template <class Out>
+__device__ void handle_bad_ids(const PooledArgs& args, const PooledTile<Out>& tile, Faults faults,
                                unsigned long long* skipped_ids, const PooledStorage& shared) {
   if (args.skip_bad_ids) {
     if (tile.feature.first_tile) atomicAdd(skipped_ids, shared.bad_ids);
@@ -183,17 +179,17 @@ __device__ void handle_bad_ids(const Args& args, const PooledTile<Out>& tile, Fa
 
 /// One thread's place in its block's groups, and what it does there.
 template <class Row, class Out>
-class PooledLane {
-  using Sum = LaneSum<Row>;
+class PooledThread {
+  using Sum = SliceSum<Row>;
 
  public:
-  __device__ PooledLane(const PooledTile<Out>& tile, PooledStorage& shared)
+  __device__ PooledThread(const PooledTile<Out>& tile, PooledStorage& shared)
       : tile_(tile),
         shared_(shared),
-        lanes_(ceil_div(tile.feature.dim, Sum::width)),
-        group_(thread() / lanes_),
-        lane_(thread() % lanes_),
-        columns_(lesser(tile.feature.dim - lane_ * Sum::width, Sum::width)) {
+        slices_(ceil_div(tile.feature.dim, Sum::width)),
+        group_(thread() / slices_),
+        slice_(thread() % slices_),
+        columns_(lesser(tile.feature.dim - slice_ * Sum::width, Sum::width)) {
     constexpr int store_bytes = Sum::template store_bytes<Out>;
     whole_stores_ = columns_ == Sum::width && is_aligned(tile.out, store_bytes) &&
                     tile.out_stride * size_of<Out> % store_bytes == 0;
@@ -216,7 +212,7 @@ class PooledLane {
     int open_bag = -1;  // one that began here and goes on beyond
     if (begin < end) {
       const bool continued = shared_.offsets[shared_.ids[begin].bag] < first + begin;
-      if (continued && group_ == 0) add(sum, shared_.carry, lane_);
+      if (continued && group_ == 0) add(sum, shared_.carry, slice_);
       bool in_head = continued && group_ > 0;
       if (aligned) {
         sum_share<true, Quantized<Row> ? tuning::quantized_rows_in_flight : tuning::rows_in_flight>(
@@ -235,13 +231,14 @@ class PooledLane {
 
     const Index bag_end = shared_.offsets[open_bag + 1] - first;
     const auto reach = static_cast<int>(lesser<Index>(bag_end, count));
-    for (int next = end, other = thread() + lanes_; next < reach; next += share, other += lanes_) {
+    for (int next = end, other = thread() + slices_; next < reach;
+         next += share, other += slices_) {
       add(sum, shared_.heads, other);
     }
     if (bag_end <= count) {
       finish(sum, open_bag);
     } else {
-      put(sum, shared_.carry, lane_);
+      put(sum, shared_.carry, slice_);
     }
   }
 
@@ -249,12 +246,12 @@ class PooledLane {
   template <bool Aligned, int InFlight>
   __device__ __forceinline__ void sum_share(int begin, int end, Sum& sum, bool& in_head) const {
     for (int i = begin; i < end; i += InFlight) {
-      LaneWords<Row> rows[InFlight];
+      SliceWords<Row> rows[InFlight];
 #pragma unroll
       for (int k = 0; k < InFlight; ++k) {
         const std::byte* const row = i + k < end ? shared_.ids[i + k].row : nullptr;
-        rows[k] = row ? load_lane<Row, Aligned>(row + lane_ * lane_bytes<Row>, columns_)
-                      : LaneWords<Row>{};
+        rows[k] = row ? load_slice<Row, Aligned>(row + slice_ * slice_bytes<Row>, columns_)
+                      : SliceWords<Row>{};
       }
 #pragma unroll
       for (int k = 0; k < InFlight; ++k) {
@@ -279,7 +276,7 @@ class PooledLane {
   }
 
   __device__ __forceinline__ void store(const Sum& sum, int bag, float scale) const {
-    sum.store(tile_.out + bag * tile_.out_stride + lane_ * Sum::width, scale, columns_,
+    sum.store(tile_.out + bag * tile_.out_stride + slice_ * Sum::width, scale, columns_,
               whole_stores_);
   }
 
@@ -295,75 +292,78 @@ class PooledLane {
     for (int i = 0; i < Sum::width; ++i) sum.values[i] += slots[i][slot];
   }
 
-  __device__ int groups() const { return tuning::block_threads / lanes_; }
+  __device__ int groups() const { return tuning::block_threads / slices_; }
 
   const PooledTile<Out>& tile_;
   PooledStorage& shared_;
-  int lanes_;
+  int slices_;
   int group_;
-  int lane_;
+  int slice_;
   int columns_;
   bool whole_stores_;
 };
 
 __device__ inline bool loads_are_aligned(const BoundFeature& feature) {
-  const int bytes = lane_bytes_of(feature.format);
+  const int bytes = slice_bytes_of(feature.format);
   return is_aligned(feature.table, bytes) && feature.row_stride % bytes == 0 &&
-         (feature.padded || feature.dim % lane_width_of(feature.format) == 0);
+         (feature.padded || feature.dim % slice_width_of(feature.format) == 0);
 }
 
 /// Returns whether the tile is of this format, so that nothing need stay in registers for the
 /// others.
-template <class Row, class Args, class Out>
-__device__ bool pool_tile(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
+template <class Row, class Id, class Out>
+__device__ bool pool_tile(const PooledArgs& args, const PooledTile<Out>& tile,
+                          PooledStorage& shared) {
   if (tile.feature.format != format_of<Row>) return false;
-  const PooledLane<Row, Out> lane(tile, shared);
-  lane.zero_empty_bags(tile.bags);
+  const PooledThread<Row, Out> own(tile, shared);
+  own.zero_empty_bags(tile.bags);
   for (Index first = shared.offsets[0]; first < shared.offsets[tile.bags];
        first += tuning::staged_ids) {
     const auto count =
         static_cast<int>(lesser<Index>(shared.offsets[tile.bags] - first, tuning::staged_ids));
-    stage_ids<Row>(args, tile, first, count, shared);
-    lane.pool(first, count, loads_are_aligned(tile.feature));
+    stage_ids<Row, Id>(args, tile, first, count, shared);
+    own.pool(first, count, loads_are_aligned(tile.feature));
   }
   return true;
 }
 
 /// Floats use all the registers, and would spill with the quantized formats inlined beside them.
-template <class Row, class Args, class Out>
-__device__ __noinline__ bool pool_tile_apart(const Args& args, const PooledTile<Out>& tile,
+template <class Row, class Id, class Out>
+__device__ __noinline__ bool pool_tile_apart(const PooledArgs& args, const PooledTile<Out>& tile,
                                              PooledStorage& shared) {
   __builtin_assume(__isShared(&tile));
   __builtin_assume(__isShared(&shared));
-  return pool_tile<Row>(args, tile, shared);
+  return pool_tile<Row, Id>(args, tile, shared);
 }
 
-template <class Row, bool AnyFloats, class Args, class Out>
-__device__ bool pool_if_of(const Args& args, const PooledTile<Out>& tile, PooledStorage& shared) {
+template <class Row, class Id, bool AnyFloats, class Out>
+__device__ bool pool_if_of(const PooledArgs& args, const PooledTile<Out>& tile,
+                           PooledStorage& shared) {
   if constexpr (Quantized<Row> && AnyFloats) {
-    return tile.feature.format == format_of<Row> && pool_tile_apart<Row>(args, tile, shared);
+    return tile.feature.format == format_of<Row> && pool_tile_apart<Row, Id>(args, tile, shared);
   } else {
-    return pool_tile<Row>(args, tile, shared);
+    return pool_tile<Row, Id>(args, tile, shared);
   }
 }
 
 template <class Id, class Out, class... Rows>
-__global__
-__launch_bounds__(tuning::block_threads, tuning::blocks_per_multiprocessor) void pooled_kernel(
-    const __grid_constant__ PooledArgs<Formats<Rows...>, Id, Out> args, BlockMap map, Faults faults,
-    unsigned long long* skipped_ids) {
+__global__ __launch_bounds__(
+    tuning::block_threads,
+    tuning::blocks_per_multiprocessor) void pooled_kernel(const __grid_constant__ PooledArgs args,
+                                                          BlockMap map, Faults faults,
+                                                          unsigned long long* skipped_ids) {
   __shared__ PooledStorage shared;
 
   // In shared memory: it would hold registers all through the sums, or cost each warp a trip.
-  __shared__ cub::Uninitialized<PooledTile<Out>> storage;
-  PooledTile<Out>& tile = storage.Alias();
+  alignas(PooledTile<Out>) __shared__ std::byte storage[sizeof(PooledTile<Out>)];
+  auto& tile = *reinterpret_cast<PooledTile<Out>*>(storage);
   if (block_warp() == 0) find_tile(args, map, tile);
   if (thread() == 0) shared.bad_ids = 0, shared.first_bad_id = ~0ULL;
   __syncthreads();
   if (tile.bags == 0) return;
   if (!stage_offsets(args, tile, faults, shared)) return;
   constexpr bool any_floats = (Floating<Rows> || ...);
-  static_cast<void>((pool_if_of<Rows, any_floats>(args, tile, shared) || ...));
+  static_cast<void>((pool_if_of<Rows, Id, any_floats>(args, tile, shared) || ...));
   if (thread() == 0 && shared.bad_ids > 0) handle_bad_ids(args, tile, faults, skipped_ids, shared);
 }
 

@@ -1,30 +1,27 @@
 // Pooled lookup on the GPU: lays features out in tiles, and sizes the grid.
 #pragma once
 
-#include <cstdint>
-#include <utility>
-#include <vector>
-
-#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/pooled_kernel.cuh>
 
 namespace jagged::detail::gpu_backend {
 
-/// A feature's work is its lanes, but at least this: with the largest shift, a block then owns no
+/// A feature's work is its slices, but at least this: with the largest shift, a block then owns no
 /// more bags than it has room for.
 inline constexpr int min_work = 4;
 inline constexpr int max_shift = 12;
 static_assert((1 << max_shift) / min_work <= tuning::max_bags_per_block);
 
 /// Cuts wide features into equal tiles of columns, and measures the work of each.
-inline void lay_out_features(const gpu::Executor& /*exec*/, std::vector<BoundFeature>& features) {
+JAGGED_DEFERRED Buffer<BoundFeature> lay_out_features(const gpu::Executor& /*exec*/,
+                                                      Buffer<BoundFeature>&& features) {
   std::vector<BoundFeature> tiles;
   Index work = 0;
   for (const BoundFeature& whole : features) {
-    const Index per_lane = lane_width_of(whole.format);
-    const Index lanes = ceil_div<Index>(whole.dim, per_lane);
+    const Index per_slice = slice_width_of(whole.format);
+    const Index slices = ceil_div<Index>(whole.dim, per_slice);
     const Index width =
-        ceil_div(lanes, ceil_div<Index>(lanes, tuning::max_lanes_per_row)) * per_lane;
+        ceil_div(slices, ceil_div<Index>(slices, tuning::max_slices_per_row)) * per_slice;
     for (Index column = 0; column < whole.dim; column += width) {
       BoundFeature& tile = tiles.emplace_back(whole);
       if (whole.rows > 0) tile.table += value_bytes(whole.format, column);
@@ -32,20 +29,19 @@ inline void lay_out_features(const gpu::Executor& /*exec*/, std::vector<BoundFea
       tile.column += column;
       tile.first_tile = column == 0;
       tile.work_before = work;
-      tile.work = greater<Index>(ceil_div<Index>(tile.dim, per_lane), min_work);
+      tile.work = greater<Index>(ceil_div<Index>(tile.dim, per_slice), min_work);
       work += tile.work;
     }
   }
-  features = std::move(tiles);
+  return Buffer<BoundFeature>(tiles);
 }
 
 /// Blocks large enough to repay their setup, unless the GPU would then stand partly idle.
-template <class Args>
-BlockMap choose_blocks(const Args& args, int multiprocessors) {
+inline BlockMap choose_blocks(const PooledArgs& args, int multiprocessors) {
   const Index mean_length = greater<Index>(args.expected_ids / args.num_bags, 1);
   const Index full_chip = Index{multiprocessors} * tuning::blocks_per_multiprocessor;
   BlockMap map{args.batch_size, max_shift};
-  for (; (1 << map.shift) > tuning::max_lanes_per_row; --map.shift) {
+  for (; (1 << map.shift) > tuning::max_slices_per_row; --map.shift) {
     const Index ids_per_group = (mean_length << map.shift) / tuning::block_threads;
     const bool fills_chip = map.first_block(args.num_features, args.total_work) >= full_chip;
     if (ids_per_group < (fills_chip ? 2 * tuning::ids_per_group : tuning::rows_in_flight + 1))
@@ -55,11 +51,15 @@ BlockMap choose_blocks(const Args& args, int multiprocessors) {
 }
 
 template <class... Rows, class Id, class Out>
-void run_pooled_lookup(const gpu::Executor& exec,
-                       const PooledArgs<Formats<Rows...>, Id, Out>& args) {
+auto pooled_kernel_for(LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
+  return pooled_kernel<Id, Out, Rows...>;
+}
+
+template <class Types>
+void run_pooled_lookup(const gpu::Executor& exec, const PooledArgs& args) {
   const LaunchContext context = launch_context(exec);
   const BlockMap map = choose_blocks(args, context.multiprocessors);
-  launch("pooled_lookup", pooled_kernel<Id, Out, Rows...>,
+  launch("pooled_lookup", pooled_kernel_for(Types{}),
          map.first_block(args.num_features, args.total_work), tuning::block_threads, context.stream,
          args, map, context.faults, context.skipped_ids);
 }

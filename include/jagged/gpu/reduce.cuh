@@ -8,21 +8,12 @@
 // Order:   fixed by the offsets and the width.
 #pragma once
 
-#include <jagged/gpu/executor.cuh>
-#include <jagged/gpu/warp.cuh>
-#include <jagged/kernel/reduce_args.hpp>
+#include <jagged/gpu/cuda/detail/primitives.cuh>
+#include <jagged/gpu/cuda/detail/warp.cuh>
 
 #include <cub/block/block_scan.cuh>
 
 namespace jagged::detail::gpu_backend {
-
-__host__ __device__ inline int reduce_lanes(Index width) {
-  return static_cast<int>(lesser<Index>(width, tuning::max_lanes_per_row));
-}
-
-inline Index reduce_tile_items(const gpu::Executor& /*exec*/, Index width) {
-  return tuning::block_threads / reduce_lanes(width) * tuning::reduce_items_per_thread;
-}
 
 /// What some groups leave for the next: the total since the last bag's end among them.
 template <class A>
@@ -108,7 +99,8 @@ __global__ __launch_bounds__(
 
   const int lanes = reduce_lanes(args.width), groups = tuning::block_threads / lanes;
   const int lane = thread() % lanes, group = thread() / lanes;
-  const auto column_tiles = static_cast<unsigned>((args.width - 1) / tuning::max_lanes_per_row + 1);
+  const auto column_tiles =
+      static_cast<unsigned>((args.width - 1) / tuning::max_slices_per_row + 1);
   const Index t = blockIdx.x / column_tiles;
   const Index col = Index{blockIdx.x % column_tiles} * lanes + lane;
   const bool active = group < groups && col < args.width;

@@ -6,12 +6,9 @@
 // Bound:   memory. A thread loads 64 bytes before it stores any, if units have 4 bytes or more.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include <jagged/gpu/executor.cuh>
-#include <jagged/gpu/warp.cuh>
-#include <jagged/kernel/copy_args.hpp>
+#include <jagged/backend/optional_calls.hpp>
+#include <jagged/gpu/cuda/detail/warp.cuh>
+#include <jagged/gpu/cuda/executor.cuh>
 
 namespace jagged::detail::gpu_backend {
 
@@ -82,11 +79,9 @@ __device__ __forceinline__ void copy_units(const CopyStorage& shared, int count,
   }
 }
 
-/// Not inlined, so that the kernels of all kinds of segments share it. A template, so that only a
-/// program with one of them compiles it.
-template <class Storage>
-__device__ __noinline__ void copy_stage(const Storage& shared, int count, Index unit,
-                                        CopyUnit padding) {
+/// Not inlined, so that the kernels of all kinds of segments share it.
+JAGGED_DEFERRED __device__ __noinline__ void copy_stage(const CopyStorage& shared, int count,
+                                                        Index unit, CopyUnit padding) {
   __builtin_assume(__isShared(&shared));
   if (unit == 16) copy_units<uint4>(shared, count, padding);
   if (unit == 8) copy_units<uint2>(shared, count, padding);
@@ -139,5 +134,7 @@ void run_segmented_copy(const gpu::Executor& exec, const CopyArgs<Segments>& arg
   launch("segmented_copy", copy_kernel<Segments>, ceil_div(args.bytes, share),
          tuning::block_threads, context.stream, args, static_cast<int>(share), context.faults);
 }
+
+static_assert(HasSegmentedCopy<gpu::Executor>);
 
 }  // namespace jagged::detail::gpu_backend

@@ -1,16 +1,14 @@
 // Sequence lookup for every feature in one launch.
 //
 // Mapping: a block owns some consecutive entries of the list, of whichever features. It stages them
-//          in shared memory as row addresses, then goes flat over their lanes.
+//          in shared memory as row addresses, then goes flat over their slices.
 // Bound:   memory bandwidth. Four rows load before any is stored.
 // Bad ids: get zeros, and are recorded or counted.
 #pragma once
 
-#include <cstddef>
-
-#include <jagged/gpu/executor.cuh>
+#include <jagged/backend/id_list.hpp>
+#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/pooled_kernel.cuh>
-#include <jagged/kernel/id_list.hpp>
 
 namespace jagged::detail::gpu_backend {
 
@@ -22,12 +20,12 @@ struct SequenceStorage {
   bool aligned[tuning::sequence_ids];
 };
 
-template <class Args>
-__device__ void stage_entry(const Args& args, Index entry, int slot, Faults faults,
+template <class Id>
+__device__ void stage_entry(const SequenceArgs& args, Index entry, int slot, Faults faults,
                             unsigned long long* skipped_ids, SequenceStorage& shared) {
   const Index f = args.list.feature_of(entry);
   const BoundFeature& feature = args.list.features[f];
-  const Index position = entry + args.list.shift(f), id = args.ids[position];
+  const Index position = entry + args.list.shift(f), id = args.list.ids.as<Id>()[position];
   const bool good = in_range(id, feature.rows);
   shared.rows[slot] = good ? feature.table + id * feature.row_stride : nullptr;
   const ScaleAndBias own =
@@ -53,30 +51,30 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
     any |= shared.formats[i] == format_of<Row>;
   if (__syncthreads_or(any) == 0) return;
 
-  using Sum = LaneSum<Row>;
+  using Sum = SliceSum<Row>;
   constexpr int in_flight = tuning::sequence_rows_in_flight;
   constexpr int store_bytes = Sum::template store_bytes<Out>;
   const bool vector_stores =
       is_aligned(out, store_bytes) && out_stride * size_of<Out> % store_bytes == 0;
-  const int lanes = (dim - 1) / Sum::width + 1;
-  for (int item = thread(); item < count * lanes; item += in_flight * tuning::block_threads) {
-    LaneWords<Row> bytes[in_flight];
+  const int slices = (dim - 1) / Sum::width + 1;
+  for (int item = thread(); item < count * slices; item += in_flight * tuning::block_threads) {
+    SliceWords<Row> bytes[in_flight];
     int slots[in_flight];
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
-      const int own = item + k * tuning::block_threads, slot = own / lanes,
-                lane = own - slot * lanes;
+      const int own = item + k * tuning::block_threads, slot = own / slices,
+                slice = own - slot * slices;
       slots[k] = slot < count && shared.formats[slot] == format_of<Row> ? slot : -1;
       bytes[k] = {};
       if (slots[k] < 0 || shared.rows[slot] == nullptr) continue;
-      const std::byte* const from = shared.rows[slot] + Index{lane} * lane_bytes<Row>;
-      bytes[k] = shared.aligned[slot] ? load_lane<Row, true>(from, Sum::width)
-                                      : load_lane<Row, false>(from, dim - lane * Sum::width);
+      const std::byte* const from = shared.rows[slot] + Index{slice} * slice_bytes<Row>;
+      bytes[k] = shared.aligned[slot] ? load_slice<Row, true>(from, Sum::width)
+                                      : load_slice<Row, false>(from, dim - slice * Sum::width);
     }
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
       if (slots[k] < 0) continue;
-      const int column = (item + k * tuning::block_threads - slots[k] * lanes) * Sum::width;
+      const int column = (item + k * tuning::block_threads - slots[k] * slices) * Sum::width;
       Sum row{{}, shared.biases[slots[k]]};
       row.add(bytes[k], Quantized<Row> ? shared.scales[slots[k]] : 1);
       row.store(out + slots[k] * out_stride + column, 1, dim - column,
@@ -86,36 +84,40 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
 }
 
 template <class Id, class Out, class... Rows>
-__global__
-__launch_bounds__(tuning::block_threads, tuning::loop_resident_blocks) void sequence_kernel(
-    const SequenceArgs<Formats<Rows...>, Id, Out> args, int block_entries, Faults faults,
-    unsigned long long* skipped_ids) {
+__global__ __launch_bounds__(
+    tuning::block_threads,
+    tuning::loop_resident_blocks) void sequence_kernel(const __grid_constant__ SequenceArgs args,
+                                                       int block_entries, Faults faults,
+                                                       unsigned long long* skipped_ids) {
   __shared__ SequenceStorage shared;
   const Index first = Index{blockIdx.x} * block_entries;
   const auto count =
       static_cast<int>(clamped<Index>(args.rows_to_write() - first, 0, block_entries));
   for (int i = thread(); i < count; i += tuning::block_threads) {
-    stage_entry(args, first + i, i, faults, skipped_ids, shared);
+    stage_entry<Id>(args, first + i, i, faults, skipped_ids, shared);
   }
-  (copy_staged<Rows>(shared, count, static_cast<int>(args.dim), args.out + first * args.out_stride,
-                     args.out_stride),
+  (copy_staged<Rows>(shared, count, static_cast<int>(args.dim),
+                     static_cast<Out*>(args.out) + first * args.out_stride, args.out_stride),
    ...);
 }
 
 template <class... Rows, class Id, class Out>
-void run_sequence_lookup(const gpu::Executor& exec,
-                         const SequenceArgs<Formats<Rows...>, Id, Out>& args) {
+auto sequence_kernel_for(LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
+  return sequence_kernel<Id, Out, Rows...>;
+}
+
+template <class Types>
+void run_sequence_lookup(const gpu::Executor& exec, const SequenceArgs& args) {
   const LaunchContext context = launch_context(exec);
   // Four rounds of loads repay a block's staging, unless the GPU would then stand partly idle.
   const Index round = ceil_div<Index>(tuning::block_threads * tuning::sequence_rows_in_flight,
-                                      ceil_div<Index>(args.dim, lane_width<float>));
+                                      ceil_div<Index>(args.dim, slice_width<float>));
   const Index share =
       ceil_div(args.out_rows, Index{context.multiprocessors} * tuning::loop_resident_blocks);
   const auto entries =
       static_cast<int>(lesser<Index>(clamped(share, round, 4 * round), tuning::sequence_ids));
-  launch("sequence_lookup", sequence_kernel<Id, Out, Rows...>,
-         ceil_div<Index>(args.out_rows, entries), tuning::block_threads, context.stream, args,
-         entries, context.faults, context.skipped_ids);
+  launch("sequence_lookup", sequence_kernel_for(Types{}), ceil_div<Index>(args.out_rows, entries),
+         tuning::block_threads, context.stream, args, entries, context.faults, context.skipped_ids);
 }
 
 }  // namespace jagged::detail::gpu_backend

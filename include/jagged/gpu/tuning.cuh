@@ -20,15 +20,15 @@ inline constexpr int loop_blocks_per_multiprocessor = 64;
 /// Eight would spill.
 inline constexpr int rows_in_flight = 6;
 
-/// The same for quantized rows, whose lanes are at most half as large.
+/// The same for quantized rows, whose slices are at most half as large.
 inline constexpr int quantized_rows_in_flight = 12;
 
 /// The same for rows that must be read element by element, each of which takes several loads.
 inline constexpr int unaligned_rows_in_flight = 2;
 
-/// A row wider than this many 16-byte lanes is cut into tiles, so that at most a tenth of a block
+/// A row wider than this many 16-byte slices is cut into tiles, so that at most a tenth of a block
 /// is left over when it is divided into groups.
-inline constexpr int max_lanes_per_row = 32;
+inline constexpr int max_slices_per_row = 32;
 
 /// The ids that a block stages at a time, and the most bags that it owns: 37 KiB of shared memory
 /// with the partial sums, which leaves L1 room for the rows in flight.

@@ -1,51 +1,55 @@
 // Backward passes on the GPU: their scratch and their grids.
 #pragma once
 
-#include <concepts>
-
-#include <jagged/gpu/executor.cuh>
+#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/update_kernel.cuh>
 
 namespace jagged::detail::gpu_backend {
+
+inline Index chunks_of(const Terms& terms, int level) {
+  return ceil_div(terms.count, Index{1} << Partials::chunk_bits(level));
+}
+
+JAGGED_DEFERRED void sum_partials(const gpu::Executor& exec, const BackwardArgs& args,
+                                  const Partials& partials) {
+  for (int level = 0; level < Partials::levels; ++level) {
+    launch("backward", partials_kernel<>,
+           ceil_div<Index>(chunks_of(args.terms, level) - 1, block_warps), tuning::block_threads,
+           exec.stream(), args, partials, level);
+  }
+}
 
 template <class Rule>
 void run_update(const gpu::Executor& exec, const UpdateArgs<Rule>& args) {
   const LaunchContext context = launch_context(exec);
   const Index pitch = round_up<Index>(args.terms.widest, 4);
-  const auto chunks = [&](int level) {
-    return ceil_div(args.terms.count, Index{1} << Partials::chunk_bits(level));
-  };
-  const Index blocks = ceil_div<Index>(chunks(0), block_warps);
+  const Index chunks[] = {chunks_of(args.terms, 0), chunks_of(args.terms, 1)};
+  const Index blocks = ceil_div<Index>(chunks[0], block_warps);
   const Index wide_blocks = args.terms.widest <= max_tile_columns
                                 ? 0
                                 : lesser(blocks, Index{context.multiprocessors} *
                                                      tuning::stateful_blocks_per_multiprocessor);
   Buffer<float, Device> scratch(exec.scratch(),
-                                (chunks(0) + chunks(1) + 2 * wide_blocks * block_warps) * pitch,
+                                (chunks[0] + chunks[1] + 2 * wide_blocks * block_warps) * pitch,
                                 uninitialized);
-  const Partials partials{{scratch.data(), scratch.data() + chunks(0) * pitch}, pitch};
+  const Partials partials{{scratch.data(), scratch.data() + chunks[0] * pitch}, pitch};
 
-  using Base = std::conditional_t<true, BackwardArgs, Rule>;  // compiled only where a rule is
-  for (int level = 0; level < Partials::levels; ++level) {
-    launch("backward", partials_kernel<Base>, ceil_div<Index>(chunks(level) - 1, block_warps),
-           tuning::block_threads, context.stream, static_cast<const Base&>(args), partials, level);
-  }
+  sum_partials(exec, args, partials);
   launch("backward", update_kernel<Rule>, blocks, tuning::block_threads, context.stream, args,
          partials);
   launch("backward", wide_update_kernel<Rule>, wide_blocks, tuning::block_threads, context.stream,
-         args, partials, partials.rows[1] + chunks(1) * pitch);
+         args, partials, partials.rows[1] + chunks[1] * pitch);
 }
 
 /// A group of lanes, as wide as the widest table needs, takes each term.
-template <class Args>
-__global__ __launch_bounds__(tuning::block_threads,
-                             tuning::loop_resident_blocks) void dots_kernel(const Args args,
-                                                                            int lanes) {
+JAGGED_DEFERRED __global__
+__launch_bounds__(tuning::block_threads,
+                  tuning::loop_resident_blocks) void dots_kernel(const DotArgs args, int lanes) {
   const Terms& terms = args.terms;
   const Index i = (Index{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
-  if (i >= terms.count || !args.gate->open) return;
-  const BoundTable& table = terms.tables[terms.table_of(terms.codes[i])];
-  const Index row = terms.codes[i] - table.first_code;
+  if (i >= terms.count || args.gate->closed) return;
+  const BoundTable& table = terms.tables[terms.table_of(terms.serials[i])];
+  const Index row = terms.serials[i] - table.first_serial;
   float total = 0;
   RowGroup group{lanes, 0, row < table.rows ? table.dim : 0};
   for (; group.first_col < group.dim; group.first_col += max_tile_columns) {
@@ -61,10 +65,9 @@ __global__ __launch_bounds__(tuning::block_threads,
   if (group.lane() == 0) args.out[i] = row < table.rows ? terms[i].factor * total : 0;
 }
 
-template <std::same_as<DotArgs> Args>
-void run_dots(const gpu::Executor& exec, const Args& args) {
+JAGGED_DEFERRED void run_dots(const gpu::Executor& exec, const DotArgs& args) {
   const int lanes = RowGroup::lanes_for(static_cast<int>(args.terms.widest));
-  launch("id_weights_backward", dots_kernel<Args>,
+  launch("id_weights_backward", dots_kernel<>,
          ceil_div<Index>(args.terms.count * lanes, tuning::block_threads), tuning::block_threads,
          exec.stream(), args, lanes);
 }

@@ -11,9 +11,7 @@
 //          every GPU.
 #pragma once
 
-#include <cstddef>
-
-#include <jagged/gpu/row_group.cuh>
+#include <jagged/gpu/detail/row_group.cuh>
 
 namespace jagged::detail::gpu_backend {
 
@@ -76,23 +74,23 @@ __device__ __forceinline__ void add_terms(Fragment& sum, const RowGroup& group, 
 }
 
 /// Fills one level of the partial sums. A narrow row's terms are shared among several groups.
-template <class Args>
-__global__ __launch_bounds__(
+JAGGED_DEFERRED __global__ __launch_bounds__(
     tuning::block_threads,
-    tuning::loop_resident_blocks) void partials_kernel(const Args args, const Partials partials,
-                                                       int level) {
+    tuning::loop_resident_blocks) void partials_kernel(const BackwardArgs args,
+                                                       const Partials partials, int level) {
   __shared__ StagedTerm storage[block_warps][warp_threads];
   StagedTerm* const staged = storage[block_warp()];
   const Terms& terms = args.terms;
   const Index first = (first_warp() + 1) << Partials::chunk_bits(level);
-  if (first >= terms.count || !args.gate->open) return;
-  const Index code = terms.codes[first - 1];
+  if (first >= terms.count || args.gate->closed) return;
+  const Index serial = terms.serials[first - 1];
   const Index own = first + (Index{warp_lane()} << (level == 0 ? 0 : Partials::chunk_bits(0)));
   const int count =
-      __popc(__ballot_sync(whole_warp, own < terms.count && terms.codes[own] == code));
+      __popc(__ballot_sync(whole_warp, own < terms.count && terms.serials[own] == serial));
   if (count == 0) return;
-  const BoundTable& table = terms.tables[terms.table_of(code)];
-  if (code == table.first_code + table.rows) return;
+  const Index t = terms.table_of(serial);
+  const BoundTable& table = terms.tables[t];
+  if (!args.covers(t) || serial == table.first_serial + table.rows) return;
 
   if (warp_lane() < count) {
     staged[warp_lane()] = level == 0
@@ -133,23 +131,25 @@ class Chunk {
     const Index own = first + warp_lane();
     const bool exists = own < terms.count;
     // All that a lane needs of the list is loaded before any of it is waited for.
-    const Index code = exists ? terms.codes[own] : terms.tables[terms.num_tables].first_code;
-    const Index before = exists && own > 0 ? terms.codes[own - 1] : -1;
-    const Index after = first + warp_threads < terms.count ? terms.codes[first + warp_threads] : -1;
+    const Index serial = exists ? terms.serials[own] : terms.tables[terms.num_tables].first_serial;
+    const Index before = exists && own > 0 ? terms.serials[own - 1] : -1;
+    const Index after =
+        first + warp_threads < terms.count ? terms.serials[first + warp_threads] : -1;
     const Term term = exists ? terms[own] : Term{};
-    const bool head = before != code;
-    const Index t = terms.table_of(code);
+    const bool head = before != serial;
+    const Index t = terms.table_of(serial);
     const BoundTable& table = terms.tables[t];
-    const Index row = code - table.first_code;
-    const bool wanted = row < table.rows && (table.dim > max_tile_columns) == Wide;
+    const Index row = serial - table.first_serial;
+    const bool wanted =
+        args.covers(t) && row < table.rows && (table.dim > max_tile_columns) == Wide;
     if (wanted) shared.terms[warp_lane()] = {args.gradient.row(term.source), term.factor};
 
     const unsigned later_heads = __ballot_sync(whole_warp, head) >> warp_lane() >> 1;
     const unsigned chosen = __ballot_sync(whole_warp, head && wanted);
     if (head && wanted) {
-      const Index end = later_heads != 0 ? own + __ffs(static_cast<int>(later_heads))
-                        : after != code  ? first + warp_threads
-                                         : terms.end_of_run(first + warp_threads);
+      const Index end = later_heads != 0  ? own + __ffs(static_cast<int>(later_heads))
+                        : after != serial ? first + warp_threads
+                                          : terms.end_of_run(first + warp_threads);
       shared.runs[__popc(chosen & ((1U << warp_lane()) - 1))] = {row, end, static_cast<int>(t),
                                                                  warp_lane()};
     }
@@ -213,7 +213,7 @@ __global__ __launch_bounds__(tuning::block_threads, update_blocks<Rule>) void up
     const __grid_constant__ UpdateArgs<Rule> args, const __grid_constant__ Partials partials) {
   __shared__ Chunk<false>::Storage storage[block_warps];
   const Index first = first_warp() * warp_threads;
-  if (first >= args.terms.count || !args.gate->open) return;
+  if (first >= args.terms.count || args.gate->closed) return;
   const Chunk<false> chunk(args, first, storage[block_warp()]);
 
   for (int r = warp_lane() / chunk.lanes; r < chunk.runs; r += warp_threads / chunk.lanes) {
@@ -257,7 +257,7 @@ __global__ __launch_bounds__(
                                                                             Partials partials,
                                                                         float* workspaces) {
   __shared__ Chunk<true>::Storage storage[block_warps];
-  if (!args.gate->open) return;
+  if (args.gate->closed) return;
   float* const weights = workspaces + first_warp() * 2 * partials.pitch;
   float* const gradient = weights + partials.pitch;
   for (Index first = first_warp() * warp_threads; first < args.terms.count;

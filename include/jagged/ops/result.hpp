@@ -1,13 +1,7 @@
 // Where an operation puts a jagged result whose size depends on the data.
 #pragma once
 
-#include <concepts>
-#include <limits>
-#include <optional>
-#include <type_traits>
-#include <utility>
-
-#include <jagged/ops/arguments.hpp>
+#include <jagged/ops/detail/arguments.hpp>
 #include <jagged/tensor/keyed_jagged_tensor.hpp>
 
 namespace jagged {
@@ -34,8 +28,8 @@ struct JaggedOut {
   /// @throws ShapeError unless they are contiguous.
   JaggedOut(MatrixView<Value, Space> rows, Span<Offset, Space> offsets_out,
             Span<float, Space> weights_out = {}, Span<Offset, Space> inverse_indices_out = {})
-      : JaggedOut(Span<Value, Space>(detail::parallel_to_values("JaggedOut", "the values", rows,
-                                                                rows.rows(), rows.cols()),
+      : JaggedOut(Span<Value, Space>(detail::require_like_values("JaggedOut", "the values", rows,
+                                                                 rows.rows(), rows.cols()),
                                      rows.rows() * rows.cols()),
                   offsets_out, weights_out, inverse_indices_out) {}
 
@@ -106,7 +100,7 @@ class Result {
     if constexpr (owns) {
       capacity_ = dest_.values ? require_count("Capacity", *dest_.values)
                   : known      ? *known
-                               : Index{fetch(exec_, total)};
+                               : Index{read_and_wait(exec_, total)};
       if (exact() && capacity_ > max_offset) capacity_ = 0;  // for the check to report
     } else {
       capacity_ = width_ > 0  ? dest_.values.size() / width_

@@ -1,11 +1,6 @@
 // Makes a key-major batch from samples that arrive one at a time.
 #pragma once
 
-#include <cstdint>
-#include <string_view>
-#include <utility>
-#include <vector>
-
 #include <jagged/tensor/keyed_jagged_tensor.hpp>
 
 namespace jagged {

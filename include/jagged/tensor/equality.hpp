@@ -2,18 +2,11 @@
 // weights compare exactly, so a NaN equals nothing.
 #pragma once
 
-#include <algorithm>
-
 #include <jagged/tensor/keyed_jagged_view.hpp>
 #include <jagged/tensor/keyed_tensor.hpp>
 
 namespace jagged {
 namespace detail {
-
-template <class A, class B>
-bool same_elements(Span<A> a, Span<B> b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end());
-}
 
 template <class A, class B>
 bool same_elements(MatrixView<A> a, MatrixView<B> b) {

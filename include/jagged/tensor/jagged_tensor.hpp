@@ -1,12 +1,6 @@
 // The owner of bags of different lengths.
 #pragma once
 
-#include <concepts>
-#include <initializer_list>
-#include <limits>
-#include <optional>
-#include <utility>
-
 #include <jagged/core/matrix.hpp>
 #include <jagged/tensor/jagged_view.hpp>
 

@@ -1,13 +1,8 @@
 // A view of bags of different lengths.
 #pragma once
 
-#include <concepts>
-#include <cstdint>
-#include <optional>
-
 #include <jagged/core/executor.hpp>
 #include <jagged/core/list.hpp>
-#include <jagged/core/matrix_view.hpp>
 
 namespace jagged {
 

@@ -1,10 +1,6 @@
 // The owner of a batch of sparse features.
 #pragma once
 
-#include <concepts>
-#include <optional>
-#include <utility>
-
 #include <jagged/tensor/jagged_tensor.hpp>
 #include <jagged/tensor/keyed_jagged_view.hpp>
 
@@ -72,11 +68,13 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   /// A uniform batch, copied from host lists and checked as by JaggedTensor's functions of the
   /// same names. For a variable batch, give one of their results and Strides to the constructor.
   /// @throws ShapeError if the bags do not divide among the keys.
+  JAGGED_NOINLINE
   static KeyedJaggedTensor from_lengths(const Keys& keys, const Values& values,
                                         const IndexList& lengths) requires on_host {
     return {keys, OwnedBags::from_lengths(values, lengths)};
   }
 
+  JAGGED_NOINLINE
   static KeyedJaggedTensor from_lengths(const Keys& keys, const Values& values,
                                         const IndexList& lengths,
                                         List<float> weights) requires on_host {

@@ -1,12 +1,6 @@
 // A view of a batch of sparse features.
 #pragma once
 
-#include <concepts>
-#include <optional>
-#include <string_view>
-#include <utility>
-#include <vector>
-
 #include <jagged/tensor/jagged_view.hpp>
 #include <jagged/tensor/keys.hpp>
 #include <jagged/tensor/strides.hpp>
@@ -212,6 +206,8 @@ class KeyedJaggedView {
   }
 
  private:
+  friend struct detail::Access;
+
   Bags bags_of(Index first_key, Index count) const {
     const Index first = strides_.first_bag(first_key);
     const Bags bags = bags_.slice(first, strides_.first_bag(first_key + count) - first);

@@ -1,11 +1,6 @@
 // A dense matrix whose columns are cut into named blocks: what a pooled lookup returns.
 #pragma once
 
-#include <concepts>
-#include <string_view>
-#include <utility>
-#include <vector>
-
 #include <jagged/core/matrix.hpp>
 #include <jagged/tensor/keys.hpp>
 
@@ -17,7 +12,7 @@ class KeyedColumns {
   KeyedColumns() : KeyedColumns({}, {}) {}
 
   /// @throws ShapeError unless each key has one width, and none is negative.
-  KeyedColumns(Keys keys, const IndexList& widths)
+  JAGGED_NOINLINE KeyedColumns(Keys keys, const IndexList& widths)
       : keys_(std::move(keys)), starts_(detail::prefix_sums("KeyedTensor: widths", widths)) {
     if (widths.size() != keys_.size()) {
       detail::fail<ShapeError>("KeyedTensor: ", widths.size(), " widths for ", keys_.size(),
@@ -34,7 +29,7 @@ class KeyedColumns {
   std::vector<Index> length_per_key() const { return detail::differences(starts_); }
 
   friend bool operator==(const KeyedColumns& a, const KeyedColumns& b) {
-    return a.keys_ == b.keys_ && std::equal(a.starts_.begin(), a.starts_.end(), b.starts_.begin());
+    return a.keys_ == b.keys_ && detail::same_elements(a.starts_, b.starts_);
   }
 
  private:
@@ -76,7 +71,7 @@ class KeyedView {
 
   /// The columns of one key, with no copy.
   /// @throws KeyError if the key is missing or repeated.
-  MatrixView<const T, Space> operator[](std::string_view key) const {
+  JAGGED_NOINLINE MatrixView<const T, Space> operator[](std::string_view key) const {
     return at(keys().position(key));
   }
 

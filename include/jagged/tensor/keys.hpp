@@ -1,19 +1,70 @@
 // The names of a keyed tensor.
 #pragma once
 
-#include <algorithm>
-#include <bit>
-#include <functional>
-#include <initializer_list>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-#include <jagged/core/list.hpp>
+#include <jagged/core/buffer.hpp>
 
 namespace jagged {
+
+namespace detail {
+
+/// A hash table chained through `next`, in rising order of position.
+struct NameTable {
+  std::vector<std::string> names;
+  Buffer<Index> heads = {};  // each is a position, or -1
+  Buffer<Index> next = {};
+
+  Index bucket(std::string_view name) const {
+    const std::size_t hash = std::hash<std::string_view>()(name);
+    return static_cast<Index>(hash & to_size(heads.size() - 1));
+  }
+};
+
+/// Up to `room` names, on their way to being Keys.
+JAGGED_DEFERRED class NameList {
+ public:
+  JAGGED_NOINLINE explicit NameList(Index room)
+      : table_(new NameTable{std::vector<std::string>(to_size(room))}) {}
+  explicit NameList(std::vector<std::string>&& names)
+      : table_(new NameTable{std::move(names)}), size_(std::ssize(table_->names)) {}
+
+  /// Adds one name, made of parts as a message is.
+  JAGGED_NOINLINE void add(std::initializer_list<MessagePart> parts) {
+    append(table_->names[to_size(size_++)], parts);
+  }
+
+  JAGGED_NOINLINE Shared<const NameTable> finish() {
+    NameTable& table = *table_;
+    table.heads = host_table<Index>(static_cast<Index>(std::bit_ceil(to_size(size_))));
+    table.next = host_table<Index>(size_);
+    for (Index& head : table.heads) head = -1;
+    for (Index i = size_; i-- > 0;) {
+      table.next[i] = std::exchange(table.heads[table.bucket(table.names[to_size(i)])], i);
+    }
+    return std::move(table_);
+  }
+
+ private:
+  Shared<NameTable> table_;
+  Index size_ = 0;
+};
+
+JAGGED_DEFERRED JAGGED_NOINLINE Shared<const NameTable> copy_names(Span<const std::string> names) {
+  NameList<> copies(names.size());
+  for (const std::string& name : names) copies.add({name});
+  return copies.finish();
+}
+
+JAGGED_DEFERRED JAGGED_NOINLINE std::string summarize_names(Span<const std::string> names) {
+  constexpr Index shown = 8;
+  std::string text = "[";
+  for (Index i = 0; i < lesser(names.size(), shown); ++i)
+    append(text, {i > 0 ? ", '" : "'", names[i], "'"});
+  if (names.size() > shown) append(text, {", and ", names.size() - shown, " more"});
+  append(text, {"]"});
+  return text;
+}
+
+}  // namespace detail
 
 /// An immutable list of names. Copies and slices share it, so a server can make it once and put
 /// it in every batch for free. Keys are positional and may repeat.
@@ -22,9 +73,13 @@ class Keys {
   using value_type = std::string;
 
   Keys() = default;
-  Keys(std::initializer_list<std::string> names) : Keys(std::vector<std::string>(names)) {}
-  Keys(std::vector<std::string> names)
-      : table_(std::make_shared<const Table>(std::move(names))), names_(table_->names) {}
+  Keys(std::initializer_list<std::string> names)
+      : Keys(detail::copy_names({names.begin(), names.size()})) {}
+  Keys(const std::vector<std::string>& names) : Keys(detail::copy_names(names)) {}
+  Keys(std::vector<std::string>&& names) : Keys(detail::NameList<>(std::move(names)).finish()) {}
+  template <class Table>
+  Keys(detail::Shared<Table>&& table)
+      : table_(std::move(table)), names_(table_->names.data(), table_->next.size()) {}
 
   Index size() const { return names_.size(); }
   bool empty() const { return names_.empty(); }
@@ -34,9 +89,12 @@ class Keys {
 
   bool contains(std::string_view name) const { return find(name).first >= 0; }
 
+  /// The first position of `name`, or -1.
+  Index first_position(std::string_view name) const { return find(name).first; }
+
   /// The position of `name`, in constant time unless it repeats.
   /// @throws KeyError if it is missing or repeated.
-  Index position(std::string_view name) const {
+  JAGGED_NOINLINE Index position(std::string_view name) const {
     const auto [first, second] = find(name);
     if (first < 0) detail::fail<KeyError>("no key '", name, "' among ", summary());
     if (second >= 0) {
@@ -54,55 +112,45 @@ class Keys {
   }
 
   /// The first few names, for messages.
-  std::string summary() const {
-    constexpr Index shown = 8;
-    std::string text = "[";
-    for (Index i = 0; i < detail::lesser(size(), shown); ++i) {
-      text += detail::message(i > 0 ? ", '" : "'", names_[i], "'");
-    }
-    return text + (size() > shown ? detail::message(", and ", size() - shown, " more]") : "]");
-  }
+  std::string summary() const { return detail::summarize_names(names_); }
 
   friend bool operator==(const Keys& a, const Keys& b) {
-    return a.size() == b.size() &&
-           (a.begin() == b.begin() || std::equal(a.begin(), a.end(), b.begin()));
+    return (a.size() == b.size() && a.begin() == b.begin()) ||
+           detail::same_elements(a.names_, b.names_);
   }
 
  private:
-  // A hash table chained through `next`, in rising order of position.
-  struct Table {
-    explicit Table(std::vector<std::string> all)
-        : names(std::move(all)), heads(std::bit_ceil(names.size()), none), next(names.size()) {
-      for (std::size_t i = names.size(); i-- > 0;) {
-        next[i] = std::exchange(heads[bucket(names[i])], i);
-      }
-    }
-
-    std::size_t bucket(std::string_view name) const {
-      return std::hash<std::string_view>{}(name) & (heads.size() - 1);
-    }
-
-    static constexpr std::size_t none = ~std::size_t{0};
-    std::vector<std::string> names;
-    std::vector<std::size_t> heads;
-    std::vector<std::size_t> next;
+  struct Places {
+    Index first = -1;
+    Index second = -1;
   };
 
-  /// The first two positions of `name`, or -1 for each that there is not.
-  std::pair<Index, Index> find(std::string_view name) const {
-    if (empty()) return {-1, -1};
-    Index first = -1;
-    for (auto i = table_->heads[table_->bucket(name)]; i != Table::none; i = table_->next[i]) {
-      const Index position = &table_->names[i] - begin();
-      if (!detail::in_range(position, size()) || names_[position] != name) continue;
-      if (first >= 0) return {first, position};
-      first = position;
+  /// The first two positions of `name`.
+  JAGGED_NOINLINE Places find(std::string_view name) const {
+    Places found;
+    if (empty()) return found;
+    const Index skipped = begin() - table_->names.data();
+    for (Index i = table_->heads[table_->bucket(name)]; i >= 0 && found.second < 0;
+         i = table_->next[i]) {
+      if (!detail::in_range(i - skipped, size()) || names_[i - skipped] != name) continue;
+      (found.first < 0 ? found.first : found.second) = i - skipped;
     }
-    return {first, -1};
+    return found;
   }
 
-  std::shared_ptr<const Table> table_;
+  detail::Shared<const detail::NameTable> table_;
   Span<const std::string> names_;
 };
 
+namespace detail {
+
+/// The position of the first name that is there more than once, or -1.
+JAGGED_DEFERRED JAGGED_NOINLINE Index first_repeat(const Keys& names) {
+  for (Index i = 0; i < names.size(); ++i) {
+    if (names.first_position(names[i]) < i) return i;
+  }
+  return -1;
+}
+
+}  // namespace detail
 }  // namespace jagged

@@ -1,10 +1,6 @@
 // Host tensors to and from nested vectors. A bag of rows is its elements, row after row.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <vector>
-
 #include <jagged/tensor/keyed_jagged_tensor.hpp>
 
 namespace jagged {

@@ -1,10 +1,7 @@
 // Host tensors as text for people. Long lists are cut short.
 #pragma once
 
-#include <concepts>
-#include <cstdio>
 #include <iosfwd>
-#include <string>
 
 #include <jagged/tensor/keyed_jagged_view.hpp>
 #include <jagged/tensor/keyed_tensor.hpp>
@@ -19,9 +16,7 @@ std::string number_text(T value) {
   if constexpr (std::integral<T>) {
     return std::to_string(+value);
   } else {
-    char text[32];
-    static_cast<void>(std::snprintf(text, sizeof text, "%g", static_cast<double>(value)));
-    return text;
+    return message(static_cast<double>(value));
   }
 }
 

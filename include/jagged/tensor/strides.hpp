@@ -1,9 +1,6 @@
 // How many bags each key has.
 #pragma once
 
-#include <utility>
-#include <vector>
-
 #include <jagged/core/list.hpp>
 
 namespace jagged {

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
 set(VERSION 0.1 CACHE STRING "")
+set(LIBRARY jagged::jagged CACHE STRING "")
 if(FETCH)
   include(fetch.cmake)
 else()
@@ -9,4 +10,4 @@ else()
 endif()
 
 add_executable(readme readme.cpp)
-target_link_libraries(readme PRIVATE jagged::jagged)
+target_link_libraries(readme PRIVATE ${LIBRARY})

@@ -1,10 +1,8 @@
 // What the SIMD kernels of a backward pass are given.
 #pragma once
 
-#include <cstddef>
-
-#include <jagged/cpu/tuning.hpp>
-#include <jagged/kernel/update_args.hpp>
+#include <jagged/backend/update_args.hpp>
+#include <jagged/cpu/detail/tuning.hpp>
 
 namespace jagged::detail::cpu_backend {
 

@@ -1,5 +1,5 @@
 // Everything that is compiled once for each instruction set. targets.hpp includes this file in
-// each one's namespace, having defined JAGGED_TARGET, `max_lanes` and Lanes.
+// each one's namespace, having defined JAGGED_TARGET, Lanes and a few facts of the target.
 //
 // Every function here carries the target attribute. Lambdas would not inherit it, so none
 // touches a vector. Only pointers, scalars and plain structs cross to the code outside.

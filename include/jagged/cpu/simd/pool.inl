@@ -25,24 +25,29 @@ JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) 
           Lanes<1>::load(reinterpret_cast<const Half*>(all.biases + at))};
 }
 
+/// Whether one loop serves with and without weights and prefetches. Beside a code's conversion, two
+/// branches cost nothing.
+template <class Row>
+inline constexpr bool one_loop = Quantized<Row> || is_last_resort;
+
 template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out, int... V>
-JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
-                              std::integer_sequence<int, V...> /*vectors*/) {
+JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V...> /*vectors*/) {
   constexpr int lanes = lanes_for(Side, max_lanes);
   constexpr int per_side = Side / lanes;
   constexpr int packing = values_per_element<Row>;
   using L = Lanes<lanes>;
 
   // Locals, which the stores cannot alias.
-  const auto [table, row_stride, rows, width, scales, ids, weights, offsets, bags, out, out_stride,
-              mean, streaming, prefetch_rows, last_id, prefetch_bags] = tile;
+  const auto [table, row_stride, rows, width, scales, any_ids, weights, offsets, bags, out,
+              out_stride, mean, streaming, prefetch_rows, last_id, prefetch_bags] = tile;
+  const Id* const ids = any_ids.template as<Id>();
   const Index shift = width - 2 * Side;  // of the second half
   Index bad_ids = 0;
   Index i = offsets[0];
   for (int bag = 0; bag < bags; ++bag) {
-    Out* const to = out + bag * out_stride;
+    Out* const to = reinterpret_cast<Out*>(out + bag * out_stride);
     if (bag < prefetch_bags) {
-      prefetch_row<2 * Side>(to, out_stride, tuning::prefetch_output_rows, width);
+      prefetch_row<2 * Side, Out>(to, out_stride, tuning::prefetch_output_rows, width);
     }
     typename L::Vector sum[sizeof...(V)] = {};
     [[maybe_unused]] float bias = 0;
@@ -51,9 +56,9 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
     for (; i < end; ++i) {
       if constexpr (Prefetch) prefetch_stream(ids + i);
       if constexpr (Weighted) prefetch_stream(weights + i);
-      if (Prefetch && (!Quantized<Row> || prefetch_rows > 0)) {
+      if (Prefetch && (!one_loop<Row> || prefetch_rows > 0)) {
         const Index later = ids[lesser(i + prefetch_rows, last_id)];
-        prefetch_row<2 * Side / packing>(table, row_stride, later, width / packing);
+        prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
         if constexpr (Quantized<Row>) prefetch_scales(scales, later);
       }
       const Index id = ids[i];
@@ -61,7 +66,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
         ++bad_ids;
         continue;
       }
-      const Row* const row = table + id * row_stride;
+      const Row* const row = reinterpret_cast<const Row*>(table + id * row_stride);
       const Row* const halves[] = {row, row + (width - Side) / packing};
       if constexpr (Quantized<Row>) {
         ScaleAndBias own = load_scaling(scales, id);
@@ -69,8 +74,8 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
         bias += own.bias;
         ((sum[V] += own.scale * load_columns<lanes>(halves[V / per_side], V % per_side * lanes)),
          ...);
-      } else if constexpr (Weighted) {
-        const float weight = weights[i];
+      } else if constexpr (Weighted || one_loop<Row>) {
+        const float weight = Weighted || weights != nullptr ? weights[i] : 1;
         ((sum[V] += weight * L::load(halves[V / per_side] + V % per_side * lanes)), ...);
       } else {
         ((sum[V] += L::load(halves[V / per_side] + V % per_side * lanes)), ...);
@@ -97,19 +102,21 @@ JAGGED_TARGET Index pool_tile(const PoolTile<Row, Id, Out>& tile,
 
 /// Returns the number of bad ids.
 /// @pre `tile.width` is from 1 to `2 * Side`.
-template <int Side = max_tile_width / 2, class Row, class Id, class Out>
-JAGGED_TARGET Index pool(Target target, const PoolTile<Row, Id, Out>& tile) {
+template <class Row, class Id, class Out, int Side = max_tile_width / 2>
+JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
   if constexpr (Side > values_per_element<Row>) {
     constexpr int next = narrower_side(Side, max_lanes);
-    if (tile.width <= 2 * next) return pool<next>(target, tile);
+    // Half a vector or less would compile to the same code as a narrower target's.
+    using Next = std::conditional_t<(next < max_lanes), NarrowTarget, Target>;
+    if (tile.width <= 2 * next) return pool<Row, Id, Out, next>(Next{}, tile);
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
-  if constexpr (Quantized<Row>) {  // beside the conversions, two branches cost nothing
-    return pool_tile<Side, false, true>(tile, vectors);
+  if constexpr (one_loop<Row>) {
+    return pool_tile<Side, false, true, Row, Id, Out>(tile, vectors);
   } else {
     // Weighted bags always prefetch: a fourth variant would not repay its compile time.
-    if (tile.weights != nullptr) return pool_tile<Side, true, true>(tile, vectors);
-    return tile.prefetch_rows > 0 ? pool_tile<Side, false, true>(tile, vectors)
-                                  : pool_tile<Side, false, false>(tile, vectors);
+    if (tile.weights != nullptr) return pool_tile<Side, true, true, Row, Id, Out>(tile, vectors);
+    return tile.prefetch_rows > 0 ? pool_tile<Side, false, true, Row, Id, Out>(tile, vectors)
+                                  : pool_tile<Side, false, false, Row, Id, Out>(tile, vectors);
   }
 }

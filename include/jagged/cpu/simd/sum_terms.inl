@@ -16,7 +16,8 @@ JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
     Vector sum[sizeof...(V)] = {};
     const Index end = starts[run + 1];
     do {
-      prefetch_row<2 * Side>(reinterpret_cast<const G*>(addends[i + ahead].row) + col, 0, 0, width);
+      prefetch_row<2 * Side, G>(reinterpret_cast<const G*>(addends[i + ahead].row) + col, 0, 0,
+                                width);
       const G* const row = reinterpret_cast<const G*>(addends[i].row) + col;
       Vector g[] = {L::load(row + (V * lanes + V / per_side * shift))...};
       if (limit > 0) [[unlikely]] {  // in the order that keeps a NaN
@@ -55,9 +56,8 @@ JAGGED_TARGET_INLINE void widen_row(const T* from, float* to, Index dim, Index c
 }
 
 /// A row of any Floating format as floats: itself if it is fp32, else a copy in `spare`.
-template <std::same_as<Target> T>
-JAGGED_TARGET const float* as_floats(T /*target*/, const std::byte* row, Format format, Index dim,
-                                     float* spare) {
+JAGGED_DEFERRED JAGGED_TARGET const float* as_floats(Target /*target*/, const std::byte* row,
+                                                     Format format, Index dim, float* spare) {
   if (format == Format::fp32) return reinterpret_cast<const float*>(row);
   if (format == Format::fp16) widen_row(reinterpret_cast<const Half*>(row), spare, dim);
   if (format == Format::bf16) widen_row(reinterpret_cast<const BFloat16*>(row), spare, dim);
@@ -80,8 +80,8 @@ JAGGED_TARGET_INLINE void narrow_row(const float* from, T* to, Index dim, bool s
   if constexpr (N > 1) narrow_row<fewer_lanes<N>>(from, to, dim, stochastic, seed, col);
 }
 
-template <std::same_as<Target> T>
-JAGGED_TARGET float dot(T /*target*/, const float* a, const float* b, Index dim) {
+JAGGED_DEFERRED JAGGED_TARGET float dot(Target /*target*/, const float* a, const float* b,
+                                        Index dim) {
   Pack<max_lanes> sum = 0.0f;
   Index col = 0;
   for (; dim - col >= max_lanes; col += max_lanes) {

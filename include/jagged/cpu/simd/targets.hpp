@@ -1,22 +1,10 @@
 // Compiles the SIMD kernels once for each instruction set, with no compiler flag.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-#include <jagged/core/half.hpp>
-#include <jagged/cpu/byte_mask.hpp>
-#include <jagged/cpu/simd.hpp>
+#include <jagged/backend/detail/rounding.hpp>
 #include <jagged/cpu/simd/chunk.hpp>
+#include <jagged/cpu/simd/intrinsics.hpp>
 #include <jagged/cpu/simd/tiles.hpp>
-#include <jagged/kernel/rounding.hpp>
-
-#if defined(JAGGED_X86)
-#include <immintrin.h>
-#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
-#include <arm_neon.h>
-#endif
 
 #define JAGGED_TARGET_INLINE JAGGED_TARGET __attribute__((always_inline)) inline
 
@@ -25,6 +13,12 @@ namespace jagged::detail::cpu_backend {
 #define JAGGED_TARGET
 namespace portable {
 inline constexpr int max_lanes = 4;
+using NarrowTarget = struct Target;
+#ifdef JAGGED_X86
+inline constexpr bool is_last_resort = true;  // for processors without AVX2, so kept small
+#else
+inline constexpr bool is_last_resort = false;
+#endif
 #include <jagged/cpu/simd/lanes_portable.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
@@ -37,6 +31,8 @@ inline constexpr int max_lanes = 4;
 #define JAGGED_TARGET __attribute__((target("avx2,fma,f16c")))
 namespace avx2 {
 inline constexpr int max_lanes = 8;
+using NarrowTarget = struct Target;
+inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes_portable.inl>
 
 #include <jagged/cpu/simd/lanes_avx2.inl>
@@ -48,6 +44,8 @@ inline constexpr int max_lanes = 8;
 #define JAGGED_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq")))
 namespace avx512 {
 inline constexpr int max_lanes = 16;
+using NarrowTarget = avx2::Target;
+inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes_portable.inl>
 
 #include <jagged/cpu/simd/lanes_avx2.inl>

@@ -1,29 +1,27 @@
 // What the SIMD kernels are given, and the helpers that they share.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <utility>
+#include <array>
 
-#include <jagged/cpu/tuning.hpp>
-#include <jagged/kernel/prefetch.hpp>
-#include <jagged/kernel/stored_rows.hpp>
+#include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/detail/prefetch.hpp>
+#include <jagged/backend/detail/stored_rows.hpp>
+#include <jagged/cpu/detail/tuning.hpp>
 
 namespace jagged::detail::cpu_backend {
 
-/// Some columns of some consecutive bags of one feature. Strides are in elements.
-template <class Row, class Id, class Out>
+/// Some columns of some consecutive bags of one feature. Strides are in bytes.
 struct PoolTile {
-  const Row* table;
+  const std::byte* table;
   Index row_stride;
   Index rows;
   Index width;
   RowScales scales;
-  const Id* ids;
+  IndexArray ids;
   const float* weights;  // or null
   const Index* offsets;  // `bags + 1` of them, already checked
   int bags;
-  Out* out;
+  std::byte* out;
   Index out_stride;
   bool mean;
   bool streaming;       // the output is whole cache lines, and should bypass the cache
@@ -42,6 +40,20 @@ constexpr int narrower_side(int side, int max_lanes) {
   return side > max_lanes ? side - max_lanes : side / 2;
 }
 
+inline constexpr Index longest_mask = 256;
+
+/// A mask by table, one load on any instruction set: `longest_mask` bytes, of which the first
+/// `ones` are all ones and the rest zero.
+inline const unsigned char* byte_mask(Index ones) {
+  constexpr Index edge = longest_mask + 32;  // in mid-line, so that a short load is not split
+  alignas(64) static constexpr auto ones_then_zeros = [] {
+    std::array<unsigned char, edge + longest_mask> bytes{};
+    for (std::size_t i = 0; i < edge; ++i) bytes[i] = 0xff;
+    return bytes;
+  }();
+  return ones_then_zeros.data() + edge - ones;
+}
+
 template <int... Line>
 __attribute__((always_inline)) inline void prefetch_lines(
     std::uintptr_t first, std::integer_sequence<int, Line...> /*lines*/) {
@@ -54,14 +66,14 @@ __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
 }
 
 /// Prefetches the `width` elements of a row, which are between half of MaxWidth and all of it. A
-/// prefetch cannot fault, so there need be no such row.
+/// prefetch cannot fault, so there need be no such row. The stride is in bytes.
 template <int MaxWidth, class T>
-__attribute__((always_inline)) inline void prefetch_row(const T* rows, Index row_stride, Index row,
-                                                        Index width) {
+__attribute__((always_inline)) inline void prefetch_row(const void* rows, Index row_stride,
+                                                        Index row, Index width) {
   constexpr std::uintptr_t line = cache_line;
   constexpr std::uintptr_t half = MaxWidth / 2 * sizeof(T);
   constexpr int lines = ceil_div(half, line);
-  const std::uintptr_t first = address_of(rows) + to_size(row) * to_size(row_stride) * sizeof(T);
+  const std::uintptr_t first = address_of(rows) + to_size(row) * to_size(row_stride);
   const std::uintptr_t last = first + to_size(width) * sizeof(T) - 1;
   // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
   prefetch_lines(first, std::make_integer_sequence<int, lines + (half >= line ? 1 : 0)>());
@@ -83,7 +95,7 @@ __attribute__((always_inline)) inline void prefetch_any_row(const std::byte* row
   if constexpr (MaxBytes > cache_line) {
     if (bytes <= MaxBytes / 2) return prefetch_any_row<MaxBytes / 2>(rows, row_stride, row, bytes);
   }
-  prefetch_row<MaxBytes>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
+  prefetch_row<MaxBytes, std::byte>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
 }
 
 }  // namespace jagged::detail::cpu_backend

@@ -4,10 +4,11 @@
 //          goes through a buffer.
 // Bound:   memory. Weights and state are prefetched some runs ahead.
 
-template <std::same_as<Target> T>
-JAGGED_TARGET __attribute__((noinline)) void store_narrow(T /*target*/, const float* from,
-                                                          std::byte* to, Format format, Index dim,
-                                                          bool stochastic, std::uint64_t seed) {
+JAGGED_DEFERRED JAGGED_TARGET JAGGED_NOINLINE void store_narrow(Target /*target*/,
+                                                                const float* from, std::byte* to,
+                                                                Format format, Index dim,
+                                                                bool stochastic,
+                                                                std::uint64_t seed) {
   if (format == Format::fp16) narrow_row(from, reinterpret_cast<Half*>(to), dim, stochastic, seed);
   if (format == Format::bf16) {
     narrow_row(from, reinterpret_cast<BFloat16*>(to), dim, stochastic, seed);

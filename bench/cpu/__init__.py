@@ -1,0 +1,1 @@
+"""The CPU cases: each subject has its C++ side beside its Python."""

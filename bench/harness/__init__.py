@@ -1,0 +1,1 @@
+"""What times a case, whatever its subject."""

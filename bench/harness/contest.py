@@ -1,0 +1,107 @@
+"""A case, its contenders, and the row of results that timing them gives."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from harness import native
+from harness.turns import Call, Clock, Turns
+
+Row = dict[str, object]
+
+
+@dataclass
+class Contest:
+    """One case, ready to be timed. Whoever builds it has checked that the results agree."""
+
+    ours: list[Call]
+    """Like the peers, one for each type of input that serves; the fastest counts."""
+    peers: dict[str, Call]
+    limits: list[Call] = field(default_factory=list)
+    inputs: int = 1
+    """How many inputs to cycle through, so that a cache holds no more than it would in use."""
+    bytes_read: int | None = None
+    on_plain_pages: list[Call] = field(default_factory=list)
+    """Ours again, in memory like the peers', which shows what huge pages are worth."""
+    output_alone: list[Call] = field(default_factory=list)
+    """Only writes the output, for a limit that does not."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    build: Callable[[], Contest] | None
+    """None for a case of dist.py, which runs in processes of its own."""
+    threaded: bool = True
+    build_idle: Callable[[], Contest] | None = None
+    """The same calls with next to nothing to do, which shows what a call itself costs."""
+
+
+def keep_freed_memory() -> None:
+    """Spares the peers, which allocate their outputs, a page fault for every page of each."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        trim_threshold, mmap_threshold = -1, -3
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 25)
+
+
+def _contending_peers(contest: Contest, clock: Clock) -> dict[str, Call]:
+    """Leaves out the peers that are twice as slow as another, which only prolong the run."""
+    if len(contest.peers) == 1:
+        return contest.peers
+    trial = Turns(list(contest.peers.values()), contest.inputs, clock)
+    trial.take()
+    trial.take()
+    best = dict(zip(contest.peers, map(min, trial.times), strict=True))
+    return {name: contest.peers[name] for name in best if best[name] < 2 * min(best.values())}
+
+
+def between_builds(contest: Contest) -> Contest:
+    """The same calls of ours, with those of the other build as their only peers."""
+    twins: dict[str, Call] = {
+        f"other build {number}": call.twin()
+        for number, call in enumerate(contest.ours, 1)
+        if isinstance(call, native.Job)
+    }
+    return Contest(contest.ours, twins, inputs=contest.inputs)
+
+
+def measure(
+    contest: Contest, idle: Contest | None, seconds: float, clock: Clock = time.perf_counter
+) -> Row:
+    peers = _contending_peers(contest, clock)
+    sides = {
+        "seconds": contest.ours,
+        "peer_seconds": list(peers.values()),
+        "plain_pages_seconds": contest.on_plain_pages,
+        "limit_seconds": contest.limits,
+        "output_seconds": contest.output_alone,
+    }
+    calls: list[Call] = []
+    places: dict[str, range] = {}
+    for key, side in sides.items():
+        places[key] = range(len(calls), len(calls) + len(side))
+        calls += side
+    turns = Turns(calls, contest.inputs, clock)
+    speedup = turns.settle(places["peer_seconds"], places["seconds"], seconds)
+
+    times = {key: turns.median(turns.fastest(among)) for key, among in places.items() if among}
+    all_peers = dict(zip(peers, map(turns.median, places["peer_seconds"]), strict=True))
+    fastest = min(all_peers, key=all_peers.__getitem__)
+    row: Row = {
+        **times,
+        "speedup_interval": [speedup.low, speedup.high],
+        "settled": speedup.settled,
+        "turns": len(turns.times[0]),
+        "peer": fastest,
+        "all_peers": all_peers,
+    }
+    if contest.bytes_read is not None:
+        row["bytes_per_second"] = contest.bytes_read / times["seconds"]
+    if idle is not None:
+        overheads = Turns([idle.ours[-1], idle.peers[fastest]], idle.inputs, clock)
+        overheads.settle(range(1), range(1, 2), seconds=0)
+        row["overhead_seconds"], row["peer_overhead_seconds"] = map(overheads.median, range(2))
+    return row

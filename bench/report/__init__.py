@@ -1,0 +1,1 @@
+"""What turns results into the manual's tables."""

@@ -1,0 +1,51 @@
+// What a back end's segmented copy is given: the mechanism under permute, padding, the selections
+// and regroup. It moves bytes, so it is compiled once for all element types.
+//
+// The segments' outputs are numbered end to end, and a back end cuts those positions evenly. So the
+// work is balanced whatever the segments' sizes.
+#pragma once
+
+#include <jagged/backend/detail/index_array.hpp>
+#include <jagged/core/status.hpp>
+
+namespace jagged::detail {
+
+/// `size` bytes at `to`, of which the first `available` come from `from` and the rest are padding.
+struct Segment {
+  Index start;  // among all positions
+  Index size;
+  std::byte* to;
+  const std::byte* from;
+  Index available;
+};
+
+/// The widest that is moved at once.
+struct alignas(16) CopyUnit {
+  std::uint64_t low, high;
+};
+
+struct CopyStyle {
+  /// Divides every size and address.
+  Index unit = sizeof(CopyUnit);
+  CopyUnit padding{};
+  /// Whether each `to` is one address plus `start`. Only then may the starts lie.
+  bool packed = false;
+  /// Unless null, all from any `from` up to here may be read.
+  const std::byte* readable_end = nullptr;
+};
+
+/// `segments(s, faults)` is Segment `s`, and `segments[s]` its start, or the last one's end.
+template <class Segments>
+struct CopyArgs {
+  Segments segments;
+  Index count;
+  Index bytes;  // no segment ends beyond
+  CopyStyle style;
+
+  /// The first segment that ends after `position`, or `count`.
+  JAGGED_HOST_DEVICE Index segment_at(Index position) const {
+    return first_above(segments, Index{1}, count + 1, position) - 1;
+  }
+};
+
+}  // namespace jagged::detail

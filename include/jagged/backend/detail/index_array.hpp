@@ -1,0 +1,88 @@
+// Integers whose width is known only at run time.
+#pragma once
+
+#include <jagged/core/config.hpp>
+
+namespace jagged::detail {
+
+/// Where a kernel reads each integer once, a predictable branch costs less than a second copy of
+/// the kernel costs to compile.
+class IndexArray {
+ public:
+  IndexArray() = default;
+  JAGGED_HOST_DEVICE IndexArray(const std::int32_t* data) : data_(data) {}
+  JAGGED_HOST_DEVICE IndexArray(const std::int64_t* data) : data_(data), wide_(true) {}
+
+  JAGGED_HOST_DEVICE Index operator[](Index i) const {
+    return wide_ ? static_cast<const std::int64_t*>(data_)[i]
+                 : static_cast<const std::int32_t*>(data_)[i];
+  }
+
+  IndexArray operator+(Index count) const {
+    return wide_ ? IndexArray(as<std::int64_t>() + count) : as<std::int32_t>() + count;
+  }
+
+  /// @pre They are of this type.
+  template <class T>
+  JAGGED_HOST_DEVICE const T* as() const {
+    return static_cast<const T*>(data_);
+  }
+
+  /// Calls `function` with the typed pointer, for a loop that cannot afford the branch.
+  template <class Function>
+  auto visit(const Function& function) const {
+    return wide_ ? function(static_cast<const std::int64_t*>(data_))
+                 : function(static_cast<const std::int32_t*>(data_));
+  }
+
+ private:
+  const void* data_ = nullptr;
+  bool wide_ = false;
+};
+
+/// The same for writing.
+class IndexOutput {
+ public:
+  IndexOutput(std::int32_t* data) : data_(data) {}
+  IndexOutput(std::int64_t* data) : data_(data), wide_(true) {}
+
+  JAGGED_HOST_DEVICE Index max() const { return wide_ ? INT64_MAX : INT32_MAX; }
+  JAGGED_HOST_DEVICE bool holds(Index value) const { return value <= max() && value >= -max() - 1; }
+
+  JAGGED_HOST_DEVICE void set(Index i, Index value) const {
+    if (wide_) {
+      static_cast<std::int64_t*>(data_)[i] = value;
+    } else {
+      static_cast<std::int32_t*>(data_)[i] = static_cast<std::int32_t>(value);
+    }
+  }
+
+  template <class Function>
+  auto visit(const Function& function) const {
+    return wide_ ? function(static_cast<std::int64_t*>(data_))
+                 : function(static_cast<std::int32_t*>(data_));
+  }
+
+ private:
+  void* data_;
+  bool wide_ = false;
+};
+
+/// The first `i` in `[first, last)` with `sorted[i] > value`, or `last`. On input that is not
+/// sorted it still stays in that range, and never falls as `value` rises.
+JAGGED_ANY_CALLEE
+template <class Array, class Position>
+JAGGED_HOST_DEVICE Position first_above(const Array& sorted, Position first, Position last,
+                                        Index value) {
+  while (first < last) {
+    const Position middle = first + (last - first) / 2;
+    if (sorted[middle] > value) {
+      last = middle;
+    } else {
+      first = middle + 1;
+    }
+  }
+  return first;
+}
+
+}  // namespace jagged::detail

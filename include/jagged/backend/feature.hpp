@@ -1,0 +1,62 @@
+// A plan's features and tables as kernels see them, and the faults of their ids.
+#pragma once
+
+#include <jagged/backend/detail/stored_rows.hpp>
+#include <jagged/core/status.hpp>
+
+namespace jagged::detail {
+
+/// One key looked up in one table. For pooling, a back end may cut it into tiles of columns.
+struct alignas(16) BoundFeature {
+  const std::byte* table;
+  Index rows;
+  Index row_stride;  // in bytes
+  std::int32_t dim;
+  Format format;
+  bool mean;
+  bool padded;      // each row may be read up to a multiple of 16 bytes
+  bool first_tile;  // the tile that counts skipped ids
+  Index key;        // its position in the batch
+  Index use;        // how many earlier features have that key
+  Index column;     // its first in the output
+  Index first_serial;
+  const char* label;
+  Index work_before;  // a back end's measure of the features before this one
+  Index work;
+  RowScales scales;  // if it is quantized
+};
+
+/// A row's *serial* is its table's `first_serial` plus its number, so one sort groups the ids of
+/// all tables. Each table has one serial more than it has rows, for its bad ids.
+struct BoundTable {
+  std::byte* weights;
+  Index rows;
+  Index row_stride;  // in bytes
+  Index first_serial;
+  std::int32_t dim;
+  Format format;
+};
+
+/// Orders faults by position, and those of features that share a key by output column.
+JAGGED_HOST_DEVICE inline Index fault_order(const BoundFeature& feature, Index position) {
+  constexpr Index columns = Index{1} << 22;
+  return lesser(position, INT64_MAX / columns - 1) * columns + lesser(feature.column, columns - 1);
+}
+
+/// Outranks any bad id, which may be only its symptom.
+JAGGED_HOST_DEVICE inline void report_bad_offsets(Faults faults, const BoundFeature& feature,
+                                                  Index bag, Index sample, Index begin, Index end,
+                                                  Index num_ids) {
+  faults.report(FaultKind::offsets, INT64_MIN + fault_order(feature, bag), feature.label,
+                "the offsets of sample # run from # to #, which is no range of the # ids", sample,
+                begin, end, num_ids);
+}
+
+JAGGED_HOST_DEVICE inline void report_bad_id(Faults faults, const BoundFeature& feature,
+                                             Index sample, Index place, Index position, Index id) {
+  faults.report(FaultKind::index, fault_order(feature, position), feature.label,
+                "sample #, position # in its bag: id # is outside the table's # rows", sample,
+                place, id, feature.rows);
+}
+
+}  // namespace jagged::detail

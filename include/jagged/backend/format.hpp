@@ -1,0 +1,95 @@
+// How a table's rows are stored: a run-time tag, and compile-time lists that bound what kernels
+// are instantiated for.
+#pragma once
+
+#include <jagged/core/half.hpp>
+
+namespace jagged {
+
+/// In the last three, a row holds unsigned codes, each standing for `scale * code + bias`.
+enum class Format : std::uint8_t { fp32, fp16, bf16, int8, int4, int2 };
+
+/// One byte of a quantized row. Its low bits are the first code.
+template <int Bits>
+struct Codes {
+  std::uint8_t packed;
+};
+
+using Int8 = Codes<8>;
+using Int4 = Codes<4>;
+using Int2 = Codes<2>;
+
+template <class T>
+concept Quantized = std::same_as<T, Int8> || std::same_as<T, Int4> || std::same_as<T, Int2>;
+
+/// What a row is an array of.
+template <class T>
+concept RowElement = Floating<T> || Quantized<T>;
+
+template <RowElement T>
+inline constexpr Format format_of = std::same_as<T, float>      ? Format::fp32
+                                    : std::same_as<T, Half>     ? Format::fp16
+                                    : std::same_as<T, BFloat16> ? Format::bf16
+                                    : std::same_as<T, Int8>     ? Format::int8
+                                    : std::same_as<T, Int4>     ? Format::int4
+                                                                : Format::int2;
+
+constexpr const char* to_string(Format format) {
+  constexpr const char* names[] = {"fp32", "fp16", "bf16", "int8", "int4", "int2"};
+  return format <= Format::int2 ? names[static_cast<int>(format)] : "no format";
+}
+
+JAGGED_HOST_DEVICE constexpr bool is_quantized(Format format) { return format >= Format::int8; }
+
+JAGGED_HOST_DEVICE constexpr int bits_per_value(Format format) {
+  if (format == Format::fp32) return 32;
+  return is_quantized(format) ? 8 >> (static_cast<int>(format) - static_cast<int>(Format::int8))
+                              : 16;
+}
+
+/// The formats that a lookup is compiled for, named by their element types.
+template <RowElement... Rows>
+struct Formats {
+  static constexpr bool contains(Format format) { return ((format == format_of<Rows>) || ...); }
+};
+
+using FloatFormats = Formats<float, Half, BFloat16>;
+using AllFormats = Formats<float, Half, BFloat16, Int8, Int4, Int2>;
+
+namespace detail {
+
+/// @pre The format is not quantized.
+JAGGED_HOST_DEVICE constexpr int element_bytes(Format format) {
+  return format == Format::fp32 ? 4 : 2;
+}
+
+/// The size of `count` values, with no scale or bias.
+JAGGED_HOST_DEVICE constexpr Index value_bytes(Format format, Index count) {
+  return count * bits_per_value(format) / 8;
+}
+
+template <RowElement T>
+inline constexpr int values_per_element = Quantized<T> ? 8 / bits_per_value(format_of<T>) : 1;
+
+/// Calls `function(T{})` with the element type of a format.
+JAGGED_ANY_CALLEE
+template <class Function>
+JAGGED_HOST_DEVICE auto with_element(Format format, const Function& function) {
+  if (format == Format::fp32) return function(float{});
+  if (format == Format::fp16) return function(Half{});
+  if (format == Format::bf16) return function(BFloat16{});
+  if (format == Format::int8) return function(Int8{});
+  if (format == Format::int4) return function(Int4{});
+  return function(Int2{});
+}
+
+/// The same for a format that is not quantized.
+JAGGED_ANY_CALLEE
+template <class Function>
+JAGGED_HOST_DEVICE auto with_floating(Format format, const Function& function) {
+  if (format == Format::fp32) return function(float{});
+  return format == Format::fp16 ? function(Half{}) : function(BFloat16{});
+}
+
+}  // namespace detail
+}  // namespace jagged

@@ -1,0 +1,67 @@
+// A batch's ids, listed feature after feature: the order of a sequence lookup's rows, and the one
+// in which training finds them. A key that two features use is listed twice, an unused one never.
+#pragma once
+
+#include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/feature.hpp>
+
+namespace jagged::detail {
+
+/// Safe with offsets that lie: every position that it gives is inside the ids.
+struct IdList {
+  const BoundFeature* features;
+  Index num_features;
+  const Index* starts;      // of each feature's entries, and the end of the last one's
+  const Index* first_bags;  // [key][rank] and the end, for a variable batch; else null
+  Index ranks;
+  Index batch_size;  // the most bags of any key
+  IndexArray offsets;
+  IndexArray ids;
+  Index num_ids;  // the buffer's size
+  bool skip_bad_ids;
+
+  JAGGED_HOST_DEVICE Index size() const { return starts[num_features]; }
+
+  JAGGED_HOST_DEVICE Index first_bag(Index key) const {
+    return first_bags != nullptr ? first_bags[key * ranks] : key * batch_size;
+  }
+
+  JAGGED_HOST_DEVICE Index offset(Index bag) const {
+    return clamped<Index>(offsets[bag], 0, num_ids);
+  }
+
+  /// `num_features` for an entry beyond the list.
+  JAGGED_HOST_DEVICE Index feature_of(Index entry) const {
+    return first_above(starts + 1, Index{0}, num_features, entry);
+  }
+
+  /// What to add to an entry of a feature to get its position among the ids.
+  JAGGED_HOST_DEVICE Index shift(Index feature) const {
+    return offset(first_bag(features[feature].key)) - starts[feature];
+  }
+
+  JAGGED_HOST_DEVICE Index bag_of(Index key, Index position) const {
+    return first_above(offsets, first_bag(key) + 1, first_bag(key + 1), position) - 1;
+  }
+
+  JAGGED_HOST_DEVICE void report_bad_id_at(Faults faults, const BoundFeature& feature,
+                                           Index position) const {
+    const Index bag = bag_of(feature.key, position);
+    report_bad_id(faults, feature, bag - first_bag(feature.key), position - offset(bag), position,
+                  ids[position]);
+  }
+};
+
+/// What a back end's sequence lookup is given. Entry `e` of the list goes to row `e`.
+struct SequenceArgs {
+  IdList list;
+
+  Index dim;
+  void* out;
+  Index out_rows;
+  Index out_stride;
+
+  JAGGED_HOST_DEVICE Index rows_to_write() const { return lesser(list.size(), out_rows); }
+};
+
+}  // namespace jagged::detail

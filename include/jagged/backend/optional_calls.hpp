@@ -1,0 +1,62 @@
+// The calls that a back end may leave out. Each of ours asserts those that it has, so that a
+// changed signature cannot select the fallback in silence.
+#pragma once
+
+#include <jagged/backend/copy_args.hpp>
+#include <jagged/backend/reduce_args.hpp>
+#include <jagged/core/buffer.hpp>
+
+namespace jagged::detail {
+
+/// Stands for any functor.
+struct AnyOp {};
+
+template <class Exec>
+concept HasRanges = requires(const Exec& exec, Index n) { for_each_range(exec, n, AnyOp{}, n); };
+
+template <class Exec>
+concept HasSegmentedCopy =
+    requires(const Exec& exec, const CopyArgs<AnyOp>& args) { run_segmented_copy(exec, args); };
+
+template <class Exec>
+concept HasReduceTiles =
+    requires(const Exec& exec, Index width) { reduce_tile_items(exec, width); };
+
+template <class Exec>
+concept HasUpload =
+    requires(const Exec& exec, void* at, Index n) { upload_bytes(exec, at, at, n); };
+
+template <class Exec>
+concept HasCapture = requires(const Exec& exec) { is_capturing(exec); };
+
+template <class Exec>
+concept HasManagedMemory = requires(const Exec& exec) { exec.managed_allocator(); };
+
+template <class Exec>
+JAGGED_NOINLINE void upload_table(const Exec& exec, bool lasting, const void* from, Index bytes,
+                                  Allocation<SpaceFor<Exec>>& to) {
+  Allocation<SpaceFor<Exec>>(lasting ? exec.allocator() : exec.scratch(), bytes, 1).swap(to);
+  if constexpr (HasUpload<Exec>) {
+    upload_bytes(exec, from, to.data(), bytes);
+  } else if (bytes > 0) {
+    copy_bytes(exec, experimental::ByteCopy{from, bytes, to.data(), bytes, bytes, 1});
+  }
+}
+
+/// Copies to scratch a host table that a call has built for its kernels, and may destroy on return.
+template <class Exec, SpanLike Range>
+Buffer<ValueOf<Range>, SpaceFor<Exec>> upload(const Exec& exec, const Range& table) {
+  Buffer<ValueOf<Range>, SpaceFor<Exec>> result;
+  upload_table(exec, false, table.data(), std::ssize(table) * size_of<ValueOf<Range>>,
+               Access::parts(result));
+  return result;
+}
+
+/// The same for a table that outlives the call.
+template <class Exec, SpanLike Range>
+void keep_table(const Exec& exec, const Range& table, Buffer<ValueOf<Range>, SpaceFor<Exec>>& to) {
+  upload_table(exec, true, table.data(), std::ssize(table) * size_of<ValueOf<Range>>,
+               Access::parts(to));
+}
+
+}  // namespace jagged::detail

@@ -1,0 +1,50 @@
+// What a back end's pooled lookup is given.
+#pragma once
+
+#include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/feature.hpp>
+
+namespace jagged::detail {
+
+/// Consecutive bags, and where their pooled rows go.
+struct BagRun {
+  Index first_bag;
+  Index bags;
+  Index first_sample;  // of its key, for messages
+  Index out_offset;    // in elements
+  Index out_stride;
+};
+
+/// Names the types that a lookup's kernels are compiled for. Its arguments are plain, so that all
+/// which leads to the kernels is compiled once.
+template <class FormatList, class Id, class Out>
+struct LookupTypes {};
+
+struct PooledArgs {
+  const BoundFeature* features;
+  Index num_features;
+  Index total_work;
+  IndexArray ids;
+  Index num_ids;       // the buffer's size
+  Index expected_ids;  // how many of them the bags are thought to cover; steers tuning only
+  Index num_bags;
+  IndexArray offsets;
+  const float* weights;  // or null
+  const BagRun* runs;    // one for each feature of a variable batch, else null
+  Index batch_size;      // the most bags in a run
+  void* out;
+  Index out_stride;
+  bool skip_bad_ids;
+
+  JAGGED_HOST_DEVICE BagRun run(Index feature) const {
+    if (runs != nullptr) return runs[feature];
+    return {features[feature].key * batch_size, batch_size, 0, features[feature].column,
+            out_stride};
+  }
+
+  JAGGED_HOST_DEVICE bool is_bag(Index begin, Index end) const {
+    return 0 <= begin && begin <= end && end <= num_ids;
+  }
+};
+
+}  // namespace jagged::detail

@@ -1,0 +1,175 @@
+// What a back end's backward kernels are given.
+//
+// Every backward pass is a list of *terms*, each a row of some gradient times a factor, sorted by
+// the serial of the table row that it belongs to. A back end sums each run of equal serials and
+// applies a rule to that row, once.
+//
+// It cuts the list into chunks of a fixed size. The piece of a run that reaches into a chunk from
+// the one before is summed first, on its own; the chunk in which the run begins then adds those
+// partial sums in order. So a frequent id is shared among all threads, yet no order depends on
+// them.
+#pragma once
+
+#include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/detail/random.hpp>
+#include <jagged/backend/feature.hpp>
+#include <jagged/backend/gate.hpp>
+#include <jagged/backend/rule.hpp>
+
+namespace jagged::detail {
+
+/// One word, so that a sort can carry it.
+struct Term {
+  std::uint32_t source;  // see GradientRows
+  float factor;
+};
+
+struct GradientBlock {
+  Index offset;  // in elements
+  Index stride;  // added to the gradient's own
+};
+
+/// A gradient of any layout, as blocks of rows. The low bits of a source choose the block, and the
+/// others its row; so terms can be made before the gradient's address, stride or type is known.
+struct GradientRows {
+  const std::byte* data;
+  Format format;
+  Index stride;                 // in elements
+  const GradientBlock* blocks;  // or null for one block, at the start
+  int block_bits;
+  float limit;         // each element, once unscaled, is clamped to this; 0 for no limit
+  bool scaled = true;  // whether it still carries the loss scale
+
+  JAGGED_HOST_DEVICE const std::byte* row(std::uint32_t source) const {
+    const GradientBlock block =
+        blocks != nullptr ? blocks[source & ((Index{1} << block_bits) - 1)] : GradientBlock{0, 0};
+    return data + (block.offset + (Index{source} >> block_bits) * (block.stride + stride)) *
+                      element_bytes(format);
+  }
+};
+
+struct Terms {
+  IndexArray serials;
+  const Index* words;
+  Index count;
+  const BoundTable* tables;  // and one more, with no rows, whose serial the unused terms have
+  Index num_tables;
+  Index widest;
+
+  JAGGED_HOST_DEVICE Term operator[](Index i) const { return bit_cast<Term>(words[i]); }
+
+  JAGGED_HOST_DEVICE Index table_of(Index serial) const {
+    return first_above(FirstSerials{tables}, Index{1}, num_tables + 1, serial) - 1;
+  }
+
+  /// The end of the run that holds term `i`. Gallops, as most runs are short.
+  JAGGED_HOST_DEVICE Index end_of_run(Index i) const {
+    const Index serial = serials[i];
+    Index step = 1;
+    for (; i + step < count && serials[i + step] == serial; step *= 2) i += step;
+    return first_above(serials, i + 1, lesser(i + step, count), serial);
+  }
+
+ private:
+  struct FirstSerials {
+    const BoundTable* tables;
+    JAGGED_HOST_DEVICE Index operator[](Index table) const { return tables[table].first_serial; }
+  };
+};
+
+/// An optimizer's state for one table: planes of floats, one for each of the rule's states.
+struct TableState {
+  float* elements;  // [state][row][column]
+  Index stride;
+  float* scalars;  // [state][row]
+  std::uint64_t noise;
+  Index first_row;  // in the whole table, if this is a shard
+  Index first_col;
+};
+
+/// One row that a rule is applied to.
+struct RowPlace {
+  std::byte* weights;
+  float* elements;
+  Index element_plane;
+  float* scalars;
+  Index scalar_plane;
+};
+
+/// All that does not depend on the rule.
+struct BackwardArgs {
+  Terms terms;
+  GradientRows gradient;
+  const Gate* gate;
+  // The terms of other tables are another rule's.
+  Index first_table = 0;
+  Index last_table = INT64_MAX;
+  const Step* step = nullptr;          // or null, for a rule that ignores it and writes fp32
+  const TableState* states = nullptr;  // or null, for a rule with no state that writes fp32
+  bool stochastic = false;
+  float max_norm = 0;  // or 0
+  // Unless null, the run that begins at term `i` goes not to its table but to row `slots[i]` here.
+  const Index* slots = nullptr;
+  float* slot_rows = nullptr;
+  Index slot_stride = 0;
+
+  JAGGED_HOST_DEVICE bool covers(Index t) const { return first_table <= t && t < last_table; }
+  JAGGED_HOST_DEVICE float loss_scale() const { return gradient.scaled ? gate->loss_scale : 1; }
+
+  JAGGED_HOST_DEVICE Format format(const BoundTable& table) const {
+    return slots != nullptr ? Format::fp32 : table.format;
+  }
+
+  JAGGED_HOST_DEVICE std::byte* weights(const BoundTable& table, Index row, Index term) const {
+    return slots != nullptr ? reinterpret_cast<std::byte*>(slot_rows + slots[term] * slot_stride)
+                            : table.weights + row * table.row_stride;
+  }
+
+  JAGGED_HOST_DEVICE RowPlace place(const BoundTable& table, const TableState& state, Index row,
+                                    Index term, int element_states, int row_states) const {
+    RowPlace at{weights(table, row, term), nullptr, 0, nullptr, table.rows};
+    if (element_states > 0) {
+      at.elements = state.elements + row * state.stride;
+      at.element_plane = table.rows * state.stride;
+    }
+    if (row_states > 0) at.scalars = state.scalars + row;
+    return at;
+  }
+
+  /// The seed of one row's stochastic rounding in this step.
+  JAGGED_HOST_DEVICE std::uint64_t noise(Index t, Index row) const {
+    const std::uint64_t seed = mix(mix(states[t].noise, step->count), states[t].first_row + row);
+    // The rounding adds each column to the low half.
+    return seed >> 32 << 32 | static_cast<std::uint32_t>(seed + to_size(states[t].first_col));
+  }
+};
+
+template <class Rule>
+struct UpdateArgs : BackwardArgs {
+  Rule rule;
+  const Prepared<Rule>* prepared;  // or null, for a rule that ignores it
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void apply(Row& row, float unscale) const {
+    // Copies, which the stores cannot alias.
+    const Rule formula = rule;
+    const Prepared<Rule> numbers = prepared != nullptr ? *prepared : Prepared<Rule>{};
+    if (unscale != 1) row.each([=](auto& /*w*/, auto& g, auto&...) { g *= unscale; });
+    formula(row, numbers);
+    if (max_norm == 0) return;
+    const float norm = math::sqrt(row.sum([](auto w, auto...) { return w * w; }));
+    if (norm > max_norm) row.each([shrink = max_norm / norm](auto& w, auto&...) { w *= shrink; });
+  }
+};
+
+/// For each term, unsorted: `out[i]` = its factor times the dot product of its gradient row and its
+/// table row, or 0 if it has none.
+struct DotArgs {
+  Terms terms;
+  GradientRows gradient;
+  const Gate* gate;
+  float* out;
+};
+
+}  // namespace jagged::detail

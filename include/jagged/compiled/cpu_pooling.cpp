@@ -1,0 +1,4 @@
+#include <jagged/compiled/instances.hpp>
+#include <jagged/cpu/detail/sequence_lookup.hpp>
+
+JAGGED_CPU_POOLING(JAGGED_DEFINE)

@@ -1,0 +1,3 @@
+#include <jagged/gpu.cuh>
+
+JAGGED_CALLS(JAGGED_DEFINE, gpu::Executor)

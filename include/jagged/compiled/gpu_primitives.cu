@@ -1,0 +1,5 @@
+#include <jagged/compiled/instances.hpp>
+#include <jagged/gpu/cuda/detail/scan.cuh>
+#include <jagged/gpu/reduce.cuh>
+
+JAGGED_GPU_PRIMITIVES(JAGGED_DEFINE)

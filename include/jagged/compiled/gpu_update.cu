@@ -1,0 +1,5 @@
+#include <jagged/compiled/instances.hpp>
+#include <jagged/gpu/update.cuh>
+#include <jagged/training/rules.hpp>
+
+JAGGED_UPDATES(JAGGED_DEFINE, gpu_backend)

@@ -1,0 +1,77 @@
+// What the compiled targets hold. Each list is used twice: an umbrella header declares its
+// templates `extern`, so that a program does not compile them, and a file in this folder defines
+// them. Whatever is not listed is compiled where it is used, as without these targets. They are the
+// same templates either way, so files of both kinds can share a program.
+#pragma once
+
+// clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define JAGGED_DECLARE(...) extern template decltype(__VA_ARGS__) __VA_ARGS__;
+#define JAGGED_DEFINE(...) template decltype(__VA_ARGS__) __VA_ARGS__;
+
+#define JAGGED_HOST_CLASSES(extern_or_nothing) namespace jagged {                                  \
+    extern_or_nothing template class detail::Allocation<Host>;                                     \
+    extern_or_nothing template class KeyedView<float>;                                             \
+    extern_or_nothing template class KeyedJaggedTensor<std::int64_t>; }
+
+#define JAGGED_HOST_CALLS(X) namespace jagged::detail {                                            \
+    X(append<>) X(join<>) X(copy_names<>) X(summarize_names<>) X(prefix_sums<>) X(find_table<>)    \
+    X(refuse_keys<>) }
+
+#define JAGGED_CRITEO(X) namespace jagged::detail { X(open_criteo_text<>) X(next_criteo_batch<>) }
+#define JAGGED_PLANNER(X) namespace jagged { X(plan_sharding<>) X(estimate_loads<>) X(shards_of<>) }
+
+#define JAGGED_FILES(X) namespace jagged::detail {                                                 \
+    X(read_safetensors<>) X(safetensors_start<>) X(read_manifest<>) X(manifest_text<>)             \
+    X(open_planes<>) X(read_plan<>) X(write_plan<>) X(add_table<>) X(remove_unused_shards<>) }
+
+#define JAGGED_CALLS(X, Exec) namespace jagged::detail {                                           \
+    X(upload_table<Exec>) X(make_table_set<Exec>) X(bind_plan<Exec>) X(make_collection<Exec>)      \
+    X(make_block<Exec, float>) X(make_block<Exec, Half>) X(make_block<Exec, BFloat16>)             \
+    X(pool_samples<Exec, float>) X(pool_flat<Exec>) X(list_ids<Exec>)                              \
+    X(pool_into_new<Formats<float>, float, Exec, Exec::space_type, std::int64_t, std::int64_t>)    \
+    X(make_training_state<Exec>) X(write_seed<Exec>) X(write_learning_rate<Exec>)                  \
+    X(group_by_row<Exec>) X(step_from_lookup<Exec>) X(step_from_sums<Exec>) X(add_lookup<Exec>)    \
+    X(add_sums<Exec>) X(zero_sums<Exec>) X(clear_sums<Exec>) X(differentiate_id_weights<Exec>) }
+
+#define JAGGED_SHARDING(X, Exec) namespace jagged::detail {                                        \
+    X(make_sharded_tables<Exec>) X(sharded_forward<Exec>) X(make_sharded_training<Exec>)           \
+    X(sharded_step<Exec>) X(start_batch<Exec, std::int64_t, std::int64_t>) }
+
+#define JAGGED_STORAGE(X, Exec) namespace jagged::detail {                                         \
+    X(write_safetensors<Exec>) X(save_whole_tables<Exec>) X(load_planes<Exec>)                     \
+    X(save_shards<Exec>) X(load_shards<Exec>) }
+
+#define JAGGED_UPDATES(X, backend) namespace jagged::detail::backend {                             \
+    X(run_update<StoreGradient>) X(run_update<Sgd>) X(run_update<Adagrad>) X(run_update<Adam>)     \
+    X(run_update<RowwiseAdagrad>) X(run_update<PartialRowwiseAdam>) X(run_update<Lamb>)            \
+    X(run_update<Lars>) X(run_dots<>) }
+
+#define JAGGED_CPU_PRIMITIVES(X) namespace jagged::detail::cpu_backend {                           \
+    X(make_state<>) X(default_state<>) X(run_tasks<>) X(run_ranges<>) X(copy_bytes<>)              \
+    X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>) }
+
+#define JAGGED_CPU_ROWS(X, Id)                                                                     \
+    X(pool_columns<float, Id, float>) X(pool_columns<Half, Id, float>)                             \
+    X(pool_columns<BFloat16, Id, float>) X(pool_columns<Int8, Id, float>)                          \
+    X(pool_columns<Int4, Id, float>) X(pool_columns<Int2, Id, float>)
+#define JAGGED_CPU_POOLING(X) namespace jagged::detail::cpu_backend {                              \
+    X(pool_features<>) X(look_up_list<>) JAGGED_CPU_ROWS(X, std::int64_t)                          \
+    JAGGED_CPU_ROWS(X, std::int32_t) }
+
+#define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::gpu_backend {                           \
+    X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>)                \
+    X(run_reduce_tiles<float>) X(run_reduce_tiles<Half>) X(run_reduce_tiles<BFloat16>)             \
+    X(run_reduce_tiles<double>) X(run_reduce_tiles<std::int32_t>)                                  \
+    X(run_reduce_tiles<std::int64_t>) }
+
+#define JAGGED_GPU_ROWS(X, Rows, Id)                                                               \
+    X(run_pooled_lookup<LookupTypes<Rows, Id, float>>)                                             \
+    X(run_sequence_lookup<LookupTypes<Rows, Id, float>>)
+#define JAGGED_GPU_POOLING(X) namespace jagged::detail::gpu_backend {                              \
+    JAGGED_GPU_ROWS(X, Formats<float>, std::int64_t)                                               \
+    JAGGED_GPU_ROWS(X, Formats<float>, std::int32_t)                                               \
+    JAGGED_GPU_ROWS(X, Formats<Half>, std::int64_t)                                                \
+    JAGGED_GPU_ROWS(X, FloatFormats, std::int64_t) }
+// NOLINTEND(bugprone-macro-parentheses)
+// clang-format on

@@ -1,0 +1,259 @@
+// Pooled lookup on the CPU: cuts the work among threads, checks offsets, and feeds the SIMD kernel.
+#pragma once
+
+#include <jagged/backend/pooled_args.hpp>
+#include <jagged/cpu/detail/primitives.hpp>
+#include <jagged/cpu/simd/targets.hpp>
+
+namespace jagged::detail::cpu_backend {
+
+/// The CPU needs no layout of its own: a feature stays whole.
+inline Buffer<BoundFeature> lay_out_features(const cpu::Executor& /*exec*/,
+                                             Buffer<BoundFeature>&& features) {
+  return std::move(features);
+}
+
+inline Index row_bytes(const BoundFeature& feature) {
+  return value_bytes(feature.format, feature.dim);
+}
+
+/// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
+inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
+  const Index table_bytes = feature.rows * feature.row_stride;
+  if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * feature.rows) {
+    return 0;
+  }
+  return clamped(tuning::prefetch_bytes / row_bytes(feature), tuning::prefetch_min_rows,
+                 tuning::prefetch_max_rows);
+}
+
+/// For a table that is not in cache.
+inline Index bags_per_pass(const BoundFeature& feature, Index bags, Index ids) {
+  if (row_bytes(feature) < tuning::wide_row_bytes) return tuning::bags_per_pass;
+  return clamped<Index>(tuning::wide_rows_per_pass * bags / greater<Index>(ids, 1), 1,
+                        tuning::bags_per_pass);
+}
+
+/// Pools all columns, as many at a time as the registers hold. Returns the number of bad ids.
+template <class Row, class Id, class Out>
+Index pool_columns(cpu::Simd simd, PoolTile& tile) {
+  return with_target(simd, [&]<class Target>(Target target) {
+    Index bad_ids = 0;
+    for (Index left = tile.width; left > 0; left -= tile.width) {
+      tile.width = lesser<Index>(left, Target::tile_width);
+      bad_ids = pool<Row, Id, Out>(target, tile);
+      // An empty table may be null.
+      if (tile.rows > 0) tile.table += value_bytes(format_of<Row>, tile.width);
+      tile.out += tile.width * size_of<Out>;
+    }
+    return bad_ids;
+  });
+}
+
+/// All that a lookup needs of its types.
+struct PoolKernels {
+  template <class... Rows, class Id, class Out>
+  constexpr explicit PoolKernels(LookupTypes<Formats<Rows...>, Id, Out> /*types*/)
+      : out_bytes(sizeof(Out)) {
+    ((for_format[static_cast<int>(format_of<Rows>)] = pool_columns<Rows, Id, Out>), ...);
+  }
+
+  Index pool(const cpu::Executor& exec, Format format, PoolTile tile) const {
+    return for_format[static_cast<int>(format)](exec.simd(), tile);
+  }
+
+  /// Whether an output of so many elements should bypass the cache.
+  bool streams(Index elements) const {
+    return out_bytes == size_of<float> && elements * out_bytes >= tuning::streaming_bytes;
+  }
+
+  bool is_whole_lines(const void* out, Index stride, Index width) const {
+    return is_aligned(out, cache_line) && (stride | width) * out_bytes % cache_line == 0;
+  }
+
+  Index (*for_format[static_cast<int>(Format::int2) + 1])(cpu::Simd, PoolTile&) = {};
+  Index out_bytes;
+};
+
+JAGGED_DEFERRED class PooledLookup {
+ public:
+  PooledLookup(const cpu::Executor& exec, const PooledArgs& args, const PoolKernels& kernels)
+      : exec_(exec), args_(args), kernels_(kernels) {}
+
+  /// Tasks are equal in bytes moved, not in bags: one feature may hold most of the ids.
+  void run() {
+    Index bytes = 0;
+    Index out_elements = 0;
+    for (Index f = 0; f < args_.num_features; ++f) {
+      const BagRun run = args_.run(f);
+      bytes += cost(f, run, run.bags);
+      out_elements += run.bags * args_.features[f].dim;
+    }
+    streaming_ = kernels_.streams(out_elements);
+    const Index tasks = task_count(exec_, bytes, 1);
+    run_tasks(exec_, tasks, [&](Index task) {
+      const Place last = task + 1 == tasks ? Place{args_.num_features, 0}
+                                           : find(part_start(bytes, tasks, task + 1));
+      pool_between(task == 0 ? Place{0, 0} : find(part_start(bytes, tasks, task)), last);
+    });
+    status_.poll();
+  }
+
+ private:
+  struct Place {
+    Index feature;
+    Index bag;  // in the feature's run
+  };
+
+  /// An offset that is safe to use before it has been checked.
+  Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
+
+  /// The bytes that the first `bags` bags of a feature move.
+  Index cost(Index feature, const BagRun& run, Index bags) const {
+    const Index ids = greater<Index>(offset(run.first_bag + bags) - offset(run.first_bag), 0);
+    return (ids + bags) * greater(row_bytes(args_.features[feature]), cache_line);
+  }
+
+  struct Costs {
+    const PooledLookup* lookup;
+    Index feature;
+    BagRun run;
+    Index operator[](Index bags) const { return lookup->cost(feature, run, bags); }
+  };
+
+  /// The place that has `bytes` of cost before it.
+  Place find(Index bytes) const {
+    for (Index f = 0; f < args_.num_features; ++f) {
+      const Costs costs{this, f, args_.run(f)};
+      const Index whole = costs[costs.run.bags];
+      if (bytes < whole) return {f, first_above(costs, Index{0}, costs.run.bags, bytes)};
+      bytes -= whole;
+    }
+    return {args_.num_features, 0};
+  }
+
+  Index prefetch_rows(const BoundFeature& feature, const BagRun& run) const {
+    return prefetch_distance(feature, offset(run.first_bag + run.bags) - offset(run.first_bag));
+  }
+
+  /// Prefetches the rows that the kernel, which looks ahead only within a feature, would miss.
+  /// Returns their bytes.
+  Index prefetch_start(Place place) const {
+    const BoundFeature& feature = args_.features[place.feature];
+    const BagRun run = args_.run(place.feature);
+    const Index first = offset(run.first_bag + place.bag);
+    const Index last =
+        lesser(first + prefetch_rows(feature, run), offset(run.first_bag + run.bags));
+    const Index bytes = row_bytes(feature);
+    for (Index i = first; i < last; ++i) {
+      prefetch_any_row(feature.table, feature.row_stride, args_.ids[i], bytes);
+      if (is_quantized(feature.format)) prefetch_scales(feature.scales, args_.ids[i]);
+    }
+    return greater<Index>(last - first, 0) * bytes;
+  }
+
+  void pool_between(Place first, Place last) {
+    const Index end = last.feature + (last.bag > 0 ? 1 : 0);
+    Index ahead = first.feature;  // in a small batch, the prefetches run several features ahead
+    for (Index f = first.feature; f < end; ++f) {
+      const Index first_bag = f == first.feature ? first.bag : 0;
+      for (Index bytes = 0; ahead < end && ahead <= f + 8 && bytes < tuning::prefetch_bytes;) {
+        bytes += prefetch_start({ahead, ahead == f ? first_bag : 0});
+        ++ahead;
+      }
+      const BagRun run = args_.run(f);
+      const Index last_bag = f == last.feature ? last.bag : run.bags;
+      pool_bags(args_.features[f], run, first_bag, last_bag);
+    }
+    if (streaming_) finish_streaming();
+  }
+
+  void pool_bags(const BoundFeature& feature, const BagRun& run, Index first, Index last) {
+    Index offsets[tuning::bags_per_pass + 1];
+    const Index last_id = greater<Index>(offset(run.first_bag + last) - 1, 0);
+    Index ahead = prefetch_rows(feature, run);
+    if (offset(run.first_bag + first) + ahead > last_id) ahead = 0;  // prefetch_start had them all
+    const Index ids = last_id + 1 - offset(run.first_bag + first);
+    const Index step =
+        ahead > 0 ? bags_per_pass(feature, last - first, ids) : tuning::bags_per_pass;
+    for (; first < last; first += step) {
+      const auto bags = static_cast<int>(lesser(last - first, step));
+      if (!read_offsets(feature, run, first, bags, offsets)) return;
+      std::byte* const out = static_cast<std::byte*>(args_.out) +
+                             (run.out_offset + first * run.out_stride) * kernels_.out_bytes;
+      const bool streaming =
+          streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
+      const PoolTile whole{
+          .table = feature.table,
+          .row_stride = feature.row_stride,
+          .rows = feature.rows,
+          .width = feature.dim,
+          .scales = feature.scales,
+          .ids = args_.ids,
+          .weights = args_.weights,
+          .offsets = offsets,
+          .bags = bags,
+          .out = out,
+          .out_stride = run.out_stride * kernels_.out_bytes,
+          .mean = feature.mean,
+          .streaming = streaming,
+          .prefetch_rows = ahead,
+          .last_id = last_id,
+          .prefetch_bags = streaming ? 0 : last - first - tuning::prefetch_output_rows};
+      const Index bad_ids = kernels_.pool(exec_, feature.format, whole);
+      if (bad_ids > 0) handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
+    }
+  }
+
+  bool read_offsets(const BoundFeature& feature, const BagRun& run, Index first, int bags,
+                    Index* offsets) {
+    const bool rising = args_.offsets.visit([&](const auto* all) {
+      all += run.first_bag + first;
+      for (int i = 0; i < bags; i += 8) prefetch_stream(all + i);
+      // Unsigned, so that the top bit shows both a negative offset and a fall.
+      std::uint64_t previous = 0, signs = 0;
+      for (int i = 0; i <= bags; ++i) {
+        const auto next = static_cast<std::uint64_t>(offsets[i] = all[i]);
+        signs |= next | (next - previous);
+        previous = next;
+      }
+      return signs >> 63 == 0;
+    });
+    if (rising && offsets[bags] <= args_.num_ids) return true;
+    int bag = 0;
+    while (args_.is_bag(offsets[bag], offsets[bag + 1])) ++bag;
+    report_bad_offsets(Faults(&status_), feature, run.first_bag + first + bag,
+                       run.first_sample + first + bag, offsets[bag], offsets[bag + 1],
+                       args_.num_ids);
+    return false;
+  }
+
+  JAGGED_COLD void handle_bad_ids(const BoundFeature& feature, Index first_sample,
+                                  const Index* offsets, Index count) {
+    if (args_.skip_bad_ids) return count_skipped_ids(exec_, count);
+    Index i = offsets[0];
+    while (in_range(args_.ids[i], feature.rows)) ++i;
+    Index bag = 0;
+    while (offsets[bag + 1] <= i) ++bag;
+    report_bad_id(Faults(&status_), feature, first_sample + bag, i - offsets[bag], i, args_.ids[i]);
+  }
+
+  const cpu::Executor& exec_;
+  const PooledArgs& args_;
+  const PoolKernels& kernels_;
+  Status status_;
+  bool streaming_ = false;
+};
+
+JAGGED_DEFERRED void pool_features(const cpu::Executor& exec, const PooledArgs& args,
+                                   const PoolKernels& kernels) {
+  PooledLookup<>(exec, args, kernels).run();
+}
+
+template <class Types>
+void run_pooled_lookup(const cpu::Executor& exec, const PooledArgs& args) {
+  static constexpr PoolKernels kernels{Types{}};
+  pool_features(exec, args, kernels);
+}
+
+}  // namespace jagged::detail::cpu_backend

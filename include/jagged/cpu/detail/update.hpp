@@ -1,0 +1,187 @@
+// Backward passes on the CPU: cuts the terms into chunks and stretches, and feeds the SIMD kernels.
+#pragma once
+
+#include <jagged/cpu/detail/primitives.hpp>
+#include <jagged/cpu/simd/targets.hpp>
+
+namespace jagged::detail::cpu_backend {
+
+/// The floats between rows of scratch: whole cache lines, so that threads share none.
+inline Index scratch_pitch(const Terms& terms) {
+  return round_up(terms.widest, cache_line / size_of<float>);
+}
+
+/// How many runs are summed before a rule is applied to them.
+inline Index batch_runs(Index pitch) {
+  return greater<Index>(tuning::update_batch_bytes / (pitch * size_of<float>), 1);
+}
+
+/// Room for a batch of any table's rows, and one more.
+inline Index workspace_floats(const Terms& terms) {
+  return tuning::update_batch_bytes / size_of<float> + 2 * scratch_pitch(terms);
+}
+
+/// Calls `body(first, last, workspace)` for each chunk. `floats` has a workspace for each thread.
+JAGGED_DEFERRED void for_chunks(const cpu::Executor& exec, const Terms& terms, Span<float> floats,
+                                FunctionRef<void(Index, Index, float*)> body) {
+  const Index chunks = ceil_div(terms.count, tuning::chunk_terms);
+  const Index workers = lesser<Index>(exec.threads().count, chunks);
+  Index next = 0;
+  run_tasks(exec, workers, [&](Index worker) {
+    for (Index chunk = take_next(next); chunk < chunks; chunk = take_next(next)) {
+      const Index first = chunk * tuning::chunk_terms;
+      body(first, lesser(first + tuning::chunk_terms, terms.count),
+           floats.data() + worker * workspace_floats(terms));
+    }
+  });
+}
+
+JAGGED_DEFERRED Buffer<float> make_workspaces(const cpu::Executor& exec, const Terms& terms) {
+  return {exec.scratch(), exec.threads().count * workspace_floats(terms), uninitialized};
+}
+
+/// Fills `stretch` with the terms `[first, last)`, which are of table `t`.
+JAGGED_DEFERRED void resolve(const BackwardArgs& shared, Index t, Index first, Index last,
+                             Stretch& stretch) {
+  const Terms terms = shared.terms;  // locals, which the stores cannot alias
+  const GradientRows gradient = shared.gradient;
+  const Index first_serial = terms.tables[t].first_serial;
+  stretch.table = t;
+  stretch.first = first;
+  stretch.num_partials = 0;
+  const auto count = static_cast<int>(last - first);
+  int runs = 0;
+  terms.serials.visit([&](const auto* serials) {
+    Index before = -1;
+    for (int i = 0; i < count; ++i) {
+      const Index row = serials[first + i] - first_serial;
+      stretch.rows[runs] = row;  // kept only if a run begins here, which no branch could predict
+      stretch.starts[runs] = i;
+      runs += row != std::exchange(before, row) ? 1 : 0;
+      stretch.addends[i] = {gradient.row(terms[first + i].source), terms[first + i].factor};
+    }
+  });
+  stretch.runs = runs;
+  stretch.starts[runs] = count;
+  if (count == 0) return;
+  for (int i = 0; i < tuning::prefetch_max_rows; ++i)
+    stretch.addends[count + i] = stretch.addends[count - 1];
+}
+
+/// Sums the runs `[first, last)`, each into a row of `sums`.
+JAGGED_DEFERRED void sum_gradient(const cpu::Executor& exec, const BackwardArgs& args,
+                                  const Stretch& stretch, int first, int last, float* sums,
+                                  Index pitch) {
+  const RunSums given{stretch.addends,
+                      stretch.starts + first,
+                      last - first,
+                      args.terms.tables[stretch.table].dim,
+                      args.gradient.limit * args.loss_scale(),
+                      sums,
+                      pitch};
+  with_floating(args.gradient.format, [&](auto element) {
+    with_target(exec.simd(), [&](auto target) { sum_runs(target, element, given); });
+  });
+}
+
+JAGGED_DEFERRED void update_stretch(const cpu::Executor& exec, const BackwardArgs& args,
+                                    UpdateRuns update, const Stretch& stretch, float* workspace) {
+  const Index dim = args.terms.tables[stretch.table].dim;
+  const Index pitch = round_up(dim, cache_line / size_of<float>);
+  const auto batch = static_cast<int>(batch_runs(pitch));
+  float* const sums = workspace + pitch;
+  for (int first = 0; first < stretch.runs; first += batch) {
+    const int last = lesser(first + batch, stretch.runs);
+    sum_gradient(exec, args, stretch, first, last, sums, pitch);
+    for (Index p = 0; last == stretch.runs && p < stretch.num_partials; ++p) {
+      const float* const partial = stretch.partials + p * scratch_pitch(args.terms);
+      for (Index col = 0; col < dim; ++col) sums[(last - 1 - first) * pitch + col] += partial[col];
+    }
+    update(args, stretch, first, last, sums, pitch);
+  }
+}
+
+/// The end of the piece of an earlier chunk's run with which this chunk begins.
+inline Index end_of_leading_piece(const Terms& terms, Index first, Index last) {
+  return first == 0 ? 0 : first_above(terms.serials, first, last, terms.serials[first - 1]);
+}
+
+JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& args,
+                                 UpdateRuns update) {
+  if (args.gate->closed) return;
+  const Terms& terms = args.terms;
+  const Index pitch = scratch_pitch(terms);
+  Buffer<float> partials(exec.scratch(), ceil_div(terms.count, tuning::chunk_terms) * pitch,
+                         uninitialized);
+  Buffer<float> workspaces = make_workspaces(exec, terms);
+  const auto partial_at = [&](Index term) {
+    return partials.data() + term / tuning::chunk_terms * pitch;
+  };
+
+  for_chunks(exec, terms, workspaces, [&](Index first, Index last, float* /*workspace*/) {
+    last = end_of_leading_piece(terms, first, last);
+    const Index t = terms.table_of(terms.serials[first]);
+    const BoundTable& table = terms.tables[t];
+    if (last == first || !args.covers(t)) return;
+    if (terms.serials[first] == table.first_serial + table.rows) return;
+    Stretch stretch;
+    resolve(args, t, first, last, stretch);
+    sum_gradient(exec, args, stretch, 0, 1, partial_at(first), pitch);
+  });
+
+  for_chunks(exec, terms, workspaces, [&](Index first, Index chunk_end, float* workspace) {
+    Stretch stretch;
+    for (first = end_of_leading_piece(terms, first, chunk_end); first < chunk_end;) {
+      const Index t = terms.table_of(terms.serials[first]);
+      const BoundTable& table = terms.tables[t];
+      const Index bad_serial = table.first_serial + table.rows;
+      const Index last = first_above(terms.serials, first, chunk_end, bad_serial - 1);
+      if (args.covers(t)) {
+        resolve(args, t, first, last, stretch);
+        if (last == chunk_end) {
+          stretch.partials = partial_at(last);
+          stretch.num_partials = ceil_div(terms.end_of_run(last - 1) - last, tuning::chunk_terms);
+        }
+        update_stretch(exec, args, update, stretch, workspace);
+      }
+      first = first_above(terms.serials, last, chunk_end, bad_serial);
+    }
+  });
+}
+
+template <class Rule>
+void run_update(const cpu::Executor& exec, const UpdateArgs<Rule>& args) {
+  update_rows(exec, args,
+              with_target(exec.simd(), [&](auto target) { return run_updater(target, args); }));
+}
+
+JAGGED_DEFERRED void run_dots(const cpu::Executor& exec, const DotArgs& args) {
+  const Terms& terms = args.terms;
+  Buffer<float> workspaces = make_workspaces(exec, terms);
+  for_chunks(exec, terms, workspaces, [&](Index first, Index last, float* gradient) {
+    float* const weights = gradient + scratch_pitch(terms);
+    with_target(exec.simd(), [&](auto target) {
+      const BoundTable* table = terms.tables;
+      for (Index i = first; i < last; ++i) {
+        if (!in_range(terms.serials[i] - table->first_serial, table->rows)) {
+          table = terms.tables + terms.table_of(terms.serials[i]);
+        }
+        const Index row = terms.serials[i] - table->first_serial;
+        args.out[i] = 0;
+        if (row == table->rows) continue;
+        const Index bytes = table->dim * element_bytes(table->format);
+        const Index later = terms.serials[lesser(i + rows_ahead(bytes), last - 1)];
+        prefetch_any_row(table->weights, table->row_stride, later - table->first_serial, bytes);
+        args.out[i] =
+            terms[i].factor * dot(target,
+                                  as_floats(target, args.gradient.row(terms[i].source),
+                                            args.gradient.format, table->dim, gradient),
+                                  as_floats(target, table->weights + row * table->row_stride,
+                                            table->format, table->dim, weights),
+                                  table->dim);
+      }
+    });
+  });
+}
+
+}  // namespace jagged::detail::cpu_backend

@@ -1,0 +1,55 @@
+// A batch on its way to the shards.
+#pragma once
+
+#include <jagged/dist/collections/detail/router.hpp>
+#include <jagged/dist/comm/keyed_exchange.hpp>
+
+namespace jagged::detail {
+
+struct Count {
+  LocalId* out;
+  JAGGED_HOST_DEVICE void operator()(Index i) const { out[i] = static_cast<LocalId>(i); }
+};
+
+template <class Space>
+struct BatchInFlight {
+  using LocalView = KeyedJaggedView<LocalId, Space, LocalId>;
+
+  /// What this rank's channels look up. For sequences each id becomes a bag of its own, so that one
+  /// pooled lookup serves both, whatever the shards' widths.
+  template <class Exec>
+  void arrive(const Exec& exec) {
+    if (local) return;
+    const auto& [batch, route] = received.emplace(pending->wait(exec));
+    routed.channels.reset();
+    if (pooled) {
+      local = batch;
+      return;
+    }
+    std::vector<Index> counts;
+    for (Index key = 0; key < route.local_keys(); ++key) {
+      for (const Index r : route.order) counts.push_back(route.from(r, key).values);
+    }
+    offsets = {exec, batch.values().size() + 1, uninitialized};
+    for_each_index(exec, offsets.size(), Count{offsets.data()});
+    local =
+        LocalView(batch.keys(), Strides::variable(route.local_keys(), route.world_size(), counts),
+                  JaggedView<LocalId, Space, LocalId>(batch.values(), offsets))
+            .with_totals(batch.offset_per_key());
+  }
+
+  Shared<const ShardLayout> layout;
+  Index number = 0;  // among those that its collection has started
+  bool pooled = true;
+  SharedPlan<Space> whole;                   // of whole tables, which it never reads
+  Strides strides = Strides::uniform(0, 0);  // of shared bags, on one rank; or of sequences
+  Index samples = 0;
+  std::optional<Inverse> shared_bags;  // if pooled samples share bags
+  Routed<Space> routed;
+  std::optional<PendingBatch<LocalId, Space, LocalId>> pending;
+  std::optional<ReceivedBatch<LocalId, Space, LocalId>> received;
+  Buffer<LocalId, Space> offsets;
+  std::optional<LocalView> local;
+};
+
+}  // namespace jagged::detail

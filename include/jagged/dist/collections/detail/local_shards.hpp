@@ -1,0 +1,51 @@
+// The shards that one rank holds.
+#pragma once
+
+#include <jagged/dist/collections/detail/shard_layout.hpp>
+
+namespace jagged::detail {
+
+template <class Space>
+struct LocalShards {
+  std::vector<Channel> channels;
+  std::vector<Share> owners;  // of each table's memory
+  Index replicas = 0;         // the first so many tables are replicated
+  /// A key for each channel. It only sums: a mean is taken at the sample's rank, which knows the
+  /// bag.
+  SharedPlan<Space> plan;
+};
+
+/// A `make_block`.
+template <class Exec>
+using MakeBlock = TableView<SpaceFor<Exec>> (*)(const Exec&, const TableConfig&, std::uint64_t,
+                                                const TableBlock&, Share&);
+
+template <class Exec>
+LocalShards<SpaceFor<Exec>> make_local_shards(const Exec& exec, const ShardLayout& layout,
+                                              Index self, std::uint64_t seed,
+                                              MakeBlock<Exec> make) {
+  LocalShards<SpaceFor<Exec>> local;
+  std::vector<TableView<SpaceFor<Exec>>> views;
+  std::vector<Feature> features;
+  Index first = 0;
+  for (Index r = 0; r < self; ++r) first += layout.channels_per_rank[to_size(r)];
+  const Keys keys = layout.channel_keys.slice(first, layout.channels_per_rank[to_size(self)]);
+  for (Index c = 0; c < keys.size(); ++c) {
+    const Channel& channel = layout.channels[to_size(first + c)];
+    if (c == 0 || local.channels.back().table != channel.table) {
+      TableConfig config = layout.configs[to_size(channel.table)];
+      config.placement = layout.plan.tables[to_size(channel.table)].placement;
+      const Shard& shard = channel.shard;
+      views.push_back(make(exec, config, seed, {shard.origin, shard.rows, shard.cols},
+                           local.owners.emplace_back()));
+      local.replicas += channel.sharding == Sharding::replicated ? 1 : 0;
+    }
+    local.channels.push_back(channel);
+    features.push_back({keys[c], std::ssize(views) - 1});
+  }
+  local.plan = bind_plan(exec, make_table_set(exec, std::move(views)), features, keys,
+                         BadIds::error, FloatFormats::contains);
+  return local;
+}
+
+}  // namespace jagged::detail

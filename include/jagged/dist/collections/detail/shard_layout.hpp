@@ -1,0 +1,85 @@
+// What every rank works out alike from the tables and the plan.
+//
+// A *channel* is one feature in one shard of its table. Every sharding is then the same thing: each
+// id goes down the channels whose rows hold it, and each channel's sums come back to the columns
+// that it has.
+#pragma once
+
+#include <algorithm>
+
+#include <jagged/dist/comm/agreement.hpp>
+#include <jagged/dist/plan/sharding_plan.hpp>
+#include <jagged/lookup/collection.hpp>
+
+namespace jagged::detail {
+
+struct Channel {
+  Index feature;
+  Index table;
+  Index number;  // of the shard, among its table's
+  Shard shard;
+  Sharding sharding;
+};
+
+struct ShardLayout {
+  std::vector<TableConfig> configs;
+  std::vector<Feature> features;
+  ShardingPlan plan;                       // with its tables in the order of the configurations
+  std::vector<std::vector<Shard>> shards;  // of each table
+  std::vector<Channel> channels;           // by rank; within one, those of replicated tables first
+  std::vector<Index> channels_per_rank;
+  Keys channel_keys;
+  Index stagger = 1;  // the nodes, if any of them adds up its parts of a table
+};
+
+JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, bool pooled,
+                                           const ShardingPlan& plan, Index world_size) {
+  ShardLayout layout;
+  layout.features = settle_features(configs, pooled);
+  if (plan.world_size != world_size) {
+    fail<ShapeError>("ShardingPlan: it is for ", plan.world_size, " ranks, but there are ",
+                     world_size);
+  }
+  check_nodes("ShardingPlan", plan.world_size, plan.ranks_per_node);
+  layout.plan = {plan.world_size, plan.ranks_per_node, entries_for(plan, configs)};
+  for (const TablePlan& entry : layout.plan.tables) {
+    layout.shards.push_back(shards_of(plan, entry, configs[layout.shards.size()]));
+    if (entry.sharding == Sharding::table_row_wise)
+      layout.stagger = world_size / plan.ranks_per_node;
+  }
+  layout.configs = std::move(configs);
+
+  for (Index f = 0; f < std::ssize(layout.features); ++f) {
+    const Index t = layout.features[to_size(f)].table;
+    Index number = 0;
+    for (const Shard& shard : layout.shards[to_size(t)]) {
+      layout.channels.push_back({f, t, number++, shard, layout.plan.tables[to_size(t)].sharding});
+    }
+  }
+  std::stable_sort(layout.channels.begin(), layout.channels.end(),
+                   [](const Channel& a, const Channel& b) {
+                     return std::pair(a.shard.rank, a.sharding != Sharding::replicated) <
+                            std::pair(b.shard.rank, b.sharding != Sharding::replicated);
+                   });
+  layout.channels_per_rank.resize(to_size(world_size));
+  std::vector<std::string> names;
+  for (const Channel& channel : layout.channels) {
+    ++layout.channels_per_rank[to_size(channel.shard.rank)];
+    names.push_back(message(channel.feature));
+  }
+  layout.channel_keys = std::move(names);
+  return layout;
+}
+
+JAGGED_DEFERRED void describe(const ShardLayout& layout, Fingerprint& shared) {
+  shared.add(layout.plan.ranks_per_node);
+  for (std::size_t t = 0; t < layout.configs.size(); ++t) {
+    const TableConfig& config = layout.configs[t];
+    shared.add(config.name, config.rows, config.dim, config.features, config.pooling,
+               config.init_bound.value_or(-1.0f), layout.plan.tables[t].sharding,
+               layout.plan.tables[t].placement);
+    for (const Shard& shard : layout.shards[t]) shared.add(shard.rank);
+  }
+}
+
+}  // namespace jagged::detail

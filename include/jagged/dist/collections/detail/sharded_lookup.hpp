@@ -1,0 +1,188 @@
+// A sharded collection's contents, and its lookup: ids out, a local lookup, and sums back.
+#pragma once
+
+#include <jagged/dist/collections/detail/local_shards.hpp>
+#include <jagged/dist/collections/detail/return_trip.hpp>
+#include <jagged/dist/collections/options.hpp>
+#include <jagged/dist/collections/sharded_batch.hpp>
+#include <jagged/lookup/pooled_lookup.hpp>
+#include <jagged/lookup/sequence_lookup.hpp>
+
+namespace jagged::detail {
+
+template <class Space>
+struct ShardedParts {
+  const Communicator* comm = nullptr;
+  ShardedOptions options;
+  Format format = Format::fp32;
+  bool pooled = true;
+  Shared<const ShardLayout> layout;
+  std::uint64_t identity = 0;
+  /// Of whole tables with no memory: the names, the checks and the messages of an unsharded one.
+  SharedPlan<Space> whole;
+  LocalShards<Space> local;
+  Index started = 0;
+};
+
+template <class Exec>
+Shared<ShardedParts<SpaceFor<Exec>>> make_sharded_tables(const Exec& exec, const Communicator& comm,
+                                                         std::vector<TableConfig>&& configs,
+                                                         const ShardingPlan& plan,
+                                                         const ShardedOptions& options, bool pooled,
+                                                         Format format, MakeBlock<Exec> make) {
+  using Space = SpaceFor<Exec>;
+  const char* const call = "a sharded collection";
+  Shared<ShardedParts<Space>> parts;
+  agree(exec, comm, call, "their tables, plans or options", [&](Proposal& proposal) {
+    require_traffic(options.traffic);
+    const auto layout =
+        share<const ShardLayout>(lay_out_shards(std::move(configs), pooled, plan, comm.size()));
+    describe(*layout, proposal.shared.add(options.seed, options.bad_ids, options.traffic, format));
+    std::vector<TableView<Space>> views;
+    for (const TableConfig& config : layout->configs) {
+      views.emplace_back(MatrixView<const float, Space>(nullptr, config.rows, config.dim),
+                         config.name);
+    }
+    const auto whole =
+        bind_plan(exec, make_table_set(exec, std::move(views)), layout->features,
+                  distinct_keys(layout->features), options.bad_ids, FloatFormats::contains);
+    parts = share<ShardedParts<Space>>(ShardedParts<Space>{
+        &comm, options, format, pooled, layout, proposal.shared.value(), whole, {}});
+  });
+  agree(exec, comm, call, "", [&](Proposal& /*proposal*/) {
+    parts->local = make_local_shards(exec, *parts->layout, comm.rank(), options.seed, make);
+  });
+  return parts;
+}
+
+/// Copies what the results need of a batch, which may be gone by then.
+template <class Exec, class Id, class Space, class Offset>
+void keep_shape(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch,
+                const IdList& list, ShardedBatchParts<Space, Offset>& input) {
+  BatchInFlight<Space>& flight = *input.flight;
+  const BoundPlan<Space>& whole = *flight.whole;
+  const bool shares_bags = flight.pooled && batch.strides().is_variable();
+  if (shares_bags) require_inverse("sharded lookup", inverse_of(batch));
+  if (const auto& given = batch.inverse_indices()) {
+    jagged::validate(exec, batch);
+    auto& kept = input.inverse.emplace(exec, flight.pooled ? given->rows() : list.num_features,
+                                       given->cols(), uninitialized);
+    for (Index k = 0; k < kept.rows(); ++k) {
+      jagged::copy(exec, given->row(flight.pooled ? k : whole.key_of(k)), kept.view().row(k));
+    }
+    if (shares_bags) flight.shared_bags = {kept.data(), kept.cols(), kept.cols()};
+  }
+  if (shares_bags)
+    flight.strides = Strides::variable(batch.keys().size(), 1, batch.stride_per_key());
+  if (!flight.pooled) {
+    flight.strides = feature_strides(whole.key_positions, batch.strides());
+    input.offsets = {exec, flight.strides.num_bags() + 1, uninitialized};
+    write_list_offsets(exec, list, flight.strides, input.offsets.data());
+  }
+  input.samples = flight.samples =
+      flight.pooled || input.inverse ? batch.stride() : flight.strides.stride();
+}
+
+/// Checks this rank's batch, deals its ids to the channels, and starts sending them.
+template <class Exec, class Id, class Offset>
+void start_batch(const Exec& exec, ShardedParts<SpaceFor<Exec>>& tables,
+                 const KeyedJaggedView<Id, SpaceFor<Exec>, Offset>& batch,
+                 ShardedBatchParts<SpaceFor<Exec>, Offset>& input) {
+  constexpr Label label = "sharded lookup";
+  const ShardLayout& layout = *tables.layout;
+  input.flight = share<BatchInFlight<SpaceFor<Exec>>>();
+  auto& flight = *input.flight;
+  flight.layout = tables.layout;
+  flight.number = ++tables.started;
+  flight.pooled = tables.pooled;
+  const auto deal_ids = [&](Fingerprint& shared) {
+    shared.add(tables.identity);
+    flight.whole = batch.keys() == tables.whole->batch_keys
+                       ? tables.whole
+                       : bind_plan(exec, tables.whole->tables, layout.features, batch.keys(),
+                                   tables.options.bad_ids, FloatFormats::contains);
+    const IdBatch ids(label, batch);
+    const auto listed = list_ids(exec, label, *flight.whole, ids, nullptr);
+    flight.routed = route<Id>(exec, layout, tables.comm->rank(), *flight.whole, ids, listed.list);
+    keep_shape(exec, batch, listed.list, input);
+    return flight.routed.channels->view();
+  };
+  flight.pending.emplace(exec, *tables.comm, label, layout.channels_per_rank, layout.stagger,
+                         deal_ids);
+  if (flight.routed.skipped_ids > 0) count_skipped_ids(exec, flight.routed.skipped_ids);
+}
+
+/// Waits for the ids of a batch, which must be the same one on all ranks.
+template <class Exec, class Space>
+void accept_batch(const Exec& exec, const ShardedParts<Space>& tables, BatchInFlight<Space>* flight,
+                  Proposal& proposal) {
+  if (flight == nullptr || flight->layout.get() != tables.layout.get()) {
+    fail<ShapeError>("this ShardedBatch has been moved from, or is another collection's");
+  }
+  proposal.shared.add(tables.identity, flight->number);
+  flight->arrive(exec);
+}
+
+/// The way between this rank's channels and the samples, and the scratch at its ends.
+template <class Space>
+struct Trip {
+  FlatLayout flat;  // of the local lookup
+  ReturnTrip blocks;
+  Buffer<float, Space> channels;
+  Buffer<float, Space> bags;  // if samples share bags: their rows, in the flat layout
+};
+
+/// `rows` is the output or the gradient of this rank's samples, as `name` says.
+template <class Exec, class Space>
+Trip<Space> plan_trip(const Exec& exec, const ShardedParts<Space>& tables,
+                      const BatchInFlight<Space>& flight, const std::string& name,
+                      MatrixView<const float, Space> rows) {
+  const KeyedColumns& columns = tables.whole->columns;
+  require_shape("sharded lookup: " + name, rows,
+                flight.pooled ? flight.samples : flight.routed.first_entries.back(),
+                flight.pooled ? columns.size() : tables.whole->widest);
+  const std::vector<Index>& first_bags = flight.routed.first_bags;
+  std::vector<FeaturePlace> places;
+  Index size = 0;
+  for (Index f = 0; f < columns.keys().size(); ++f) {
+    places.push_back(flight.shared_bags
+                         ? FeaturePlace{size, columns.width(f)}
+                         : FeaturePlace{flight.pooled ? columns.first(f) : 0, rows.row_stride()});
+    size += (first_bags[to_size(f + 1)] - first_bags[to_size(f)]) * columns.width(f);
+  }
+  const Strides& strides = flight.local->strides();
+  const FlatLayout flat(*tables.local.plan, strides);
+  const ReturnTrip blocks(flight, tables.comm->rank(), tables.local.channels, flat, strides,
+                          places);
+  return {flat, blocks, scratch<float>(exec, blocks.size()),
+          scratch<float>(exec, flight.shared_bags ? size : 0)};
+}
+
+/// `make_out()` gives the matrix, and may throw on any rank.
+template <class Exec>
+void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables,
+                     BatchInFlight<SpaceFor<Exec>>* flight,
+                     FunctionRef<MatrixView<float, SpaceFor<Exec>>()> make_out,
+                     PooledKernel<Exec> kernel) {
+  using Space = SpaceFor<Exec>;
+  MatrixView<float, Space> out;
+  std::optional<Trip<Space>> trip;
+  agree(exec, *tables.comm, "sharded forward", "their collection or batch",
+        [&](Proposal& proposal) {
+          accept_batch(exec, tables, flight, proposal);
+          out = make_out();
+          trip = plan_trip<Exec, Space>(exec, tables, *flight, "the output", out);
+        });
+  if (!flight->pooled && flight->routed.skipped_ids > 0) jagged::fill(exec, out, 0.0f);
+  pool_flat(exec, *tables.local.plan, {"sharded lookup", *flight->local}, trip->flat,
+            trip->channels.data(), kernel);
+  trip->blocks.forward(exec, *tables.comm, trip->channels.data(),
+                       flight->shared_bags ? trip->bags.data() : out.data(),
+                       tables.options.traffic);
+  if (flight->shared_bags) {
+    expand_to_samples(exec, *flight->whole, flight->strides, *flight->shared_bags,
+                      trip->bags.data(), out);
+  }
+}
+
+}  // namespace jagged::detail

@@ -1,0 +1,21 @@
+// What sharded collections and their steps are told.
+#pragma once
+
+#include <jagged/lookup/feature.hpp>
+
+namespace jagged {
+
+struct ShardedOptions {
+  /// As in CollectionOptions. The initial weights do not depend on the plan.
+  std::uint64_t seed = 0;
+  BadIds bad_ids = BadIds::error;
+  /// The type in which results and gradients travel: fp32, fp16 or bf16.
+  Format traffic = Format::fp32;
+};
+
+struct ShardedStepOptions {
+  /// What the gradient is multiplied by. The reciprocal of the world size averages over the ranks.
+  float gradient_scale = 1;
+};
+
+}  // namespace jagged

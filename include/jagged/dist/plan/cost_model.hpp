@@ -1,0 +1,163 @@
+// What a shard costs its rank, in time and memory: bytes over bandwidths, and nothing finer.
+#pragma once
+
+#include <cmath>
+
+#include <jagged/dist/plan/sharding_plan.hpp>
+
+#include <jagged/backend/rule.hpp>
+
+namespace jagged {
+
+/// The machines, in bytes and bytes a second. The defaults are those of one H100. For CPU ranks the
+/// "device" is a rank's share of its node, and `host_memory` is 0.
+struct Topology {
+  Index world_size = 1;
+  Index ranks_per_node = 1;
+  /// For each rank.
+  double device_memory = 80e9;
+  /// For each node: what managed tables may take.
+  double host_memory = 0;
+  double device_bandwidth = 3e12;
+  /// A rank's, to managed memory; to the other ranks of its node; and to other nodes.
+  double host_bandwidth = 25e9;
+  double intra_node_bandwidth = 450e9;
+  double inter_node_bandwidth = 50e9;
+};
+
+/// What an optimizer keeps, in floats, and whether it can do without whole rows.
+struct OptimizerNeeds {
+  Index element_states = 0;
+  Index row_states = 0;
+  bool elementwise = true;
+};
+
+template <UpdateRule Rule>
+inline constexpr OptimizerNeeds needs_of{detail::element_states<Rule>, detail::row_states<Rule>,
+                                         detail::is_elementwise<Rule>};
+
+struct TrainingJob {
+  /// On each rank.
+  Index batch_size = 2048;
+  /// The mean length of each table's bags: one for all, or one each.
+  std::vector<double> pooling_factors = {1};
+  OptimizerNeeds optimizer = {};
+  /// Of the weights.
+  Format format = Format::fp32;
+  /// The share of device memory that is left for dense layers and buffers.
+  double reserved = 0.15;
+};
+
+struct RankLoad {
+  /// For one training step.
+  double seconds = 0;
+  double device_bytes = 0;
+  double host_bytes = 0;
+
+  RankLoad& operator+=(const RankLoad& more) {
+    seconds += more.seconds, device_bytes += more.device_bytes, host_bytes += more.host_bytes;
+    return *this;
+  }
+};
+
+namespace detail {
+
+JAGGED_DEFERRED class CostModel {
+ public:
+  CostModel(Span<const TableConfig> tables, const Topology& topology, const TrainingJob& job)
+      : tables_(tables.to_vector()), machines_(topology), job_(job) {
+    check_configs(tables);
+    check_nodes("Topology", topology.world_size, topology.ranks_per_node);
+    const auto require = [](bool good, const char* what) {
+      if (!good) fail<ShapeError>("planner: ", what);
+    };
+    for (const double bandwidth : {topology.device_bandwidth, topology.host_bandwidth,
+                                   topology.intra_node_bandwidth, topology.inter_node_bandwidth}) {
+      require(bandwidth > 0, "every bandwidth must be positive");
+    }
+    require(topology.device_memory >= 0 && topology.host_memory >= 0, "memory cannot be negative");
+    require(job.batch_size >= 1, "batch_size must be at least 1");
+    require(job.reserved >= 0 && job.reserved < 1, "reserved must be at least 0 and less than 1");
+    auto& factors = job_.pooling_factors;
+    require(factors.size() == 1 || factors.size() == tables_.size(),
+            "pooling_factors needs one for all tables, or one each");
+    for (const double factor : factors)
+      require(factor >= 0 && std::isfinite(factor),
+              "a pooling factor must be finite and not negative");
+    if (factors.size() == 1) factors.resize(tables_.size(), double{factors.front()});
+  }
+
+  const std::vector<TableConfig>& tables() const { return tables_; }
+  const Topology& topology() const { return machines_; }
+  const TrainingJob& job() const { return job_; }
+  double device_room() const { return machines_.device_memory * (1 - job_.reserved); }
+
+  RankLoad load(std::size_t t, Sharding sharding, Placement placement, const Shard& shard) const {
+    const TableConfig& table = tables_[t];
+    const auto real = [](Index count) { return static_cast<double>(count); };
+    const bool replicated = sharding == Sharding::replicated,
+               managed = placement == Placement::managed;
+    const double ranks = real(machines_.world_size), node = real(machines_.ranks_per_node),
+                 cols = real(shard.cols);
+    const double bags = real(job_.batch_size * greater<Index>(std::ssize(table.features), 1)) *
+                        (replicated ? 1 : ranks);
+    const double ids =
+        bags * job_.pooling_factors[t] * real(shard.rows) / real(greater<Index>(table.rows, 1));
+    const double weight_bytes = cols * bits_per_value(job_.format) / 8;
+    const double row_bytes = weight_bytes + 4 * cols * real(job_.optimizer.element_states);
+    const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
+    const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : bags);
+
+    // Each id's row is read once. Each distinct row, with its state, is read and written again.
+    const double updated = lesser(replicated ? ids * ranks : ids, rows);
+    double seconds = (ids * weight_bytes + 2 * updated * row_bytes) /
+                     (managed ? machines_.host_bandwidth : machines_.device_bandwidth);
+    seconds += (output_bytes + 4 * ids * cols + (replicated ? 4 * dense_bytes : 0)) /
+               machines_.device_bandwidth;
+
+    const double near = (node - 1) / ranks / machines_.intra_node_bandwidth;
+    const double far = (ranks - node) / ranks / machines_.inter_node_bandwidth;
+    if (replicated) {
+      seconds += 2 * dense_bytes * (near + far);
+    } else if (sharding == Sharding::table_row_wise && table.pooling != Pooling::none) {
+      seconds +=
+          4 * (ids + bags) * (near + far) +
+          2 * output_bytes * ((node - 1) / node / machines_.intra_node_bandwidth + far / node);
+    } else {
+      seconds += (4 * (ids + bags) + 2 * output_bytes) * (near + far);
+    }
+    const double beside =
+        4 * rows * real(job_.optimizer.row_states) + (replicated ? dense_bytes : 0);
+    return {seconds, beside + (managed ? 0 : rows * row_bytes), managed ? rows * row_bytes : 0};
+  }
+
+ private:
+  std::vector<TableConfig> tables_;
+  Topology machines_;
+  TrainingJob job_;
+};
+
+}  // namespace detail
+
+/// What the planner expects of each rank under a plan, be it edited or your own.
+JAGGED_DEFERRED std::vector<RankLoad> estimate_loads(const ShardingPlan& plan,
+                                                     List<TableConfig> tables,
+                                                     const Topology& topology,
+                                                     const TrainingJob& job = {}) {
+  const detail::CostModel<> model(tables, topology, job);
+  if (plan.world_size != topology.world_size) {
+    detail::fail<ShapeError>("estimate_loads: the plan has ", plan.world_size,
+                             " ranks, and the topology ", topology.world_size);
+  }
+  const std::vector<TablePlan> entries = detail::entries_for(plan, tables);
+  std::vector<RankLoad> loads(detail::to_size(plan.world_size));
+  for (std::size_t t = 0; t < entries.size(); ++t) {
+    for (const Shard& shard : shards_of(plan, entries[t], model.tables()[t])) {
+      loads[detail::to_size(shard.rank)] +=
+          model.load(t, entries[t].sharding, entries[t].placement, shard);
+    }
+  }
+  return loads;
+}
+
+}  // namespace jagged

@@ -1,0 +1,82 @@
+// Scan and sort, from CUB. Their types are fixed, so that each is compiled once.
+#pragma once
+
+#include <iterator>
+
+#include <jagged/gpu/cuda/detail/primitives.cuh>
+
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+namespace jagged::detail::gpu_backend {
+
+/// Makes CUB's two calls: one for the size of its temporary storage, and one with it.
+template <class Algorithm>
+void run_cub(const gpu::Executor& exec, std::string_view name, const Algorithm& algorithm) {
+  std::size_t bytes = 0;
+  check(algorithm(nullptr, bytes), name);
+  Buffer<std::byte, Device> storage(exec.scratch(), greater<Index>(static_cast<Index>(bytes), 1),
+                                    uninitialized);
+  check(algorithm(storage.data(), bytes), name);
+}
+
+struct ScanTerm {
+  ScanArgs args;
+  JAGGED_HOST_DEVICE std::uint64_t operator()(Index i) const { return args.term(i); }
+};
+
+/// Hands a sum to `put`.
+struct ScanResult {
+  ScanArgs args;
+  Faults faults;
+  Index position;
+
+  __device__ ScanResult& operator=(std::uint64_t sum) {
+    args.put(position, sum, faults);
+    return *this;
+  }
+};
+
+/// Thrust's tabulate_output_iterator would do, but its value type is void, whose size CUB's tuning
+/// takes.
+struct ScanOutput {
+  using iterator_category = std::random_access_iterator_tag;
+  using value_type = std::uint64_t;
+  using difference_type = Index;
+  using pointer = void;
+  using reference = ScanResult;
+
+  ScanArgs args;
+  Faults faults;
+  Index position = 0;
+
+  JAGGED_HOST_DEVICE ScanOutput operator+(Index i) const { return {args, faults, position + i}; }
+  JAGGED_HOST_DEVICE reference operator[](Index i) const { return {args, faults, position + i}; }
+  JAGGED_HOST_DEVICE reference operator*() const { return (*this)[0]; }
+};
+
+template <class>
+void run_scan(const gpu::Executor& exec, const ScanArgs& args) {
+  const auto terms =
+      thrust::make_transform_iterator(thrust::counting_iterator<Index>(0), ScanTerm{args});
+  const ScanOutput sums{args, launch_context(exec).faults};
+  run_cub(exec, "cub::DeviceScan", [&](void* storage, std::size_t& bytes) {
+    return cub::DeviceScan::InclusiveSum(storage, bytes, terms, sums, args.count, exec.stream());
+  });
+}
+
+template <class Key>
+void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key>& args) {
+  cub::DoubleBuffer keys(args.keys, args.spare_keys);
+  cub::DoubleBuffer values(args.values, args.spare_values);
+  run_cub(exec, "cub::DeviceRadixSort", [&](void* storage, std::size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, values, args.count, 0, args.bits,
+                                           exec.stream());
+  });
+  args = {keys.Current(),     values.Current(), keys.Alternate(),
+          values.Alternate(), args.count,       args.bits};
+}
+
+}  // namespace jagged::detail::gpu_backend

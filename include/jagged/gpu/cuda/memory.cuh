@@ -1,0 +1,95 @@
+// The default device and managed memory, and views of Thrust's.
+#pragma once
+
+#include <jagged/core/memory.hpp>
+#include <jagged/core/span.hpp>
+#include <jagged/gpu/cuda/detail/runtime.cuh>
+
+namespace jagged {
+
+/// Lets a `thrust::device_vector` convert to a device Span. Its pointer is known by what Thrust's
+/// cast makes of it, since including Thrust would double the time to compile this.
+template <class Pointer>
+  requires requires(Pointer pointer) {
+    { device_pointer_cast(pointer) } -> std::same_as<Pointer>;
+  }
+struct detail::PointerTraits<Pointer> {
+  using element_type = std::remove_pointer_t<typename Pointer::raw_pointer>;
+  using space_type = Device;
+  static element_type* raw(Pointer pointer) { return pointer.get(); }
+};
+
+namespace gpu {
+
+/// A stream-ordered pool on the current device. It keeps what is freed, so a warm step takes
+/// nothing from the driver; being its own, it leaves the settings of the default pool alone.
+class PoolResource final : public MemoryResource<Device> {
+ public:
+  PoolResource() {
+    using detail::gpu_backend::check;
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    check(cudaGetDevice(&properties.location.id), "gpu::PoolResource");
+    check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
+    std::uint64_t keep = UINT64_MAX;
+    detail::gpu_backend::ignore(
+        cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
+  }
+
+  ~PoolResource() override { detail::gpu_backend::ignore(cudaMemPoolDestroy(pool_)); }
+
+  void* allocate(std::size_t bytes, StreamHandle stream) override {
+    void* pointer = nullptr;
+    const cudaError_t error =
+        cudaMallocFromPoolAsync(&pointer, bytes, pool_, static_cast<cudaStream_t>(stream));
+    if (error == cudaErrorMemoryAllocation) {
+      std::size_t free = 0, total = 0;
+      cudaMemGetInfo(&free, &total);
+      cudaGetLastError();
+      detail::fail<OutOfMemory>("cannot allocate ", bytes, " device bytes: ", free, " of ", total,
+                                " are free");
+    }
+    detail::gpu_backend::check(error, "cudaMallocFromPoolAsync");
+    return pointer;
+  }
+
+  void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle stream) noexcept override {
+    detail::gpu_backend::ignore(cudaFreeAsync(pointer, static_cast<cudaStream_t>(stream)));
+  }
+
+ private:
+  cudaMemPool_t pool_ = nullptr;
+};
+
+/// Managed memory that stays on the host, and is mapped for the current device. A kernel then reads
+/// just the rows that it needs over the bus, where otherwise each would fault and migrate its whole
+/// page. Freeing waits for the device.
+class ManagedResource final : public MemoryResource<Device> {
+ public:
+  void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
+    using detail::gpu_backend::check;
+    cudaMemLocation device{cudaMemLocationTypeDevice, 0};
+    check(cudaGetDevice(&device.id), "gpu::ManagedResource");
+    void* pointer = nullptr;
+    const cudaError_t error = cudaMallocManaged(&pointer, bytes, cudaMemAttachGlobal);
+    if (error == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      detail::fail<OutOfMemory>("cannot allocate ", bytes, " bytes of managed memory");
+    }
+    check(error, "cudaMallocManaged");
+    // A system that cannot take the advice still gives the right results.
+    const cudaMemLocation host{cudaMemLocationTypeHost, 0};
+    detail::gpu_backend::ignore(
+        cudaMemAdvise(pointer, bytes, cudaMemAdviseSetPreferredLocation, host));
+    detail::gpu_backend::ignore(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetAccessedBy, device));
+    return pointer;
+  }
+
+  void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle /*stream*/) noexcept override {
+    detail::gpu_backend::ignore(cudaFree(pointer));
+  }
+};
+
+}  // namespace gpu
+}  // namespace jagged

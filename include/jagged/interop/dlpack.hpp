@@ -1,0 +1,169 @@
+// Views to and from DLPack tensors. Nothing is copied, and no stream is waited for.
+#pragma once
+
+#include <jagged/io/arrays/dtype.hpp>
+#include <jagged/tables/table_view.hpp>
+
+#include <dlpack/dlpack.h>
+
+namespace jagged {
+namespace detail {
+
+constexpr DLDataType dlpack_type(DType type) {
+  constexpr int boolean = 6;  // which headers before 0.8 do not name
+  const int code = type == DType::boolean            ? boolean
+                   : type == DType::bf16             ? int{kDLBfloat}
+                   : type >= DType::fp16             ? int{kDLFloat}
+                   : static_cast<int>(type) % 2 == 0 ? int{kDLInt}
+                                                     : int{kDLUInt};
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * facts(type).bytes), 1};
+}
+
+inline bool has_type(const DLTensor& tensor, DType type) {
+  const DLDataType wanted = dlpack_type(type);
+  return tensor.dtype.code == wanted.code && tensor.dtype.bits == wanted.bits &&
+         tensor.dtype.lanes == 1;
+}
+
+[[noreturn]] inline void refuse_type(const DLTensor& tensor, std::string_view wanted) {
+  std::string name = message("of code ", tensor.dtype.code, " with ", tensor.dtype.lanes, " x ",
+                             tensor.dtype.bits, " bits");
+  for (const DTypeFacts& type : dtype_facts) {
+    if (has_type(tensor, static_cast<DType>(&type - dtype_facts))) name = type.name;
+  }
+  fail<ShapeError>("from_dlpack: the tensor is ", name, ", but must be ", wanted);
+}
+
+template <class Space>
+void require_space(const DLTensor& tensor) {
+  const auto kind = load_unaligned<std::int32_t>(&tensor.device.device_type);  // maybe a newer one
+  const bool host = kind == kDLCPU || kind == kDLCUDAHost, device = kind == kDLCUDA;
+  if (kind == kDLCUDAManaged || (std::same_as<Space, Host> ? host : device)) return;
+  fail<ShapeError>("from_dlpack: the tensor is on ",
+                   host     ? "the host"
+                   : device ? "a GPU"
+                            : message("a device of type ", kind),
+                   ", but a view on ", std::same_as<Space, Host> ? "the host" : "a GPU",
+                   " was asked for");
+}
+
+template <class Array>
+struct Exported {
+  Array array;
+  std::shared_ptr<const void> owner;
+  std::int64_t shape[2] = {};
+  std::int64_t strides[2] = {};
+  DLManagedTensor tensor = {};
+};
+
+template <class Array>
+DLManagedTensor* export_dlpack(Array array, DLDevice device, std::shared_ptr<const void> owner) {
+  using Context = Exported<Array>;
+  auto context = std::make_unique<Context>(Context{std::move(array), std::move(owner)});
+  const auto matrix = as_matrix(context->array);
+  context->shape[0] = matrix.rows(), context->shape[1] = matrix.cols();
+  context->strides[0] = matrix.row_stride(), context->strides[1] = 1;
+  context->tensor = {
+      {matrix.empty() ? nullptr : const_cast<ValueOf<Array>*>(matrix.data()), device,
+       MatrixLike<Array> ? 2 : 1, dlpack_type(dtype_of<ValueOf<Array>>), context->shape,
+       context->strides, 0},
+      context.get(),
+      [](DLManagedTensor* self) { delete static_cast<Context*>(self->manager_ctx); }};
+  return &context.release()->tensor;
+}
+
+/// An owner that is moved in goes with the tensor. Anything else is viewed.
+template <class A>
+auto moved_or_viewed(A&& array) {
+  if constexpr (!std::is_reference_v<A>) {
+    return std::forward<A>(array);
+  } else if constexpr (MatrixLike<A>) {
+    return as_matrix(array);
+  } else {
+    return Span(array);
+  }
+}
+
+}  // namespace detail
+
+/// A view of a tensor with two dimensions, or of one with one as a column. `T` may be const. Pass
+/// the `dl_tensor` of a DLManagedTensor or DLManagedTensorVersioned, and keep that alive. A view
+/// does not know which GPU it is on, so compare `device.device_id` with yours.
+///
+/// @throws ShapeError if its type, space or alignment is another, or its rows are not rising and
+///         each contiguous.
+template <class T, class Space = Host>
+  requires Storable<std::remove_const_t<T>>
+MatrixView<T, Space> matrix_from_dlpack(const DLTensor& tensor) {
+  constexpr DType type = dtype_of<std::remove_const_t<T>>;
+  detail::require_space<Space>(tensor);
+  if (!detail::has_type(tensor, type)) detail::refuse_type(tensor, to_string(type));
+  if (tensor.ndim != 1 && tensor.ndim != 2) {
+    detail::fail<ShapeError>("from_dlpack: the tensor has ", tensor.ndim,
+                             " dimensions, but must have 1 or 2");
+  }
+  const Index rows = tensor.shape[0], cols = tensor.ndim == 2 ? tensor.shape[1] : 1;
+  if (rows <= 0 || cols <= 0) return {nullptr, rows, cols};
+
+  // The stride along a size of 1 means nothing.
+  const Index row_stride = tensor.strides != nullptr && rows > 1 ? tensor.strides[0] : cols;
+  const Index col_stride = tensor.strides != nullptr && cols > 1 ? tensor.strides[1] : 1;
+  if (col_stride != 1 || row_stride < cols) {
+    detail::fail<ShapeError>("from_dlpack: a ", rows, " x ", cols, " tensor with strides ",
+                             row_stride, " and ", col_stride,
+                             " is not row-major; make it contiguous");
+  }
+  void* const data =
+      tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
+  if (data == nullptr || !detail::is_aligned(data, sizeof(T))) {
+    detail::fail<ShapeError>("from_dlpack: the tensor's address is null, or no multiple of ",
+                             sizeof(T));
+  }
+  return {static_cast<T*>(data), rows, cols, row_stride};
+}
+
+/// The same for a contiguous tensor with one dimension.
+template <class T, class Space = Host>
+Span<T, Space> span_from_dlpack(const DLTensor& tensor) {
+  const MatrixView<T, Space> column = matrix_from_dlpack<T, Space>(tensor);
+  if (tensor.ndim != 1 || !column.is_contiguous()) {
+    detail::fail<ShapeError>(
+        "from_dlpack: a list must be contiguous and have 1 dimension, but this has ", tensor.ndim,
+        " and a stride of ", column.row_stride());
+  }
+  return {column.data(), column.rows()};
+}
+
+/// The same for a table of fp32, fp16 or bf16, whichever it is. It is writable, so use
+/// `read_only()` if the producer says that the tensor is not.
+template <class Space = Host>
+TableView<Space> table_from_dlpack(const DLTensor& tensor, std::string name = {}) {
+  const auto over = [&]<class T>(T /*element*/) {
+    return TableView<Space>(matrix_from_dlpack<T, Space>(tensor), std::move(name));
+  };
+  if (detail::has_type(tensor, DType::fp32)) return over(float{});
+  if (detail::has_type(tensor, DType::fp16)) return over(Half{});
+  if (detail::has_type(tensor, DType::bf16)) return over(BFloat16{});
+  detail::refuse_type(tensor, "fp32, fp16 or bf16");
+}
+
+/// A tensor over a list or matrix, whose consumer calls its `deleter`. An owner that is moved in
+/// lives until then, as does `owner`; any other memory must outlive it. DLPack's plain tensors
+/// cannot say that they are read-only.
+template <detail::ArrayLike A>
+  requires Storable<detail::ValueOf<A>> && std::same_as<detail::SpaceOf<A>, Host>
+[[nodiscard]] DLManagedTensor* to_dlpack(A&& array, std::shared_ptr<const void> owner = nullptr) {
+  return detail::export_dlpack(detail::moved_or_viewed(std::forward<A>(array)), {kDLCPU, 0},
+                               std::move(owner));
+}
+
+/// The same on GPU number `device`.
+template <detail::ArrayLike A>
+  requires Storable<detail::ValueOf<A>> && std::same_as<detail::SpaceOf<A>, Device>
+[[nodiscard]] DLManagedTensor* to_dlpack(A&& array, int device,
+                                         std::shared_ptr<const void> owner = nullptr) {
+  return detail::export_dlpack(detail::moved_or_viewed(std::forward<A>(array)), {kDLCUDA, device},
+                               std::move(owner));
+}
+
+}  // namespace jagged

@@ -1,0 +1,158 @@
+// An array that lies in a mapped file.
+#pragma once
+
+#include <mutex>
+
+#include <jagged/io/arrays/dtype.hpp>
+#include <jagged/tables/table.hpp>
+
+namespace jagged {
+
+using Shape = std::vector<Index>;
+
+namespace detail {
+
+inline constexpr Index max_dimensions = 64;  // as in NumPy 2
+
+inline std::string shape_text(const Shape& shape) {
+  std::string text = "[";
+  for (const Index size : shape) text += message(text.size() > 1 ? ", " : "", size);
+  return text + "]";
+}
+
+/// The product of the sizes that are not 0 must fit too, so that no slice's can overflow.
+inline Index array_bytes(const std::string& where, DType type, const Shape& shape) {
+  Index bytes = facts(type).bytes;
+  bool empty = false;
+  for (const Index size : shape) {
+    empty |= size == 0;
+    if (size < 0 || __builtin_mul_overflow(bytes, greater<Index>(size, 1), &bytes)) {
+      fail<ParseError>(where, ": its shape ", shape_text(shape), " is negative or too large");
+    }
+  }
+  return empty ? 0 : bytes;
+}
+
+}  // namespace detail
+
+/// A row-major array in a mapped file. Copies are cheap, and keep the mapping alive, as do the
+/// results of `table()`; the views last as long as any of those. Threads may share it.
+class StoredArray {
+ public:
+  /// `where` begins each error's message.
+  /// @throws ParseError unless `bytes` has the size of such an array.
+  StoredArray(std::string where, DType dtype, Shape shape, Span<const std::uint8_t> bytes,
+              std::shared_ptr<const void> owner)
+      : where_(std::move(where)),
+        dtype_(dtype),
+        shape_(std::move(shape)),
+        bytes_(bytes),
+        shared_(std::make_shared<Shared>()) {
+    shared_->owner = std::move(owner);
+    const Index needed = detail::array_bytes(where_, dtype_, shape_);
+    if (needed == bytes.size()) return;
+    detail::fail<ParseError>(where_, ": ", description(), " takes ", needed,
+                             " bytes, but there are ", bytes.size(),
+                             needed > bytes.size() ? "; it may have been cut off" : "");
+  }
+
+  /// The file's path, and the array's name in it.
+  const std::string& where() const { return where_; }
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  std::string description() const {
+    return detail::message(to_string(dtype_), " ", detail::shape_text(shape_));
+  }
+
+  /// The first size, and the product of the others.
+  Index rows() const { return shape_.empty() ? 1 : shape_.front(); }
+  Index cols() const {
+    Index product = 1;
+    for (std::size_t i = 1; i < shape_.size(); ++i) product *= shape_[i];
+    return product;
+  }
+
+  /// Each row's bytes, in place.
+  MatrixView<const std::uint8_t> bytes() const {
+    return {bytes_.data(), rows(), cols() * detail::facts(dtype_).bytes};
+  }
+
+  /// Whether the elements lie at multiples of their size. NumPy leaves most members of a .npz
+  /// askew, and then `flat` and `matrix` view a copy, made on the first call.
+  bool is_aligned() const { return detail::is_aligned(bytes_.data(), detail::facts(dtype_).bytes); }
+
+  /// All elements.
+  /// @throws ShapeError unless they are of type `T`.
+  template <Storable T>
+  Span<const T> flat() const& {
+    if (dtype_of<T> != dtype_) refuse(to_string(dtype_of<T>));
+    return {reinterpret_cast<const T*>(aligned_bytes()), bytes_.size() / detail::size_of<T>};
+  }
+
+  template <Storable T>
+  MatrixView<const T> matrix() const& {
+    return {flat<T>().data(), rows(), cols()};
+  }
+
+  template <Storable T, class Advice = detail::advice::keep_the_owner_in_a_variable>
+  void flat() const&& = delete;
+  template <Storable T, class Advice = detail::advice::keep_the_owner_in_a_variable>
+  void matrix() const&& = delete;
+
+  /// A table over a matrix of fp32, fp16 or bf16, in place even if it is askew.
+  /// @throws ShapeError if it is not one.
+  Table<> table(std::string name = {}) const {
+    for (const Format format : {Format::fp32, Format::fp16, Format::bf16}) {
+      if (shape_.size() != 2 || dtype_ != detail::dtype_of_format(format)) continue;
+      return over_bytes(cols(), {format}, std::move(name));
+    }
+    refuse(dtype_ == DType::uint8 ? "a matrix of floats; a quantized table needs its Quantization"
+                                  : "a matrix of fp32, fp16 or bf16");
+  }
+
+  /// A table over a matrix of bytes, whose rows hold `dim` values as `how` says.
+  Table<> table(Index dim, const Quantization& how, std::string name = {}) const {
+    if (shape_.size() != 2 || dtype_ != DType::uint8) refuse("a matrix of uint8");
+    return over_bytes(dim, how, std::move(name));
+  }
+
+  /// A copy in the host's own memory.
+  StoredArray in_memory() const {
+    const auto copy = std::make_shared<const Buffer<std::uint8_t>>(List<std::uint8_t>(bytes_));
+    return {where_, dtype_, shape_, *copy, copy};
+  }
+
+  /// @throws ShapeError that says what this is, and what it should be.
+  [[noreturn]] void refuse(std::string_view expected) const {
+    detail::fail<ShapeError>(where_, ": it is ", description(), ", but must be ", expected);
+  }
+
+ private:
+  struct Shared {
+    std::shared_ptr<const void> owner;
+    std::mutex mutex;
+    Buffer<std::uint8_t> aligned;
+  };
+
+  const std::uint8_t* aligned_bytes() const {
+    if (is_aligned()) return bytes_.data();
+    const std::lock_guard lock(shared_->mutex);
+    if (shared_->aligned.empty())
+      shared_->aligned = Buffer<std::uint8_t>(List<std::uint8_t>(bytes_));
+    return shared_->aligned.data();
+  }
+
+  Table<> over_bytes(Index dim, const Quantization& how, std::string name) const try {
+    return {TableView<>(bytes(), dim, how, std::move(name)), shared_->owner};
+  } catch (const ShapeError& error) {
+    detail::fail<ShapeError>(where_, ": ", error.what());
+  }
+
+  std::string where_;
+  DType dtype_;
+  Shape shape_;
+  Span<const std::uint8_t> bytes_;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace jagged

@@ -1,0 +1,164 @@
+// Gathers the rows of a Criteo text file into batches.
+#pragma once
+
+#include <cmath>
+#include <cstdio>
+
+#include <jagged/io/criteo/detail/layout.hpp>
+#include <jagged/io/criteo/text_reader.hpp>
+
+namespace jagged::detail {
+
+JAGGED_DEFERRED class CriteoText : public CriteoProgress {
+ public:
+  CriteoText(const std::string& path, CriteoOptions options)
+      : options_(checked_criteo_options("CriteoReader", std::move(options))),
+        file_(path),
+        layout_(read_layout(file_, options_.columns, header_)) {
+    has_labels = layout_.has(Kind::label);
+  }
+
+  std::optional<CriteoBatch> next() {
+    while (std::ssize(rows_) < options_.batch_size) {
+      const auto line = file_.next();
+      if (!line) {
+        warn_of_padding();
+        break;
+      }
+      CriteoRow row;
+      // Anything shorter than the columns has only delimiters, or lacks some.
+      const bool plain =
+          line->text.size() >= layout_.columns.size() && parse_plain_row(line->text, layout_, row);
+      if (plain || parse_other_line(*line, row)) {
+        rows_.push_back(row);
+      }
+    }
+    if (rows_.empty()) return std::nullopt;
+    CriteoBatch batch{take_labels(), take_dense(), take_sparse()};
+    totals.rows += std::ssize(rows_);
+    rows_.clear();
+    return batch;
+  }
+
+ private:
+  using Kind = CriteoColumn::Kind;
+
+  /// Returns false for a line that is no row: blank, or the header again, as in joined files.
+  bool parse_other_line(const LineReader<>::Line& line, CriteoRow& row) {
+    if (line.text == header_ || line.text == "\x1a") return false;  // DOS ended files with Ctrl-Z
+    split_cells(line.text, layout_.delimiter, cells_);
+    if (filled_cells(cells_) == 0) {
+      if (!could_be_empty_row(cells_) || layout_.columns.size() != cells_.size()) return false;
+      if (options_.columns != CriteoColumns::none) refuse_empty_row(file_, line.number);
+    }
+    if (const auto problem = parse_cells(cells_, layout_, row)) {
+      file_.fail_at(line.number, problem->column + 1, problem->cause);
+    }
+    if (!line.terminated) refuse_cut_id(line.number);
+    if (cells_.size() < layout_.columns.size() &&
+        layout_.columns[cells_.size()].kind != Kind::empty) {
+      if (totals.padded_rows++ == 0) first_padded_line_ = line.number;
+    }
+    return true;
+  }
+
+  /// A file that ends in its last row's only short id has been truncated.
+  void refuse_cut_id(Index line) const {
+    Index full = 0, shorter = 0;
+    for (std::size_t c = 0; c < cells_.size(); ++c) {
+      if (layout_.columns[c].kind != Kind::sparse || cells_[c].empty()) continue;
+      ++(cells_[c].size() == 8 ? full : shorter);
+    }
+    const CriteoColumn last = layout_.columns[cells_.size() - 1];
+    if (last.kind == Kind::sparse && in_range(std::ssize(cells_.back()) - 1, 7) && shorter == 1 &&
+        (full > 0 || cells_.size() < layout_.columns.size())) {
+      file_.fail_at(line, std::ssize(cells_), last.name(), ": the file ends inside the id ",
+                    excerpt(cells_.back(), 32), "; it seems to have been cut off");
+    }
+  }
+
+  void warn_of_padding() {
+    if (first_padded_line_ == 0) return;
+    const std::string warning =
+        message(file_.name(), ": ", totals.padded_rows, totals.padded_rows == 1 ? " row" : " rows",
+                " had too few columns and got empty cells at the end; the first is on line ",
+                std::exchange(first_padded_line_, 0));
+    if (options_.on_warning) return options_.on_warning(warning);
+    static_cast<void>(std::fprintf(stderr, "warning: %s\n", warning.c_str()));
+  }
+
+  Buffer<std::int32_t> take_labels() {
+    Buffer<std::int32_t> labels(host_allocator(), has_labels ? std::ssize(rows_) : 0,
+                                uninitialized);
+    for (Index i = 0; i < labels.size(); ++i) {
+      labels[i] = rows_[to_size(i)].label;
+      totals.clicks += labels[i];
+    }
+    return labels;
+  }
+
+  Matrix<float> take_dense() const {
+    Matrix<float> dense(host_allocator(), std::ssize(rows_), criteo_dense_features, uninitialized);
+    float* out = dense.data();
+    for (const CriteoRow& row : rows_) {
+      for (const std::int64_t x : row.dense) {
+        *out++ = options_.dense == DenseTransform::none
+                     ? static_cast<float>(x)
+                     : std::log(static_cast<float>(
+                           1 + greater<std::int64_t>(x + options_.dense_shift, 0)));
+      }
+    }
+    return dense;
+  }
+
+  KeyedJaggedTensor<std::int64_t> take_sparse() {
+    Index present = 0;
+    for (const CriteoRow& row : rows_) {
+      for (const std::int64_t id : row.ids) {
+        present += id >= 0 ? 1 : 0;
+        totals.id_sum += static_cast<std::uint64_t>(greater<std::int64_t>(id, 0));
+      }
+    }
+    totals.ids += present;
+
+    const bool fill = options_.empty_cells == EmptyCells::id_zero;
+    const Index bags = std::ssize(rows_) * criteo_sparse_features;
+    Matrix<std::int64_t> values(host_allocator(), fill ? bags : present, 1, uninitialized);
+    Buffer<std::int64_t> offsets(host_allocator(), bags + 1, uninitialized);
+    Index count = 0;
+    std::int64_t* offset = offsets.data();
+    for (std::size_t f = 0; f < criteo_sparse_features; ++f) {
+      const auto& sizes = options_.num_embeddings_per_feature;
+      const bool reduce = !sizes.empty() && sizes[f] <= UINT32_MAX;
+      const auto size = static_cast<std::uint32_t>(reduce ? sizes[f] : 1);
+      for (const CriteoRow& row : rows_) {
+        *offset++ = count;
+        if (row.ids[f] < 0 && !fill) continue;
+        const auto id = static_cast<std::uint32_t>(greater<std::int64_t>(row.ids[f], 0));
+        values.data()[count++] = reduce ? id % size : id;
+      }
+    }
+    *offset = count;
+    return {criteo_keys(), {std::move(values), std::move(offsets)}};
+  }
+
+  CriteoOptions options_;
+  LineReader<> file_;
+  std::string header_;
+  CriteoLayout layout_;
+  std::vector<CriteoRow> rows_;
+  Cells cells_;
+  Index first_padded_line_ = 0;
+};
+
+template <class Deferred>
+Shared<CriteoProgress> open_criteo_text(const std::string& path, CriteoOptions options) {
+  return Shared<CriteoProgress>(new CriteoText<Deferred>(path, std::move(options)));
+}
+
+template <class Deferred>
+std::optional<CriteoBatch> next_criteo_batch(CriteoProgress& text) {
+  return static_cast<CriteoText<Deferred>&>(text).next();
+}
+
+}  // namespace jagged::detail

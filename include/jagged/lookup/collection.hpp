@@ -1,0 +1,229 @@
+// What the collections share: tables that own their weights, and the plan of their features.
+#pragma once
+
+#include <jagged/core/detail/function_ref.hpp>
+#include <jagged/lookup/lookup_plan.hpp>
+#include <jagged/tables/table.hpp>
+
+namespace jagged {
+
+struct CollectionOptions {
+  /// The initial weights are a function of this, the table's name, the row and the column.
+  std::uint64_t seed = 0;
+  BadIds bad_ids = BadIds::error;
+};
+
+namespace detail {
+
+/// Checks the configurations, and lists their features. For sequences, the default of `sum` becomes
+/// `none`.
+JAGGED_DEFERRED JAGGED_NOINLINE std::vector<Feature> settle_features(
+    std::vector<TableConfig>& configs, bool pooled) {
+  std::size_t count = 0;
+  for (TableConfig& config : configs) {
+    if (config.pooling == (pooled ? Pooling::none : Pooling::mean)) {
+      fail<ShapeError>("table '", config.name, "': ",
+                       pooled ? "Pooling::none needs an EmbeddingCollection"
+                              : "Pooling::mean needs an EmbeddingBagCollection");
+    }
+    if (!pooled) config.pooling = Pooling::none;
+    count += greater<std::size_t>(config.features.size(), 1);
+  }
+  check_configs(configs);
+  std::vector<Feature> features(count);
+  Feature* next = features.data();
+  for (const TableConfig& config : configs) {
+    if (const Index twice = first_repeat(config.features); twice >= 0) {
+      fail<KeyError>("table '", config.name, "' lists feature '", config.features[to_size(twice)],
+                     "' twice");
+    }
+    for (std::size_t f = 0; f == 0 || f < config.features.size(); ++f, ++next) {
+      append(next->key, {config.features.empty() ? config.name : config.features[f]});
+      next->table = &config - configs.data();
+      next->pooling = config.pooling;
+    }
+  }
+  return features;
+}
+
+/// In the order of their first use.
+JAGGED_DEFERRED JAGGED_NOINLINE Keys distinct_keys(const std::vector<Feature>& features) {
+  NameList<> listed(std::ssize(features)), distinct(std::ssize(features));
+  for (const Feature& feature : features) listed.add({feature.key});
+  const Keys all = listed.finish();
+  for (Index f = 0; f < all.size(); ++f) {
+    if (all.first_position(all[f]) == f) distinct.add({all[f]});
+  }
+  return distinct.finish();
+}
+
+/// A collection's contents, whatever its type.
+template <class Space>
+struct CollectionParts {
+  std::vector<TableConfig> configs;
+  CollectionOptions options;
+  std::vector<Feature> features;
+  std::vector<Share> owners;  // of each table's memory
+  SharedPlan<Space> plan;
+};
+
+/// `table_of(config, position, owner)` gives each table, and a share in its memory.
+template <class Space>
+using TableSource = FunctionRef<TableView<Space>(const TableConfig&, std::size_t, Share&)>;
+
+template <class Exec>
+JAGGED_NOINLINE Shared<const CollectionParts<SpaceFor<Exec>>> make_collection(
+    const Exec& exec, Span<const TableConfig> given, CollectionOptions options, bool pooled,
+    FormatFilter has_kernel, TableSource<SpaceFor<Exec>> table_of) {
+  auto parts = share<CollectionParts<SpaceFor<Exec>>>();
+  std::vector<TableConfig> configs(given.begin(), given.end());
+  settle_features(configs, pooled).swap(parts->features);
+  std::vector<Share>(configs.size()).swap(parts->owners);
+  std::vector<TableView<SpaceFor<Exec>>> views;
+  for (std::size_t t = 0; t < configs.size(); ++t) {
+    views.push_back(table_of(configs[t], t, parts->owners[t]));
+  }
+  parts->plan = bind_plan(exec, make_table_set(exec, std::move(views)), parts->features,
+                          distinct_keys(parts->features), options.bad_ids, has_kernel);
+  parts->configs.swap(configs);
+  parts->options = options;
+  return parts;
+}
+
+template <class Exec, class T, class Space = SpaceFor<Exec>>
+Shared<const CollectionParts<Space>> make_tables(const Exec& exec, List<TableConfig> configs,
+                                                 CollectionOptions options, bool pooled) {
+  const auto make = [&](const TableConfig& config, std::size_t /*t*/, Share& owner) {
+    return make_block<Exec, T>(exec, config, options.seed, {{}, config.rows, config.dim}, owner);
+  };
+  return make_collection(exec, configs, options, pooled, Formats<T>::contains, make);
+}
+
+template <class Exec, class Space>
+auto share_tables(const Exec& exec, List<TableConfig> configs,
+                  const std::vector<Table<Space>>& tables, CollectionOptions options, bool pooled,
+                  FormatFilter has_kernel) {
+  if (std::ssize(tables) != configs.size()) {
+    fail<ShapeError>("a collection got ", tables.size(), " tables for ", configs.size(),
+                     " configurations");
+  }
+  const auto borrow = [&](const TableConfig& config, std::size_t t, Share& owner) {
+    const TableView<Space>& table = tables[t];
+    if (table.rows() != config.rows || table.dim() != config.dim) {
+      fail<ShapeError>("table '", config.name, "' is ", table.rows(), " x ", table.dim(),
+                       ", but its configuration says ", config.rows, " x ", config.dim);
+    }
+    owner = share<Table<Space>>(tables[t]);
+    return table.named(config.name);
+  };
+  return make_collection(exec, configs, options, pooled, has_kernel, borrow);
+}
+
+/// The formats of the plans of a collection of `T`.
+template <class T>
+using FormatsFor =
+    std::conditional_t<Floating<T>, Formats<std::conditional_t<Floating<T>, T, float>>, T>;
+
+template <class T, class Space>
+class Collection {
+  using FormatList = FormatsFor<T>;
+
+ public:
+  using space_type = Space;
+  using Plan = LookupPlan<FormatList, Space>;
+
+  const std::vector<TableConfig>& configs() const { return parts_->configs; }
+  const CollectionOptions& options() const { return parts_->options; }
+  const std::vector<Feature>& features() const { return parts_->features; }
+
+  /// The keys that a batch needs, in the order of their first use.
+  const Keys& keys() const { return bound()->batch_keys; }
+
+  /// One table's rows x dim weights.
+  /// @throws KeyError if there is no such table.
+  MatrixView<T, Space> weights(std::string_view table)
+    requires Floating<T>
+  {
+    return weights_of<T>(find(table));
+  }
+  MatrixView<const T, Space> weights(std::string_view table) const
+    requires Floating<T>
+  {
+    return weights_of<const T>(find(table));
+  }
+
+  /// Views of all tables, to mix with others in a LookupPlan.
+  std::vector<TableView<Space>> tables() { return bound()->tables->views; }
+  std::vector<TableView<Space>> tables() const {
+    std::vector<TableView<Space>> views = bound()->tables->views;
+    for (TableView<Space>& view : views) view = view.read_only();
+    return views;
+  }
+
+  /// A plan for batches with these keys, to give to a lookup or a step. It stays valid when the
+  /// collection is moved.
+  template <ExecutorFor<Space> Exec>
+  Plan bind(const Exec& exec, const Keys& batch_keys) {
+    return Plan(exec, tables(), features(), batch_keys, options().bad_ids);
+  }
+  template <ExecutorFor<Space> Exec>
+  Plan bind(const Exec& exec, const Keys& batch_keys) const {
+    return Plan(exec, tables(), features(), batch_keys, options().bad_ids);
+  }
+
+ protected:
+  explicit Collection(Shared<const CollectionParts<Space>>&& parts) : parts_(std::move(parts)) {}
+  Collection(Collection&&) noexcept = default;
+  Collection& operator=(Collection&&) noexcept = default;
+  ~Collection() = default;
+
+  const SharedPlan<Space>& bound() const { return parts_->plan; }
+
+  /// Writable, whether or not this is const: a step checks that by the collection's type.
+  template <class Exec>
+  SharedPlan<Space> bound_for(const Exec& exec, const Keys& batch_keys) const {
+    if (batch_keys == keys()) return bound();
+    return bind_plan(exec, bound()->tables, features(), batch_keys, options().bad_ids,
+                     FormatList::contains);
+  }
+
+ private:
+  friend struct Access;
+
+  const TableView<Space>& find(std::string_view table) const {
+    const TableSet<Space>& all = *bound()->tables;
+    return all[find_table(all.names, table)];
+  }
+
+  Shared<const CollectionParts<Space>> parts_;
+};
+
+/// The constructors of EmbeddingBagCollection and EmbeddingCollection.
+template <class T, class Space, bool Pooled>
+class CollectionOf : public Collection<T, Space> {
+ public:
+  /// @throws ShapeError or KeyError for a bad or repeated configuration; OutOfMemory.
+  template <ExecutorFor<Space> Exec>
+    requires Floating<T>
+  CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
+               CollectionOptions options = {})
+      : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
+
+  /// The same, with no vector to compile.
+  template <ExecutorFor<Space> Exec>
+    requires Floating<T>
+  CollectionOf(const Exec& exec, std::initializer_list<TableConfig> configs,
+               CollectionOptions options = {})
+      : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
+
+  /// Shares existing tables, one for each configuration.
+  /// @throws ShapeError also if one has another shape, or a format outside `T`.
+  template <ExecutorFor<Space> Exec>
+    requires(!Floating<T>)
+  CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
+               const std::vector<Table<Space>>& tables, CollectionOptions options = {})
+      : Collection<T, Space>(share_tables(exec, configs, tables, options, Pooled, T::contains)) {}
+};
+
+}  // namespace detail
+}  // namespace jagged

@@ -1,0 +1,187 @@
+// What binding features to tables and keys produces.
+#pragma once
+
+#include <jagged/backend/update_args.hpp>
+#include <jagged/lookup/feature.hpp>
+#include <jagged/tables/detail/table_set.hpp>
+#include <jagged/tensor/keyed_tensor.hpp>
+
+namespace jagged::detail {
+
+/// A LookupPlan's contents. Immutable, so that threads can share them.
+template <class Space>
+struct BoundPlan {
+  SharedTables<Space> tables;
+  Keys batch_keys;
+  KeyedColumns columns;
+  BadIds bad_ids = BadIds::error;
+  bool pooled = true;
+  Index widest = 0;             // of the features
+  Index most_uses = 0;          // of one key
+  Buffer<Index> key_positions;  // of each feature
+  Buffer<char, Space> labels;
+  Buffer<BoundFeature, Space> features;
+
+  // For pooling: the features as the back end cuts them, and where each lies in a sample's row.
+  Buffer<BoundFeature> tiles;
+  Buffer<BoundFeature, Space> uploaded_tiles;
+  Buffer<GradientBlock, Space> blocks;
+
+  Index key_of(Index feature) const { return key_positions[feature]; }
+};
+
+template <class Space>
+using SharedPlan = Shared<const BoundPlan<Space>>;
+
+/// The `contains` of some Formats.
+using FormatFilter = bool (*)(Format);
+
+template <class Space>
+void check_feature(const Feature& feature, const TableSet<Space>& tables, const Keys& keys,
+                   FormatFilter has_kernel) {
+  if (!in_range(feature.table, tables.size())) {
+    fail<IndexError>("LookupPlan: key '", feature.key, "' asks for table ", feature.table, " of ",
+                     tables.size());
+  }
+  const TableView<Space>& table = tables[feature.table];
+  const std::string& name = tables.names[feature.table];
+  if (!keys.contains(feature.key)) {
+    fail<KeyError>("LookupPlan: table '", name, "' needs key '", feature.key,
+                   "', but the batch has ", keys.summary());
+  }
+  if (!has_kernel(table.format())) {
+    fail<ShapeError>(
+        "LookupPlan: table '", name, "' is ", to_string(table.format()),
+        ", which is not among the plan's Formats; LookupPlan<AllFormats, Space> has all");
+  }
+  if (table.dim() < 1 || table.dim() > INT32_MAX) {
+    fail<ShapeError>("LookupPlan: table '", name, "' has width ", table.dim(),
+                     ", but needs from 1 to ", INT32_MAX);
+  }
+}
+
+/// Pooled and sequence features cannot share an output, nor can sequences of different widths.
+JAGGED_DEFERRED void check_pooling(const Feature& first, Index first_width, const Feature& other,
+                                   Index other_width) {
+  if ((first.pooling == Pooling::none) != (other.pooling == Pooling::none)) {
+    fail<ShapeError>("LookupPlan: only one of keys '", first.key, "' and '", other.key,
+                     "' is pooled; sequences need a plan of their own");
+  }
+  if (first.pooling == Pooling::none && first_width != other_width) {
+    fail<ShapeError>("LookupPlan: the sequences of keys '", first.key, "' and '", other.key,
+                     "' have widths ", first_width, " and ", other_width,
+                     "; each width needs a plan or collection of its own");
+  }
+}
+
+/// Checks the features, finds their keys and their columns, and describes them to the kernels.
+template <class Space>
+JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features,
+                                                    FormatFilter has_kernel,
+                                                    BoundPlan<Space>& plan) {
+  const TableSet<Space>& tables = *plan.tables;
+  auto described = host_table<BoundFeature>(features.size());
+  auto widths = host_table<Index>(features.size()),
+       uses = host_table<Index>(plan.batch_keys.size());
+  for (Index& count : uses) count = 0;
+  plan.key_positions = host_table<Index>(features.size());
+  for (Index f = 0, column = 0; f < features.size(); column += widths[f++]) {
+    const Feature& feature = features[f];
+    check_feature(feature, tables, plan.batch_keys, has_kernel);
+    const TableView<Space>& table = tables[feature.table];
+    widths[f] = table.dim();
+    check_pooling(features[0], widths[0], feature, widths[f]);
+    const Index key = plan.key_positions[f] = plan.batch_keys.position(feature.key);
+    described[f] = {.table = table.data(),
+                    .rows = table.rows(),
+                    .row_stride = table.row_bytes(),
+                    .dim = static_cast<std::int32_t>(table.dim()),
+                    .format = table.format(),
+                    .mean = feature.pooling == Pooling::mean,
+                    .padded = table.is_padded(),
+                    .first_tile = true,
+                    .key = key,
+                    .use = uses[key]++,
+                    .column = column,
+                    .first_serial = tables.first_serial(feature.table),
+                    .label = nullptr,
+                    .work_before = 0,
+                    .work = 0,
+                    .scales = Access::parts(table).scales};
+    plan.most_uses = greater(plan.most_uses, uses[key]);
+    plan.widest = greater(plan.widest, widths[f]);
+    plan.pooled = feature.pooling != Pooling::none;
+  }
+  NameList<> names(features.size());
+  for (Index f = 0; f < features.size(); ++f) {
+    const Feature& feature = features[f];
+    if (feature.name.empty() && uses[plan.key_of(f)] > 1) {
+      names.add({feature.key, "@", tables.names[feature.table]});
+    } else {
+      names.add({feature.name.empty() ? feature.key : feature.name});
+    }
+  }
+  plan.columns = {names.finish(), widths};
+  return described;
+}
+
+/// Gives each feature the text that begins a kernel's errors.
+template <class Exec, class Space>
+JAGGED_NOINLINE void label_features(const Exec& exec, Span<const Feature> features,
+                                    Span<BoundFeature> described, BoundPlan<Space>& plan) {
+  std::string labels;
+  auto starts = host_table<Index>(features.size());
+  for (Index f = 0; f < features.size(); ++f) {
+    starts[f] = std::ssize(labels);
+    append(labels, {"lookup of key '", features[f].key, "' in table '",
+                    plan.tables->names[features[f].table], std::string_view("'\0", 2)});
+  }
+  keep_table(exec, labels, plan.labels);
+  for (Index f = 0; f < features.size(); ++f) described[f].label = plan.labels.data() + starts[f];
+}
+
+template <class Exec>
+JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
+                                                     const SharedTables<SpaceFor<Exec>>& tables,
+                                                     Span<const Feature> features, const Keys& keys,
+                                                     BadIds bad_ids, FormatFilter has_kernel) {
+  auto plan = share<BoundPlan<SpaceFor<Exec>>>();
+  plan->tables = tables;
+  plan->batch_keys = keys;
+  plan->bad_ids = bad_ids;
+  Buffer<BoundFeature> described = match_features(features, has_kernel, *plan);
+  label_features(exec, features, described, *plan);
+  keep_table(exec, described, plan->features);
+  if (!plan->pooled) return plan;
+  auto blocks = host_table<GradientBlock>(features.size());
+  for (Index f = 0; f < features.size(); ++f) blocks[f] = {described[f].column, 0};
+  keep_table(exec, blocks, plan->blocks);
+  plan->tiles = lay_out_features(exec, std::move(described));
+  keep_table(exec, plan->tiles, plan->uploaded_tiles);
+  return plan;
+}
+
+JAGGED_DEFERRED [[noreturn]] JAGGED_COLD void refuse_keys(std::string_view call, const Keys& bound,
+                                                          const Keys& given) {
+  Index i = 0;
+  while (i < lesser(bound.size(), given.size()) && bound[i] == given[i]) ++i;
+  const auto name = [i](const Keys& keys) {
+    return i < keys.size() ? message("'", keys[i], "'") : message("nothing");
+  };
+  fail<KeyError>(call, ": the batch has ", name(given), " at position ", i,
+                 ", but the plan was bound to ", name(bound), " there; bind a plan to these keys");
+}
+
+template <class Space>
+void require_keys(std::string_view call, const BoundPlan<Space>& plan, const Keys& given) {
+  if (plan.batch_keys != given) refuse_keys(call, plan.batch_keys, given);
+}
+
+template <class Space>
+void require_pooling(std::string_view call, const BoundPlan<Space>& plan, bool pooled) {
+  if (plan.pooled == pooled || plan.features.empty()) return;
+  fail<ShapeError>(call, pooled ? ": the features have Pooling::none, which is for sequence_lookup"
+                                : ": the features must have Pooling::none");
+}
+
+}  // namespace jagged::detail

@@ -1,0 +1,174 @@
+// Pooled lookup over many tables in one call.
+#pragma once
+
+#include <jagged/backend/pooled_args.hpp>
+#include <jagged/lookup/variable_batch.hpp>
+
+namespace jagged {
+namespace detail {
+
+/// A back end's `run_pooled_lookup` for some LookupTypes.
+template <class Exec>
+using PooledKernel = void (*)(const Exec&, const PooledArgs&);
+
+template <class Exec, class Types>
+void pooled_kernel_of(const Exec& exec, const PooledArgs& args) {
+  run_pooled_lookup<Types>(exec, args);
+}
+
+template <class Space>
+void check_pooled(const BoundPlan<Space>& plan, const Keys& batch_keys) {
+  require_pooling("pooled_lookup", plan, /*pooled=*/true);
+  require_keys("pooled_lookup", plan, batch_keys);
+}
+
+/// The arguments for a uniform batch.
+template <class Space>
+PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void* out,
+                       Index out_stride) {
+  const BoundFeature& last = plan.tiles[plan.tiles.size() - 1];
+  return {.features = plan.uploaded_tiles.data(),
+          .num_features = plan.uploaded_tiles.size(),
+          .total_work = last.work_before + last.work,
+          .ids = batch.ids,
+          .num_ids = batch.capacity,
+          .expected_ids = batch.expected_ids,
+          .num_bags = batch.strides.num_bags(),
+          .offsets = batch.offsets,
+          .weights = batch.weights,
+          .runs = nullptr,
+          .batch_size = batch.strides.stride(),
+          .out = out,
+          .out_stride = out_stride,
+          .skip_bad_ids = plan.bad_ids == BadIds::skip};
+}
+
+/// Each rank's part of a feature becomes a feature of its own.
+template <class Exec>
+void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
+               const FlatLayout& layout, void* out, PooledKernel<Exec> kernel) {
+  if (layout.size() == 0) return;
+  const Strides& strides = batch.strides;
+  PooledArgs args = pooled_args(plan, batch, out, 0);
+  args.num_features = args.total_work = args.batch_size = 0;
+  auto features = host_table<BoundFeature>(plan.tiles.size() * strides.num_ranks());
+  auto runs = host_table<BagRun>(features.size());
+  Index f = -1;
+  for (BoundFeature tile : plan.tiles) {
+    f += tile.first_tile ? 1 : 0;
+    for (Index rank = 0; rank < strides.num_ranks(); ++rank) {
+      const Index first = strides.first_bag(tile.key, rank), bags = strides.stride(tile.key, rank);
+      if (bags == 0) continue;
+      const Index at = args.num_features++;
+      tile.work_before = args.total_work;
+      features[at] = tile;
+      runs[at] = {first, bags, first - strides.first_bag(tile.key),
+                  layout.start(rank, f) + tile.column - plan.columns.first(f),
+                  plan.columns.width(f)};
+      args.total_work += tile.work;
+      args.batch_size = greater(args.batch_size, bags);
+    }
+  }
+  const auto feature_table = upload(exec, Span(features.data(), args.num_features));
+  const auto run_table = upload(exec, Span(runs.data(), args.num_features));
+  args.features = feature_table.data();
+  args.runs = run_table.data();
+  kernel(exec, args);
+}
+
+template <class Exec, class T>
+void pool_samples(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
+                  MatrixView<T, SpaceFor<Exec>> out, PooledKernel<Exec> kernel) {
+  check_pooled(plan, batch.keys);
+  const bool variable = batch.strides.is_variable();
+  require_shape(
+      "pooled_lookup: the output", out,
+      variable ? require_inverse("pooled_lookup", batch.inverse).samples : batch.strides.stride(),
+      plan.columns.size());
+  if (out.empty()) return;
+  if (!variable) return kernel(exec, pooled_args(plan, batch, out.data(), out.row_stride()));
+  const FlatLayout layout(plan, batch.strides);
+  auto flat = scratch<T>(exec, layout.size());
+  pool_flat(exec, plan, batch, layout, flat.data(), kernel);
+  expand_to_samples(exec, plan, batch.strides, *batch.inverse, flat.data(), out);
+}
+
+template <class FormatList, class Exec, class Space, class Id, class Offset, class Out>
+void pool_into(const Exec& exec, const BoundPlan<Space>& plan,
+               const KeyedJaggedView<Id, Space, Offset>& batch, MatrixView<Out, Space> out) {
+  pool_samples(exec, plan, {"pooled_lookup", batch}, out,
+               pooled_kernel_of<Exec, LookupTypes<FormatList, Id, Out>>);
+}
+
+template <class FormatList, class Out, class Exec, class Space, class Id, class Offset>
+KeyedTensor<Out, Space> pool_into_new(const Exec& exec, const BoundPlan<Space>& plan,
+                                      const KeyedJaggedView<Id, Space, Offset>& batch) {
+  Matrix<Out, Space> out(exec, batch.stride(), plan.columns.size(), uninitialized);
+  pool_into<FormatList>(exec, plan, batch, out.view());
+  return {plan.columns, std::move(out)};
+}
+
+}  // namespace detail
+
+/// `pooled_lookup` with a row for each bag, not for each sample: `out` is a list laid out as
+/// `FlatLayout(plan, batch.strides())` says. It uploads that layout, so it uses scratch and a few
+/// more launches, but does not wait.
+template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
+          detail::SpanLike Out>
+  requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
+void pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
+                        const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
+  using Types = detail::LookupTypes<FormatList, Id, detail::ValueOf<Out>>;
+  const auto& bound = *detail::Access::plan(plan);
+  detail::check_pooled(bound, batch.keys());
+  const FlatLayout layout(plan, batch.strides());
+  detail::pool_flat(
+      exec, bound, {"pooled_lookup", batch}, layout,
+      detail::require_shape("pooled_lookup_flat", "the output", out, layout.size(), 1).data(),
+      detail::pooled_kernel_of<Exec, Types>);
+}
+
+/// The same into a new Buffer.
+template <Floating Out = float, class Space, ExecutorFor<Space> Exec, class FormatList,
+          IndexType Id, class Offset>
+Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
+                                      const KeyedJaggedView<Id, Space, Offset>& batch) {
+  detail::check_pooled(*detail::Access::plan(plan), batch.keys());
+  Buffer<Out, Space> out(exec, FlatLayout(plan, batch.strides()).size(), uninitialized);
+  jagged::pooled_lookup_flat(exec, plan, batch, out);
+  return out;
+}
+
+/// Pools each bag's rows: for feature `f` and sample `b`, row `b` of `out` gets, in the columns of
+/// `f`, the sum or mean of `weight[i] * table[id[i]]` over the bag. Sums are in fp32.
+///
+/// `out` is a Matrix or MatrixView of float, Half or BFloat16, `batch.stride()` x
+/// `plan.columns().size()`. The call allocates nothing. On a GPU it is one launch, does not wait,
+/// and can be captured in a graph; keep the plan and buffers alive until it has run. The same call
+/// gives the same bits on the same instruction set or GPU, whatever the thread count.
+///
+/// A variable batch needs inverse indices, and is `pooled_lookup_flat` and then `expand_pooled`.
+///
+/// @throws ShapeError if `out` has another shape, or KeyError if the keys are not the plan's.
+/// @throws IndexError for an id outside its table, or OffsetError for offsets that fall or leave
+///         the ids. A GPU records these two for `synchronize()`. `out` is then unspecified.
+template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
+          detail::MatrixLike Out>
+  requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
+void pooled_lookup(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
+                   const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
+  detail::pool_into<FormatList>(exec, *detail::Access::plan(plan), batch, detail::as_matrix(out));
+}
+
+/// The same into a new KeyedTensor.
+template <Floating Out = float, class Space, ExecutorFor<Space> Exec, class FormatList,
+          IndexType Id, class Offset>
+KeyedTensor<Out, Space> pooled_lookup(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
+                                      const KeyedJaggedView<Id, Space, Offset>& batch) {
+  return detail::pool_into_new<FormatList, Out>(exec, *detail::Access::plan(plan), batch);
+}
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(pooled_lookup);
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(pooled_lookup_flat);
+
+}  // namespace jagged

@@ -1,0 +1,163 @@
+// Gathers of dense rows, and permutations themselves.
+#pragma once
+
+#include <jagged/ops/bags/segment_reduce.hpp>
+#include <jagged/ops/detail/segmented_copy.hpp>
+#include <jagged/ops/detail/sorted_pairs.hpp>
+
+namespace jagged {
+namespace detail {
+
+struct GatherRows {
+  const std::byte* from;
+  Index from_rows;
+  Index from_stride;
+  IndexArray indices;
+  std::byte* to;
+  Index to_stride;
+  Index row_bytes;
+
+  JAGGED_HOST_DEVICE Index operator[](Index row) const { return row * row_bytes; }
+
+  JAGGED_HOST_DEVICE Segment operator()(Index row, Faults faults) const {
+    const Index index = indices[row];
+    const bool good = check_index(row, index, from_rows, "index_select", faults);
+    return {row * row_bytes, row_bytes, to + row * to_stride,
+            from + (good ? index * from_stride : 0), good ? row_bytes : 0};
+  }
+};
+
+template <class Exec, class T, class Space>
+void gather_rows(const Exec& exec, MatrixView<const T, Space> from, IndexArray indices,
+                 MatrixView<T, Space> to) {
+  const Index row_bytes = to.cols() * size_of<T>;
+  SegmentedCopy copy;
+  copy.read_from(from);
+  copy.write_to(to);
+  copy.run(exec,
+           GatherRows{bytes_of(from.data()), from.rows(), from.row_stride() * size_of<T>, indices,
+                      bytes_of(to.data()), to.row_stride() * size_of<T>, row_bytes},
+           to.rows(), to.rows() * row_bytes);
+}
+
+struct FindKeyStarts {
+  const Index* sorted_keys;
+  Index count;
+  Index* starts;
+  JAGGED_HOST_DEVICE void operator()(Index key) const {
+    starts[key] = first_above(sorted_keys, Index{0}, count, key - 1);
+  }
+};
+
+/// Row `r` of `out` becomes the sum of the rows of `grad` whose key is `r`. Sorting, and not atomic
+/// additions, so that the bits repeat and a frequent row is no slower than the rest.
+template <class Exec, class T, class Space>
+void sum_by_key(const Exec& exec, Label label, SortedPairs<Exec>& pairs,
+                MatrixView<const T, Space> grad, MatrixView<T, Space> out) {
+  pairs.sort();
+  auto starts = scratch<Index>(exec, out.rows() + 1);
+  for_each_index(exec, starts.size(), FindKeyStarts{pairs.keys(), pairs.size(), starts.data()}, 64);
+  Matrix<T, Space> sorted(exec.scratch(), grad.rows(), grad.cols(), uninitialized);
+  gather_rows(exec, grad, pairs.positions(), sorted.view());
+  reduce_bags(exec, label, Reduction::sum, sorted.data(),
+              Bounds<Index>{starts.data(), out.rows(), grad.rows()}, out);
+}
+
+struct KeyByIndex {
+  IndexArray indices;
+  Index limit;
+  Index* keys;
+  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+    if (check_index(i, indices[i], limit, "index_select_backward", faults)) keys[i] = indices[i];
+  }
+};
+
+/// `sum_by_key` with one index for each row of `grad`.
+template <class Exec, class T>
+void sum_by_index(const Exec& exec, IndexArray indices, MatrixView<const T, SpaceFor<Exec>> grad,
+                  MatrixView<T, SpaceFor<Exec>> out) {
+  SortedPairs pairs(exec, grad.rows(), out.rows());
+  for_each_index(exec, grad.rows(), KeyByIndex{indices, out.rows(), pairs.keys()});
+  sum_by_key(exec, "index_select_backward", pairs, grad, out);
+}
+
+template <class T>
+struct Invert {
+  IndexArray permutation;
+  Index count;
+  T* out;
+  bool verify;  // the second pass: of two entries that are equal, one has lost its place
+
+  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+    const Index to = permutation[i];
+    if (!check_index(i, to, count, "invert_permutation", faults)) return;
+    if (!verify) {
+#ifdef __CUDA_ARCH__
+      out[to] = static_cast<T>(i);
+#else
+      __atomic_store_n(out + to, static_cast<T>(i), __ATOMIC_RELAXED);
+#endif
+    } else if (out[to] != i) {
+      faults.report(FaultKind::index, i, "invert_permutation", "entries # and # are both #",
+                    lesser<Index>(i, out[to]), greater<Index>(i, out[to]), to);
+    }
+  }
+};
+
+}  // namespace detail
+
+/// `out[i] = rows[indices[i]]`, for the rows of a matrix or the elements of a list.
+///
+/// @throws IndexError for an index outside the rows, which a GPU records.
+template <Executor Exec, detail::ArrayIn<Exec> In, detail::OutputOf<Exec, detail::ValueOf<In>> Out>
+void index_select(const Exec& exec, const In& rows, const detail::IndicesFor<Exec>& indices,
+                  Out&& out) {
+  const MatrixView<const detail::ValueOf<In>, detail::SpaceFor<Exec>> from =
+      detail::as_matrix(rows);
+  detail::gather_rows(
+      exec, from, indices.on(exec),
+      detail::require_shape("index_select", "the output", out, indices.size(), from.cols()));
+}
+
+template <Executor Exec, detail::ArrayIn<Exec> In>
+Matrix<detail::ValueOf<In>, detail::SpaceFor<Exec>> index_select(
+    const Exec& exec, const In& rows, const detail::IndicesFor<Exec>& indices) {
+  Matrix<detail::ValueOf<In>, detail::SpaceFor<Exec>> out(
+      exec, indices.size(), detail::as_matrix(rows).cols(), uninitialized);
+  jagged::index_select(exec, rows, indices, out);
+  return out;
+}
+
+/// The gradient of `index_select`: each row of `out`, which has the shape of the input, becomes the
+/// sum of the rows of `grad` that chose it. The same bits on every run.
+template <Executor Exec, detail::ArrayOut<Exec> Out,
+          detail::ArrayOf<Exec, detail::ValueOf<Out>> Grad>
+  requires Number<detail::ValueOf<Out>>
+void index_select_backward(const Exec& exec, const detail::IndicesFor<Exec>& indices,
+                           const Grad& grad, Out&& out) {
+  constexpr detail::Label label = "index_select_backward";
+  const auto to = detail::as_matrix(out);
+  const MatrixView<const detail::ValueOf<Out>, detail::SpaceFor<Exec>> from =
+      detail::require_shape(label, "the gradient", grad, indices.size(), to.cols());
+  detail::sum_by_index(exec, indices.on(exec), from, to);
+}
+
+/// `out[permutation[i]] = i`.
+///
+/// @throws IndexError if an entry is out of range or repeated, which a GPU records.
+template <Executor Exec, detail::IndexListOut<Exec> Out>
+void invert_permutation(const Exec& exec, const detail::IndicesFor<Exec>& permutation, Out&& out) {
+  const Index count = permutation.size();
+  auto* const to = detail::require_shape("invert_permutation", "the output", out, count, 1).data();
+  if (!detail::IndexOutput(to).holds(count - 1)) {
+    detail::fail<OverflowError>("invert_permutation: ", count, " positions do not fit in 32 bits");
+  }
+  for (const bool verify : {false, true}) {
+    for_each_index(exec, count,
+                   detail::Invert<detail::ValueOf<Out>>{permutation.on(exec), count, to, verify});
+  }
+}
+
+JAGGED_REFUSE_OTHER_SPACES(index_select);
+
+}  // namespace jagged

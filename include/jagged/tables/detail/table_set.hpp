@@ -1,0 +1,81 @@
+// Some tables together: what a plan looks up, and what an optimizer or a gradient is for.
+#pragma once
+
+#include <jagged/backend/feature.hpp>
+#include <jagged/backend/optional_calls.hpp>
+#include <jagged/tables/table_view.hpp>
+#include <jagged/tensor/keys.hpp>
+
+namespace jagged::detail {
+
+/// Immutable, so that threads can share it. It does not own the rows.
+template <class Space>
+struct TableSet {
+  std::vector<TableView<Space>> views;
+  Keys names;
+  /// As kernels see them, with one more that has no rows.
+  Buffer<BoundTable> bound;
+  Buffer<BoundTable, Space> uploaded;
+  Index widest = 0;
+
+  Index size() const { return names.size(); }
+  const TableView<Space>& operator[](Index table) const { return views[to_size(table)]; }
+  Index first_serial(Index table) const { return bound[table].first_serial; }
+};
+
+template <class Space>
+using SharedTables = Shared<const TableSet<Space>>;
+
+template <class Exec>
+JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
+    const Exec& exec, std::vector<TableView<SpaceFor<Exec>>>&& views) {
+  auto set = share<TableSet<SpaceFor<Exec>>>();
+  const Index count = std::ssize(views);
+  set->views.swap(views);
+  set->bound = host_table<BoundTable>(count + 1);
+  NameList<> names(count);
+  Index serial = 0;
+  for (Index t = 0; t < count; ++t) {
+    const auto& table = (*set)[t];
+    names.add({table.name().empty() ? MessagePart(t) : table.name()});
+    set->widest = greater(set->widest, table.dim());
+    set->bound[t] = {
+        const_cast<std::byte*>(table.data()),   table.rows(),  table.row_bytes(), serial,
+        static_cast<std::int32_t>(table.dim()), table.format()};
+    serial = checked_sum("LookupPlan: the rows of all tables", serial + 1, table.rows());
+  }
+  set->bound[count] = {nullptr, 0, 0, serial, 0, Format::fp32};
+  set->names = names.finish();
+  keep_table(exec, set->bound, set->uploaded);
+  return set;
+}
+
+/// What was made for one set of tables may serve another with the same names and shapes.
+template <class Space>
+void require_same_tables(std::string_view call, const TableSet<Space>& first,
+                         const TableSet<Space>& now) {
+  if (&first == &now) return;
+  if (first.names != now.names) {
+    fail<ShapeError>(call, ": it is for tables ", first.names.summary(), ", but was given ",
+                     now.names.summary());
+  }
+  for (Index t = 0; t < first.size(); ++t) {
+    if (first[t].rows() == now[t].rows() && first[t].dim() == now[t].dim()) continue;
+    fail<ShapeError>(call, ": table '", now.names[t], "' is ", now[t].rows(), " x ", now[t].dim(),
+                     ", but was ", first[t].rows(), " x ", first[t].dim());
+  }
+}
+
+JAGGED_DEFERRED Index find_table(const Keys& names, std::string_view name) {
+  if (!names.contains(name)) fail<KeyError>("no table '", name, "' among ", names.summary());
+  return names.position(name);
+}
+
+/// The weights of a table of `T`. Whoever asks for a `T` that is not const owns them.
+template <class T, class Space>
+MatrixView<T, Space> weights_of(const TableView<Space>& table) {
+  return {reinterpret_cast<T*>(const_cast<std::byte*>(table.data())), table.rows(), table.dim(),
+          table.row_bytes() / size_of<T>};
+}
+
+}  // namespace jagged::detail

@@ -1,0 +1,50 @@
+// The configuration of one table.
+#pragma once
+
+#include <jagged/tables/table_view.hpp>
+#include <jagged/tensor/keys.hpp>
+
+namespace jagged {
+
+/// `mean` divides by the bag's length, whatever the weights. An empty bag gives zeros. `none` is
+/// for a sequence lookup, which gives a row for each id.
+enum class Pooling : std::uint8_t { sum, mean, none };
+
+struct TableConfig {
+  std::string name;
+  Index rows = 0;
+  Index dim = 0;
+  /// The keys that are looked up in this table. With none, the key is the table's name.
+  std::vector<std::string> features = {};
+  Pooling pooling = Pooling::sum;
+  /// Weights start uniform within this distance of zero. By default, `sqrt(1 / rows)`.
+  std::optional<float> init_bound = std::nullopt;
+  Placement placement = Placement::device;
+};
+
+namespace detail {
+
+JAGGED_DEFERRED void check_config(const TableConfig& config) {
+  if (config.name.empty()) fail<ShapeError>("TableConfig: a table needs a name");
+  if (config.rows < 0 || config.dim < 1 || config.dim > INT32_MAX) {
+    fail<ShapeError>("table '", config.name, "' is ", config.rows, " x ", config.dim,
+                     ", but needs 0 or more rows and a width from 1 to ", INT32_MAX);
+  }
+  if (config.init_bound && !(is_finite(*config.init_bound) && *config.init_bound >= 0)) {
+    fail<ShapeError>("table '", config.name, "': init_bound must be finite and not negative");
+  }
+}
+
+/// Checks each, and that no two have one name.
+JAGGED_DEFERRED JAGGED_NOINLINE void check_configs(Span<const TableConfig> configs) {
+  NameList<> names(configs.size());
+  for (const TableConfig& config : configs) {
+    check_config(config);
+    names.add({config.name});
+  }
+  const Index twice = first_repeat(names.finish());
+  if (twice >= 0) fail<KeyError>("two tables are named '", configs[twice].name, "'");
+}
+
+}  // namespace detail
+}  // namespace jagged

@@ -1,0 +1,191 @@
+// Turns a batch's ids into terms, and sorts them by row.
+#pragma once
+
+#include <jagged/lookup/detail/listed_ids.hpp>
+#include <jagged/ops/bags/select.hpp>
+#include <jagged/training/detail/term_list.hpp>
+
+namespace jagged::detail {
+
+/// A term for each id. Its source is its own row of a sequence's gradient, or its bag's row in the
+/// block of its feature and rank.
+struct WriteTerms {
+  TermWriter out;
+  const float* weights;  // or null
+  bool pooled;
+  int block_bits;
+  Index spare_serial;
+  Gate* gate;
+
+  JAGGED_HOST_DEVICE void operator()(const IdList& list, const ListedBag& at, Faults faults) const {
+    const BoundFeature& feature = list.features[at.feature];
+    const Index rows = feature.rows, first_serial = feature.first_serial;
+    const Index source = pooled ? bag_source(list, at, feature.key) : 0;
+    const float share =
+        feature.mean ? 1 / static_cast<float>(list.offset(at.bag + 1) - list.offset(at.bag)) : 1;
+    for (Index entry = at.first; entry < at.last; ++entry) {
+      const Index position = entry + at.shift;
+      Index row = list.ids[position];
+      if (!in_range(row, rows)) [[unlikely]] {
+        row = rows;
+        if (!list.skip_bad_ids) {
+          gate->close();
+          list.report_bad_id_at(faults, feature, position);
+        }
+      }
+      out.set(entry, first_serial + row, pooled ? source : entry,
+              weights != nullptr ? share * weights[position] : share);
+    }
+  }
+
+  JAGGED_HOST_DEVICE void spare(Index entry) const { out.set(entry, spare_serial, 0, 0); }
+
+  JAGGED_HOST_DEVICE Index bag_source(const IdList& list, const ListedBag& at, Index key) const {
+    if (list.first_bags == nullptr)
+      return (at.bag - key * list.batch_size) << block_bits | at.feature;
+    const Index* const first_bags = list.first_bags + key * list.ranks;
+    const Index rank = first_above(first_bags + 1, Index{0}, list.ranks, at.bag);
+    return (at.bag - first_bags[rank]) << block_bits | (at.feature * list.ranks + rank);
+  }
+};
+
+/// A variable batch's samples share bags, whose gradients are therefore sums of their own: as if
+/// each feature had a table of bags, and the inverse indices were its ids.
+struct WriteSampleTerms {
+  IdList list;
+  Inverse inverse;
+  const Index* first_serials;
+  int block_bits;
+  TermWriter out;
+  Gate* gate;
+
+  JAGGED_HOST_DEVICE void operator()(Index f, Index first, Index last, Faults faults) const {
+    const Index key = list.features[f].key, bags = list.first_bag(key + 1) - list.first_bag(key);
+    Index first_bad = last;
+    for (Index sample = first; sample < last; ++sample) {
+      const Index bag = inverse.bag_of(key, sample);
+      const bool good = in_range(bag, bags);
+      if (!good) first_bad = lesser(first_bad, sample);
+      out.set(f * inverse.samples + sample, first_serials[f] + (good ? bag : bags),
+              sample << block_bits | f, 1);
+    }
+    if (first_bad == last) return;  // a call inside the loop would make a GPU spill
+    gate->close();
+    check_inverse_index(key, first_bad, inverse.bag_of(key, first_bad), bags, "backward", faults);
+  }
+};
+
+struct CountEntries {
+  IdList list;
+  Index room;
+  Gate* gate;
+
+  JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
+    gate->rows = list.size();
+    if (list.size() <= room) return;
+    gate->close();
+    faults.report(FaultKind::capacity, 0, "backward",
+                  "the features have # ids, but the batch's totals left room for #", list.size(),
+                  room);
+  }
+};
+
+/// The contents of a GroupedIds.
+template <class Space>
+struct Grouping {
+  SharedPlan<Space> plan;  // null unless the rest is whole
+  Strides strides = Strides::uniform(0, 0);
+  Buffer<Gate, Space> gate;
+  TermList<Space> terms;
+  int block_bits = 0;
+  std::optional<Index> samples;  // if there are inverse indices
+  TermList<Space> sample_terms;
+};
+
+template <class Exec, class Space>
+void group_samples(const Exec& exec, const Allocator<Space>& allocator,
+                   const BoundPlan<Space>& plan, const IdList& list, const Inverse& inverse,
+                   Grouping<Space>& out) {
+  std::vector<Index> first_serials{0};
+  for (const Index key : plan.key_positions) {
+    first_serials.push_back(first_serials.back() + out.strides.stride(key) + 1);
+  }
+  const TermWriter writer = out.sample_terms.reset(
+      allocator, {.spare_serial = first_serials.back()}, list.num_features * inverse.samples);
+  for_rows(exec, list.num_features, inverse.samples, 16,
+           WriteSampleTerms{list, inverse, upload(exec, first_serials).data(),
+                            block_bits("backward", list.num_features, inverse.samples), writer,
+                            out.gate.data()});
+  out.sample_terms.sort(exec);
+  out.samples = inverse.samples;
+}
+
+/// Fills all of `out` but its plan, with the terms in the order of the list that it returns.
+template <class Exec, class Space>
+ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator,
+                             const BoundPlan<Space>& plan, const IdBatch& batch,
+                             Grouping<Space>& out) {
+  constexpr Label label = "backward";
+  make_room(allocator, out.gate, 1);
+  jagged::fill(exec, out.gate, Gate{});
+  ListedIds<Space> listed = list_ids(exec, label, plan, batch, out.gate.data());
+  const IdList& list = listed.list;
+  // A graph may be replayed with as many ids as the buffer holds.
+  Index room = listed.most_entries;
+  if (!std::same_as<Space, Host> && list.batch_size > 0) room = greater(room, list.num_ids);
+  out.strides = batch.strides;
+  out.block_bits = plan.pooled ? block_bits(label, list.num_features * list.ranks, list.batch_size)
+                               : block_bits(label, 1, room);
+  const TableList tables = table_list(*plan.tables);
+  for_each_index(exec, 1, CountEntries{list, room, out.gate.data()});
+  for_listed_bags(
+      exec, list, room,
+      WriteTerms{out.terms.reset(allocator, tables, room), plan.pooled ? batch.weights : nullptr,
+                 plan.pooled, out.block_bits, tables.spare_serial, out.gate.data()});
+  out.samples.reset();
+  if (plan.pooled && batch.inverse) group_samples(exec, allocator, plan, list, *batch.inverse, out);
+  return listed;
+}
+
+/// On the host, where they can be read: the stretch of each table, if features are in that order.
+template <class Exec>
+Buffer<SortSegment, SpaceFor<Exec>> segments_by_table(const Exec& exec, const IdList& list) {
+  if constexpr (std::same_as<SpaceFor<Exec>, Host>) {
+    const auto serial = [&](Index f) { return f < 0 ? -1 : list.features[f].first_serial; };
+    Index count = 0;
+    for (Index f = 0; f < list.num_features; ++f) {
+      if (serial(f) < serial(f - 1)) return {};
+      count += serial(f) > serial(f - 1) ? 1 : 0;
+    }
+    auto segments = scratch<SortSegment>(exec, count);
+    for (Index f = 0, s = -1; f < list.num_features; ++f) {
+      if (serial(f) > serial(f - 1))
+        segments[++s] = {list.starts[f], 0, serial(f), list.features[f].rows};
+      segments[s].last = list.starts[f + 1];
+    }
+    return segments;
+  }
+  return {};
+}
+
+/// @pre `out` has no plan, so that it has none if this throws.
+template <class Exec>
+void group_by_row(const Exec& exec, const Allocator<SpaceFor<Exec>>& allocator,
+                  const SharedPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
+                  Grouping<SpaceFor<Exec>>& out) {
+  const auto listed = write_terms(exec, allocator, *plan, batch, out);
+  const auto segments = segments_by_table(exec, listed.list);
+  out.terms.sort(exec, segments);
+  out.plan = plan;
+}
+
+/// The same in scratch.
+template <class Exec>
+Grouping<SpaceFor<Exec>> grouped_by_row(const Exec& exec, const SharedPlan<SpaceFor<Exec>>& plan,
+                                        const IdBatch& batch) {
+  Grouping<SpaceFor<Exec>> ids;
+  group_by_row(exec, exec.scratch(), plan, batch, ids);
+  return ids;
+}
+
+}  // namespace jagged::detail

@@ -1,0 +1,56 @@
+// What Optimizer and ShardedOptimizer share.
+#pragma once
+
+#include <jagged/training/detail/training_state.hpp>
+
+namespace jagged::detail {
+
+template <class Rule, class Space>
+class OptimizerBase {
+ public:
+  /// These apply from the next step that is queued, be it in a graph that was captured earlier.
+  /// With sharded tables, every rank must make the same calls.
+  template <ExecutorFor<Space> Exec>
+  void set_learning_rate(const Exec& exec, float rate) {
+    write_learning_rate(exec, *parts_, require_not_negative("Optimizer: learning_rate", rate));
+  }
+  template <ExecutorFor<Space> Exec>
+  void set_loss_scale(const Exec& exec, float scale) {
+    jagged::fill(exec, parts_->loss_scale(), require_positive("Optimizer: loss_scale", scale));
+  }
+
+  /// Waits for the executor, and throws any error that it has recorded.
+  template <ExecutorFor<Space> Exec>
+  Progress read_progress(const Exec& exec) const {
+    return read_and_wait(exec, parts_->progress().data());
+  }
+
+  /// The rule and options as they were given.
+  const Rule& rule() const { return rule_; }
+  const OptimizerOptions& options() const { return parts_->options; }
+
+  /// One of the states of a table, or of this rank's shard of it: the rule's element states (rows x
+  /// dim), then its row states (rows x 1).
+  /// @throws KeyError or IndexError if there is no such table or state.
+  MatrixView<float, Space> state(std::string_view table, Index which = 0) {
+    return state_of(*parts_, table, which);
+  }
+  MatrixView<const float, Space> state(std::string_view table, Index which = 0) const {
+    return state_of(*parts_, table, which);
+  }
+
+  static constexpr Index num_states = element_states<Rule> + row_states<Rule>;
+
+ protected:
+  friend struct Access;
+
+  explicit OptimizerBase(const Rule& rule) : rule_(rule) {}
+  OptimizerBase(OptimizerBase&&) noexcept = default;
+  OptimizerBase& operator=(OptimizerBase&&) noexcept = default;
+  ~OptimizerBase() = default;
+
+  Rule rule_;
+  Shared<TrainingState<Space>> parts_;
+};
+
+}  // namespace jagged::detail

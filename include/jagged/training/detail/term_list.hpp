@@ -1,0 +1,119 @@
+// The storage of a backward pass's terms, and their sort.
+//
+//     batch --list_ids--> ListedIds --write_terms--> Grouping, which is inside a GroupedIds
+//                           | owns                     | owns
+//                         IdList                     TermList --terms()--> Terms
+//
+// IdList and Terms are what kernels are given (backend/); ListedIds and TermList own their memory.
+#pragma once
+
+#include <jagged/backend/scan_args.hpp>
+#include <jagged/backend/update_args.hpp>
+#include <jagged/tables/detail/table_set.hpp>
+
+namespace jagged::detail {
+
+/// Keeps `buffer` if it is large enough, so that a warm call allocates nothing.
+template <class T, class Space>
+void make_room(const Allocator<Space>& allocator, Buffer<T, Space>& buffer, Index size) {
+  if (buffer.size() < size)
+    buffer = {allocator, greater(size, buffer.size() * 3 / 2), uninitialized};
+}
+
+/// How many low bits of a term's source it takes to choose among `blocks`.
+inline int block_bits(std::string_view call, Index blocks, Index rows) {
+  const auto bits = static_cast<int>(std::bit_width(to_size(greater<Index>(blocks, 1) - 1)));
+  if (bits > 32 || rows > Index{1} << (32 - bits)) {
+    fail<OverflowError>(call, ": a gradient of ", blocks, " blocks with up to ", rows,
+                        " rows has more than 2^32 rows in all; split the batch");
+  }
+  return bits;
+}
+
+struct TermWriter {
+  IndexOutput serials;
+  Index* words;
+
+  JAGGED_HOST_DEVICE void set(Index i, Index serial, Index source, float factor) const {
+    serials.set(i, serial);
+    words[i] = bit_cast<Index>(Term{static_cast<std::uint32_t>(source), factor});
+  }
+};
+
+/// What serials refer to: tables in the executor's space, and the one after them that has no rows.
+struct TableList {
+  const BoundTable* tables = nullptr;
+  Index count = 0;
+  Index spare_serial = 0;
+  Index widest = 0;
+};
+
+template <class Space>
+TableList table_list(const TableSet<Space>& tables) {
+  return {tables.uploaded.data(), tables.size(), tables.first_serial(tables.size()), tables.widest};
+}
+
+/// Serials take 32 bits whenever all rows can be numbered in that many, whatever the type of the
+/// ids.
+template <class Space>
+class TermList {
+ public:
+  /// Makes room for `count` terms, all of which the caller then writes.
+  TermWriter reset(const Allocator<Space>& allocator, const TableList& tables, Index count) {
+    count_ = 0;
+    tables_ = tables;
+    make_room(allocator, words_, 2 * count);
+    make_room(allocator, serials_, narrow() ? count : 2 * count);
+    count_ = count;
+    first_ = 0;
+    if (narrow()) return {serials<std::int32_t>(), words_.data()};
+    return {serials<std::int64_t>(), words_.data()};
+  }
+
+  /// `segments`, if there are any, are stretches of terms whose serials already lie apart.
+  template <class Exec>
+  void sort(const Exec& exec, Span<const SortSegment, Space> segments = {}) {
+    if (count_ == 0) return;
+    narrow() ? sort_as<std::uint32_t>(exec, segments) : sort_as<std::uint64_t>(exec, segments);
+  }
+
+  Terms terms() const {
+    return {
+        narrow() ? IndexArray(serials<std::int32_t>() + first_) : serials<std::int64_t>() + first_,
+        words_.data() + first_,
+        count_,
+        tables_.tables,
+        tables_.count,
+        tables_.widest};
+  }
+
+ private:
+  bool narrow() const { return tables_.spare_serial <= INT32_MAX; }
+
+  template <class Serial>
+  Serial* serials() const {
+    return reinterpret_cast<Serial*>(const_cast<Index*>(serials_.data()));
+  }
+
+  template <class Serial, class Exec>
+  void sort_as(const Exec& exec, Span<const SortSegment, Space> segments) {
+    SortArgs<Serial> args{serials<Serial>(),
+                          words_.data(),
+                          serials<Serial>() + count_,
+                          words_.data() + count_,
+                          count_,
+                          static_cast<int>(std::bit_width(to_size(tables_.spare_serial) | 1)),
+                          segments.data(),
+                          segments.size()};
+    run_sort_pairs(exec, args);
+    first_ = args.values - words_.data();
+  }
+
+  TableList tables_;
+  Buffer<Index, Space> serials_;  // each has two halves, between which the sort goes to and fro
+  Buffer<Index, Space> words_;
+  Index count_ = 0;
+  Index first_ = 0;
+};
+
+}  // namespace jagged::detail

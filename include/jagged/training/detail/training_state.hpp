@@ -1,0 +1,192 @@
+// What an optimizer keeps from step to step, whatever its rules.
+#pragma once
+
+#include <cstdlib>
+
+#include <jagged/backend/update_args.hpp>
+#include <jagged/ops/detail/arguments.hpp>
+#include <jagged/tables/detail/table_set.hpp>
+#include <jagged/tables/detail/table_storage.hpp>
+#include <jagged/training/options.hpp>
+#include <jagged/training/rules.hpp>
+
+namespace jagged::detail {
+
+inline float require_positive(std::string_view what, float value) {
+  if (value > 0 && is_finite(value)) return value;
+  fail<ShapeError>(what, " is ", value, ", but must be finite and positive");
+}
+
+/// All of a rule but its formula.
+struct RuleFacts {
+  const char* name;
+  Index element_states;
+  Index row_states;
+  bool elementwise;
+  float learning_rate;
+};
+
+template <class Rule>
+RuleFacts checked_facts(const Rule& rule) {
+  require_not_negative("Optimizer: learning_rate", rule.learning_rate);
+  if constexpr (requires { rule.check(); }) rule.check();
+  return {rule_name<Rule>(), element_states<Rule>, row_states<Rule>, is_elementwise<Rule>,
+          rule.learning_rate};
+}
+
+/// The tables `[first, last)`, and their rule.
+struct RuleGroup {
+  Index first;
+  Index last;
+  RuleFacts rule;
+};
+
+/// What decides a step. It lies in the tables' space, so that a captured step needs no host.
+struct Schedule {
+  float loss_scale;
+  Progress progress;
+  Gate finite;  // closed by the screening of the next step's gradient
+  Gate gate;    // of the step under way
+};
+
+struct TableStart {
+  std::uintptr_t address;
+  Index table;
+
+  static int compare(const void* left, const void* right) {
+    const auto &a = *static_cast<const TableStart*>(left),
+               &b = *static_cast<const TableStart*>(right);
+    return (a.address != b.address ? a.address < b.address : a.table < b.table) ? -1 : 1;
+  }
+};
+
+template <class Space>
+struct TrainingState {
+  SharedTables<Space> tables;  // whose addresses are never used
+  std::vector<RuleGroup> groups;
+  OptimizerOptions options;
+  Buffer<Schedule, Space> schedule;
+  Buffer<Step, Space> steps;                   // of each group
+  std::vector<Matrix<float, Space>> elements;  // of each table: [state][row] x columns
+  std::vector<Matrix<float, Space>> scalars;   // [state][row] x 1
+  Buffer<TableState, Space> states;
+
+  // The last tables that were found trainable, and room to check others with no allocation.
+  std::weak_ptr<const void> checked;
+  Buffer<TableStart> starts;
+
+  Span<float, Space> learning_rate(Index group = 0) {
+    return {&steps.data()[group].learning_rate, 1};
+  }
+  Span<float, Space> loss_scale() { return {&schedule.data()->loss_scale, 1}; }
+  Span<Progress, Space> progress() { return {&schedule.data()->progress, 1}; }
+};
+
+/// Sets every group's, unchecked.
+template <class Exec>
+void write_learning_rate(const Exec& exec, TrainingState<SpaceFor<Exec>>& state, float rate) {
+  for (Index g = 0; g < state.steps.size(); ++g) jagged::fill(exec, state.learning_rate(g), rate);
+}
+
+template <class Exec>
+JAGGED_NOINLINE void write_seed(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
+                                std::uint64_t seed) {
+  std::vector<TableState> states(state.elements.size());
+  for (std::size_t t = 0; t < states.size(); ++t) {
+    const auto table = static_cast<Index>(t);
+    const Origin origin = (*state.tables)[table].origin();
+    states[t] = {state.elements[t].data(),
+                 state.elements[t].cols(),
+                 state.scalars[t].data(),
+                 table_stream(~seed, state.tables->names[table]),
+                 origin.row,
+                 origin.col};
+  }
+  jagged::copy(exec, upload(exec, states), state.states);
+  state.options.seed = seed;
+}
+
+/// The groups must cover the tables, in their order.
+template <class Exec>
+JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
+    const Exec& exec, const SharedTables<SpaceFor<Exec>>& tables, List<RuleGroup> groups,
+    const OptimizerOptions& options) {
+  require_positive("Optimizer: loss_scale", options.loss_scale);
+  require_positive("Optimizer: max_gradient", options.max_gradient.value_or(1));
+  require_positive("Optimizer: max_norm", options.max_norm.value_or(1));
+  auto state = share<TrainingState<SpaceFor<Exec>>>();
+  state->tables = tables;
+  state->groups = groups.to_vector();
+  state->options = options;
+  state->starts = host_table<TableStart>(tables->size());
+  keep_table(exec, List<Schedule>{{options.loss_scale, {}, {}, {}}}, state->schedule);
+  std::vector<Step> steps(state->groups.size());
+  for (Index g = 0; g < groups.size(); ++g) {
+    const RuleFacts& rule = groups[g].rule;
+    steps[to_size(g)] = {rule.learning_rate, 0};
+    for (Index t = groups[g].first; t < groups[g].last; ++t) {
+      const auto& table = (*tables)[t];
+      const auto zeros = [&](Placement placement, Index states, Index cols) {
+        auto matrix = allocate_rows<float>(
+            exec, message("the optimizer's state for table '", tables->names[t], "'"), placement,
+            states * table.rows(), cols);
+        jagged::fill(exec, matrix, 0.0f);
+        return matrix;
+      };
+      // State for each weight lies where its table does. State for each row is small, and stays
+      // near.
+      state->elements.push_back(zeros(table.placement(), rule.element_states, table.dim()));
+      state->scalars.push_back(zeros(Placement::device, rule.row_states, 1));
+    }
+  }
+  keep_table(exec, steps, state->steps);
+  state->states = {exec, tables->size(), uninitialized};
+  write_seed(exec, *state, options.seed);
+  return state;
+}
+
+/// The rule's element states of a table, and then its row states.
+template <class Space>
+MatrixView<float, Space> state_of(TrainingState<Space>& state, std::string_view name, Index which) {
+  const Index t = find_table(state.tables->names, name);
+  const RuleGroup* group = state.groups.data();
+  while (group->last <= t) ++group;
+  const Index elements = group->rule.element_states, all = elements + group->rule.row_states;
+  if (!in_range(which, all)) {
+    fail<IndexError>("Optimizer: no state ", which, ", as the rule has ", all);
+  }
+  const Index rows = (*state.tables)[t].rows(), dim = (*state.tables)[t].dim();
+  return which < elements
+             ? state.elements[to_size(t)].view().block(which * rows, 0, rows, dim)
+             : state.scalars[to_size(t)].view().block((which - elements) * rows, 0, rows, 1);
+}
+
+/// @throws ShapeError unless these are the state's tables, and a step can write each on its own.
+template <class Space>
+void require_trainable(TrainingState<Space>& state, const SharedTables<Space>& given) {
+  if (state.checked.lock() == given.owner()) return;
+  constexpr const char* call = "Optimizer::step";
+  const TableSet<Space>& tables = *given;
+  require_same_tables(call, *state.tables, tables);
+  TableStart* const starts = state.starts.data();
+  std::size_t count = 0;
+  for (Index t = 0; t < tables.size(); ++t) {
+    if (!tables[t].is_writable()) {
+      fail<ShapeError>(call, ": table '", tables.names[t], "' is ",
+                       is_quantized(tables[t].format())
+                           ? "quantized"
+                           : "read-only; bind the plan to views that are not const");
+    }
+    if (tables[t].rows() > 0) starts[count++] = {address_of(tables[t].data()), t};
+  }
+  if (count > 1) std::qsort(starts, count, sizeof *starts, TableStart::compare);
+  for (std::size_t i = 1; i < count; ++i) {
+    if (starts[i - 1].address != starts[i].address) continue;
+    fail<ShapeError>(call, ": tables '", tables.names[starts[i - 1].table], "' and '",
+                     tables.names[starts[i].table],
+                     "' are the same memory; list it once, with both features");
+  }
+  state.checked = given.owner();
+}
+
+}  // namespace jagged::detail

@@ -1,0 +1,52 @@
+// The part of a backward pass that needs only the ids.
+#pragma once
+
+#include <jagged/lookup/lookup_plan.hpp>
+#include <jagged/training/detail/capture.hpp>
+#include <jagged/training/detail/grouping.hpp>
+
+namespace jagged {
+
+/// A batch's ids, checked, sorted and grouped by row, to give to a step in place of the batch.
+/// Making it needs no gradient and reads no weight, so it can overlap the dense layers on another
+/// stream or thread. It does not refer to the batch, and takes 24 bytes for each id.
+template <class Space = Host>
+class GroupedIds {
+ public:
+  /// Empty, for `group_ids` to fill.
+  GroupedIds() = default;
+
+ private:
+  friend struct detail::Access;
+
+  detail::Grouping<Space> parts_;
+};
+
+/// Fills `out`, whose memory it reuses. `tables` is a collection or a LookupPlan. Does not wait.
+///
+/// @throws IndexError or OffsetError as a lookup does. A GPU records them, and a step with these
+///         ids then changes nothing.
+template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
+          class Offset>
+void group_ids(const Exec& exec, const Tables& tables,
+               const KeyedJaggedView<Id, Space, Offset>& batch, GroupedIds<Space>& out) {
+  detail::Grouping<Space>& grouping = detail::Access::parts(out);
+  grouping.plan = {};  // or a failure would leave the last batch in it
+  detail::group_by_row(exec, detail::lasting_allocator(exec),
+                       detail::Access::plan_for(exec, tables, batch.keys()), {"backward", batch},
+                       grouping);
+}
+
+template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
+          class Offset>
+GroupedIds<Space> group_ids(const Exec& exec, const Tables& tables,
+                            const KeyedJaggedView<Id, Space, Offset>& batch) {
+  GroupedIds<Space> out;
+  detail::group_by_row(exec, exec.allocator(), detail::Access::plan_for(exec, tables, batch.keys()),
+                       {"backward", batch}, detail::Access::parts(out));
+  return out;
+}
+
+JAGGED_REFUSE_OTHER_SPACES_AND_IDS(group_ids);
+
+}  // namespace jagged

@@ -1,0 +1,100 @@
+// Backward and update, fused.
+#pragma once
+
+#include <jagged/training/detail/optimizer_base.hpp>
+#include <jagged/training/detail/step_driver.hpp>
+#include <jagged/training/sparse_gradient.hpp>
+
+namespace jagged {
+
+/// Trains tables by one of the rules in training/rules.hpp, or by an UpdateRule of yours. It
+/// holds the rule's state and the step count, and no reference to the tables. Move-only.
+///
+/// A step sums each distinct row's gradient over the whole batch, in fp32 and in a fixed order, and
+/// updates that row once. Other rows and their state stay as they are. On a GPU no member waits but
+/// `read_progress`, and a step can be captured in a graph.
+template <UpdateRule Rule, class Space = Host>
+class Optimizer : public detail::OptimizerBase<Rule, Space> {
+  using Access = detail::Access;
+
+ public:
+  /// `tables` is a collection or a LookupPlan, of which only the names and shapes are kept.
+  /// @throws ShapeError for a setting out of range; OutOfMemory.
+  template <ExecutorFor<Space> Exec, detail::Tables<Space> Tables>
+  Optimizer(const Exec& exec, const Tables& tables, const Rule& rule,
+            const OptimizerOptions& options = {})
+      : detail::OptimizerBase<Rule, Space>(rule) {
+    const auto& set = Access::plan(tables)->tables;
+    this->parts_ = detail::make_training_state(
+        exec, set, {{0, set->size(), detail::checked_facts(rule)}}, options);
+  }
+
+  /// One step, from the gradient of a lookup of `batch`. `grad` has the shape of that lookup's
+  /// output, in float, Half or BFloat16: a matrix with a row for each sample, a list in the flat
+  /// layout, or for sequences a matrix with a row for each id. `tables` is a collection, or a plan
+  /// of writable views.
+  ///
+  /// @throws ShapeError if the tables are not the optimizer's or `grad` has another shape.
+  /// @throws IndexError or OffsetError as the lookup does, which a GPU records. Either way no
+  ///         weight, state or step count has changed.
+  template <ExecutorFor<Space> Exec, detail::WritableTables<Space> Tables, IndexType Id,
+            class Offset, detail::GradientIn<Exec> Grad>
+  void step(const Exec& exec, Tables&& tables, const KeyedJaggedView<Id, Space, Offset>& batch,
+            const Grad& grad) {
+    const auto plan = Access::plan_for(exec, tables, batch.keys());
+    step_grouped(exec, *plan, detail::grouped_by_row(exec, plan, {"backward", batch}),
+                 detail::given_gradient(grad));
+  }
+
+  /// The same with the ids already grouped.
+  template <ExecutorFor<Space> Exec, detail::WritableTables<Space> Tables,
+            detail::GradientIn<Exec> Grad>
+  void step(const Exec& exec, Tables&& tables, const GroupedIds<Space>& ids, const Grad& grad) {
+    step_grouped(exec, *Access::plan(tables), Access::parts(ids), detail::given_gradient(grad));
+  }
+
+  /// The same from the rows' gradients.
+  template <ExecutorFor<Space> Exec, detail::WritableTables<Space> Tables>
+  void step(const Exec& exec, Tables&& tables, const SparseGradient<Space>& gradient) {
+    detail::step_from_sums(exec, *this->parts_, Access::plan(tables)->tables,
+                           Access::parts(gradient), by_rule(exec));
+  }
+
+  JAGGED_REFUSE_OTHER_SPACES_AND_IDS(step);
+
+  /// Applies from the next step that is queued, as the other setters do.
+  template <ExecutorFor<Space> Exec>
+  void set_seed(const Exec& exec, std::uint64_t seed) {
+    detail::write_seed(exec, *this->parts_, seed);
+  }
+
+  /// One element each, in the tables' space, for kernels of yours to read or write between steps:
+  /// a schedule or a dynamic loss scale can then live inside a graph.
+  Span<float, Space> learning_rate() { return this->parts_->learning_rate(); }
+  Span<float, Space> loss_scale() { return this->parts_->loss_scale(); }
+  Span<Progress, Space> progress() { return this->parts_->progress(); }
+  Span<const float, Space> learning_rate() const { return this->parts_->learning_rate(); }
+  Span<const float, Space> loss_scale() const { return this->parts_->loss_scale(); }
+  Span<const Progress, Space> progress() const { return this->parts_->progress(); }
+
+ private:
+  template <class Exec>
+  auto by_rule(const Exec& exec) const {
+    return [this, &exec](Index /*group*/, const detail::BackwardArgs& args) {
+      detail::apply_rule(exec, this->rule_, args);
+    };
+  }
+
+  template <class Exec>
+  void step_grouped(const Exec& exec, const detail::BoundPlan<Space>& plan,
+                    const detail::Grouping<Space>& ids, const detail::GivenGradient& grad) {
+    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad,
+                             detail::screening_of(this->options()), by_rule(exec));
+  }
+};
+
+template <Executor Exec, class Tables, class Rule>
+Optimizer(const Exec&, const Tables&, const Rule&, const OptimizerOptions& = {})
+    -> Optimizer<Rule, typename Exec::space_type>;
+
+}  // namespace jagged

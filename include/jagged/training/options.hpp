@@ -1,0 +1,34 @@
+// What an optimizer is told, and what it tells.
+#pragma once
+
+#include <jagged/core/config.hpp>
+
+namespace jagged {
+
+struct OptimizerOptions {
+  /// Clamps each element of the gradient that a step is given, once unscaled, to plus or minus
+  /// this.
+  std::optional<float> max_gradient = std::nullopt;
+  /// Shrinks an updated row whose norm is greater to this norm.
+  std::optional<float> max_norm = std::nullopt;
+  /// What the loss was multiplied by, and so what gradients are divided by.
+  float loss_scale = 1;
+  /// Reads the gradient once more, and skips the step if it holds an infinity or a NaN.
+  bool check_finite = false;
+  /// For 16-bit tables. Without it, an update of less than half a unit in the last place is lost.
+  bool stochastic_rounding = true;
+  /// The rounding's noise is a function of this, the table's name, the row, the column and the
+  /// step.
+  std::uint64_t seed = 0;
+};
+
+struct Progress {
+  /// The steps that were taken.
+  Index steps = 0;
+  /// Those that were not, because their gradient was not finite.
+  Index skipped_steps = 0;
+  /// Whether the last step was one of those.
+  bool last_skipped = false;
+};
+
+}  // namespace jagged

@@ -1,0 +1,273 @@
+// The optimizers' formulas. `w` is a weight, and `g` its gradient summed over the whole batch.
+// Norms and means are over one row.
+#pragma once
+
+#include <jagged/backend/rule.hpp>
+#include <jagged/core/error.hpp>
+#include <jagged/core/half.hpp>
+
+namespace jagged {
+namespace detail {
+
+inline float require_not_negative(std::string_view what, float value) {
+  if (value >= 0 && is_finite(value)) return value;
+  fail<ShapeError>(what, " is ", value, ", but must be finite and not negative");
+}
+
+inline void require_fraction(std::string_view what, float value) {
+  if (value >= 0 && value < 1) return;
+  fail<ShapeError>(what, " is ", value, ", but must be at least 0 and less than 1");
+}
+
+/// `1 / (1 - beta^count)`. By squaring, which unlike `pow` has the same bits everywhere.
+JAGGED_HOST_DEVICE inline float bias_correction(float beta, Index count) {
+  double power = 1;
+  for (double square = beta; count > 0; count /= 2, square *= square) {
+    if (count % 2 == 1) power *= square;
+  }
+  return static_cast<float>(1 / (1 - power));
+}
+
+struct AdamStep {
+  float learning_rate;
+  float first_correction;
+  float second_correction;
+};
+
+template <class Rule>
+JAGGED_HOST_DEVICE AdamStep adam_step(const Rule& rule, const Step& step) {
+  return {step.learning_rate, bias_correction(rule.beta1, step.count),
+          bias_correction(rule.beta2, step.count)};
+}
+
+template <class Rule>
+void check_adam(const Rule& rule) {
+  require_fraction("Optimizer: beta1", rule.beta1);
+  require_fraction("Optimizer: beta2", rule.beta2);
+  require_not_negative("Optimizer: epsilon", rule.epsilon);
+  require_not_negative("Optimizer: weight_decay", rule.weight_decay);
+}
+
+/// Moves the two moments on, and returns the direction in which Adam steps.
+JAGGED_ANY_CALLEE
+template <class Rule, class X>
+JAGGED_HOST_DEVICE X adam_direction(const Rule& rule, const AdamStep& step, const X& w, const X& g,
+                                    X& m, X& v) {
+  m = rule.beta1 * m + (1 - rule.beta1) * g;
+  v = rule.beta2 * v + (1 - rule.beta2) * (g * g);
+  return step.first_correction * m / (math::sqrt(step.second_correction * v) + rule.epsilon) +
+         rule.weight_decay * w;
+}
+
+JAGGED_ANY_CALLEE
+template <class Row>
+JAGGED_HOST_DEVICE float squared_weights(Row& row) {
+  return row.sum([](auto w, auto...) { return w * w; });
+}
+
+JAGGED_ANY_CALLEE
+template <class Row>
+JAGGED_HOST_DEVICE float squared_gradient(Row& row) {
+  return row.sum([](auto /*w*/, auto g, auto...) { return g * g; });
+}
+
+}  // namespace detail
+
+/// `w -= rate * g`
+struct Sgd {
+  float learning_rate = 0.01f;
+
+  static constexpr const char* name = "sgd";
+  static constexpr bool elementwise = true;
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+    row.each([rate = step.learning_rate](auto& w, auto& g) { w -= rate * g; });
+  }
+};
+
+/// `h += g^2;  w -= rate * g / (sqrt(h) + epsilon)`
+struct Adagrad {
+  float learning_rate = 0.01f;
+  float epsilon = 1e-8f;
+
+  static constexpr const char* name = "adagrad";
+  static constexpr bool elementwise = true;
+  static constexpr int element_states = 1;
+
+  void check() const { detail::require_not_negative("Optimizer: epsilon", epsilon); }
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+    row.each([&](auto& w, auto& g, auto& h) {
+      h += g * g;
+      w -= step.learning_rate * g / (math::sqrt(h) + epsilon);
+    });
+  }
+};
+
+/// `l2` adds `weight_decay * w` to the gradient. `decoupled` shrinks `w` by `rate * weight_decay`.
+enum class Decay : std::uint32_t { l2, decoupled };
+
+/// Adagrad with one float of state for each row: `h += mean(g^2)`.
+struct RowwiseAdagrad {
+  float learning_rate = 0.01f;
+  float epsilon = 1e-8f;
+  float weight_decay = 0;
+  Decay decay = Decay::l2;
+
+  static constexpr const char* name = "rowwise_adagrad";
+  static constexpr int row_states = 1;
+
+  void check() const {
+    detail::require_not_negative("Optimizer: epsilon", epsilon);
+    detail::require_not_negative("Optimizer: weight_decay", weight_decay);
+  }
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+    const bool l2 = decay == Decay::l2;
+    if (l2 && weight_decay != 0) row.each([&](auto& w, auto& g) { g += weight_decay * w; });
+    float& h = row.state(0);
+    h += detail::squared_gradient(row) / row.size();
+    const float rate = step.learning_rate / (math::sqrt(h) + epsilon);
+    const float kept = l2 ? 1 : 1 - step.learning_rate * weight_decay;
+    row.each([=](auto& w, auto& g) { w = kept * w - rate * g; });
+  }
+};
+
+/// Adam with decoupled decay, as AdamW. All rows share the step count of the bias corrections.
+struct Adam {
+  float learning_rate = 0.01f;
+  float beta1 = 0.9f;
+  float beta2 = 0.999f;
+  float epsilon = 1e-8f;
+  float weight_decay = 0;
+
+  static constexpr const char* name = "adam";
+  static constexpr bool elementwise = true;
+  static constexpr int element_states = 2;
+
+  void check() const { detail::check_adam(*this); }
+  JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const detail::AdamStep& step) const {
+    row.each([&](auto& w, auto& g, auto& m, auto& v) {
+      w -= step.learning_rate * detail::adam_direction(*this, step, w, g, m, v);
+    });
+  }
+};
+
+/// Adam whose second moment is one float for each row, from `mean(g^2)`.
+struct PartialRowwiseAdam {
+  float learning_rate = 0.01f;
+  float beta1 = 0.9f;
+  float beta2 = 0.999f;
+  float epsilon = 1e-8f;
+  float weight_decay = 0;
+
+  static constexpr const char* name = "partial_rowwise_adam";
+  static constexpr int element_states = 1;
+  static constexpr int row_states = 1;
+
+  void check() const { detail::check_adam(*this); }
+  JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const detail::AdamStep& step) const {
+    float& v = row.state(0);
+    v = beta2 * v + (1 - beta2) * (detail::squared_gradient(row) / row.size());
+    const float scale = step.first_correction / (math::sqrt(step.second_correction * v) + epsilon);
+    row.each([&](auto& w, auto& g, auto& m) {
+      m = beta1 * m + (1 - beta1) * g;
+      w -= step.learning_rate * (scale * m + weight_decay * w);
+    });
+  }
+};
+
+/// With `r` the direction of Adam: `w -= rate * norm(w) / norm(r) * r`. The ratio is 1 if either
+/// norm is 0.
+struct Lamb {
+  float learning_rate = 0.01f;
+  float beta1 = 0.9f;
+  float beta2 = 0.999f;
+  float epsilon = 1e-8f;
+  float weight_decay = 0;
+
+  static constexpr const char* name = "lamb";
+  static constexpr int element_states = 2;
+
+  void check() const { detail::check_adam(*this); }
+  JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const detail::AdamStep& step) const {
+    row.each([&](auto& w, auto& g, auto& m, auto& v) {
+      g = detail::adam_direction(*this, step, w, g, m, v);
+    });
+    const float weights = math::sqrt(detail::squared_weights(row));
+    const float direction = math::sqrt(detail::squared_gradient(row));
+    const float ratio = weights > 0 && direction > 0 ? weights / direction : 1;
+    row.each([rate = step.learning_rate * ratio](auto& w, auto& r, auto&...) { w -= rate * r; });
+  }
+};
+
+/// `m = momentum * m + rate * ratio * (g + weight_decay * w);  w -= m`, where the ratio is
+/// `trust * norm(w) / (norm(g) + weight_decay * norm(w))`, or 1 if either norm is 0.
+struct Lars {
+  float learning_rate = 0.01f;
+  float momentum = 0.9f;
+  float trust = 0.001f;
+  float weight_decay = 0;
+
+  static constexpr const char* name = "lars";
+  static constexpr int element_states = 1;
+
+  void check() const {
+    detail::require_fraction("Optimizer: momentum", momentum);
+    detail::require_not_negative("Optimizer: trust", trust);
+    detail::require_not_negative("Optimizer: weight_decay", weight_decay);
+  }
+
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+    const float weights = math::sqrt(detail::squared_weights(row));
+    const float gradient = math::sqrt(detail::squared_gradient(row));
+    const float ratio =
+        weights > 0 && gradient > 0 ? trust * weights / (gradient + weight_decay * weights) : 1;
+    row.each([&, rate = step.learning_rate * ratio](auto& w, auto& g, auto& m) {
+      m = momentum * m + rate * (g + weight_decay * w);
+      w -= m;
+    });
+  }
+};
+
+namespace detail {
+
+/// The rule by which a backward pass only stores each row's gradient.
+struct StoreGradient {
+  JAGGED_ANY_CALLEE
+  template <class Row>
+  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& /*step*/) const {
+    row.each([](auto& out, auto& g) { out = g; });
+  }
+};
+
+template <class Rule, class... Ours>
+inline constexpr bool is_one_of = (std::same_as<Rule, Ours> || ...);
+
+/// These have no padding, so equal settings are equal bytes.
+template <class Rule>
+inline constexpr bool is_built_in =
+    is_one_of<Rule, Sgd, Adagrad, RowwiseAdagrad, Adam, PartialRowwiseAdam, Lamb, Lars>;
+
+}  // namespace detail
+}  // namespace jagged

@@ -1,0 +1,25 @@
+# The same training header-only, on the compiled target, and with a file of each: the same bits.
+add_library(modes_main OBJECT main.cpp)
+target_link_libraries(modes_main PRIVATE jagged_program)
+
+function(jagged_compare_modes backend source header_only compiled)
+  foreach(mode header_only compiled)
+    add_library(modes_${backend}_${mode}_part OBJECT ${source})
+    target_link_libraries(modes_${backend}_${mode}_part PUBLIC jagged_program ${${mode}})
+    add_executable(modes_${backend}_${mode})
+    target_link_libraries(modes_${backend}_${mode} PRIVATE modes_main modes_${backend}_${mode}_part)
+    list(APPEND parts modes_${backend}_${mode}_part)
+    list(APPEND programs $<TARGET_FILE:modes_${backend}_${mode}>)
+  endforeach()
+  add_executable(modes_${backend}_mixed)
+  target_link_libraries(modes_${backend}_mixed PRIVATE modes_main ${parts})
+  jagged_add_test(${backend}/modes ${CMAKE_CURRENT_SOURCE_DIR}/compare "${ARGN}" ${programs}
+                  $<TARGET_FILE:modes_${backend}_mixed>)
+endfunction()
+
+jagged_compare_modes(cpu train.cpp jagged::jagged jagged::compiled env)
+if(TARGET jagged::gpu)
+  file(CONFIGURE OUTPUT train.cu CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/train.cpp\"\n")
+  jagged_compare_modes(gpu ${CMAKE_CURRENT_BINARY_DIR}/train.cu jagged::gpu jagged::gpu_compiled ${on_gpu})
+  jagged_optimize(0 modes_gpu_header_only_part modes_gpu_compiled_part)
+endif()

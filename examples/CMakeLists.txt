@@ -14,22 +14,19 @@ if(TARGET jagged::storage)
   target_link_libraries(ranking_server PRIVATE jagged_program)
 endif()
 
-jagged_need_package("Criteo example" CLI11)
+
 
 # Header-only: this is the first thing that people run, and it calls little of the library.
-add_library(criteo_lookup_main OBJECT criteo_lookup/main.cpp)
-target_link_libraries(criteo_lookup_main PUBLIC jagged_program CLI11::CLI11)
-target_compile_options(criteo_lookup_main PRIVATE -O0)  # only parses flags, and compiles faster
-
-add_library(criteo_lookup_cpu OBJECT criteo_lookup/on_cpu.cpp)
-target_link_libraries(criteo_lookup_cpu PUBLIC jagged_program $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
+add_library(criteo_lookup_parts OBJECT criteo_lookup/on_cpu.cpp criteo_lookup/reading.cpp criteo_lookup/main.cpp)
+target_link_libraries(criteo_lookup_parts PUBLIC jagged_program $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
+set_source_files_properties(criteo_lookup/main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # only parses flags
 
 add_executable(criteo_lookup criteo_lookup/no_gpu.cpp)
-target_link_libraries(criteo_lookup PRIVATE criteo_lookup_main criteo_lookup_cpu)
+target_link_libraries(criteo_lookup PRIVATE criteo_lookup_parts)
 
 if(TARGET jagged::gpu)
   add_executable(criteo_lookup_gpu criteo_lookup/on_gpu.cu)
-  target_link_libraries(criteo_lookup_gpu PRIVATE criteo_lookup_main criteo_lookup_cpu jagged::gpu)
+  target_link_libraries(criteo_lookup_gpu PRIVATE criteo_lookup_parts jagged::gpu)
 endif()
 
 if(TARGET jagged::mpi AND TARGET jagged::storage)

@@ -85,16 +85,17 @@ def measure(
         places[key] = range(len(calls), len(calls) + len(side))
         calls += side
     turns = Turns(calls, contest.inputs, clock)
-    speedup = turns.settle(places["peer_seconds"], places["seconds"], seconds)
+    outcome = turns.settle(places["peer_seconds"], places["seconds"], seconds)
 
     times = {key: turns.median(turns.fastest(among)) for key, among in places.items() if among}
+    times |= {"peer_seconds": turns.median(outcome.above), "seconds": turns.median(outcome.below)}
     all_peers = dict(zip(peers, map(turns.median, places["peer_seconds"]), strict=True))
-    fastest = min(all_peers, key=all_peers.__getitem__)
+    fastest = list(peers)[places["peer_seconds"].index(outcome.above)]
     row: Row = {
         **times,
-        "speedup_interval": [speedup.low, speedup.high],
-        "settled": speedup.settled,
-        "turns": len(turns.times[0]),
+        "speedup_interval": [outcome.ratio.low, outcome.ratio.high],
+        "settled": outcome.ratio.settled,
+        "turns": outcome.turns,
         "peer": fastest,
         "all_peers": all_peers,
     }

@@ -16,7 +16,7 @@ Clock = Callable[[], float]
 TOLERANCE = 1.05
 """A ratio is settled once the ends of its interval are within this factor of each other."""
 
-SAMPLE_SECONDS, LEAST_TURNS = 0.01, 8
+SAMPLE_SECONDS, LEAST_TURNS, FULL_TURN_EVERY, CLOSE = 0.005, 8, 8, 1.25
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,15 @@ class Ratio:
     @property
     def settled(self) -> bool:
         return self.high <= TOLERANCE * self.low
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ratio: Ratio
+    above: int
+    """The fastest call of that side, as is `below`."""
+    below: int
+    turns: int
 
 
 def ratio_of(above: Sequence[float], below: Sequence[float]) -> Ratio:
@@ -69,28 +78,39 @@ class Turns:
             call(number)
         return (self._clock() - start) / repeats
 
-    def take(self) -> None:
+    def take(self, among: Sequence[int] | None = None) -> None:
         """In a new order each time, so that none always follows the same one."""
-        for i in self._order.sample(range(len(self._calls)), len(self._calls)):
+        among = among or range(len(self._calls))
+        for i in self._order.sample(among, len(among)):
             self.times[i].append(self._sample(self._calls[i], self._repeats))
 
     def median(self, call: int) -> float:
         return statistics.median(self.times[call])
 
-    def fastest(self, among: range) -> int:
+    def fastest(self, among: Sequence[int]) -> int:
         return min(among, key=self.median)
 
-    def settle(self, above: range, below: range, seconds: float) -> Ratio:
-        """Takes turns until the fastest of two sides have a settled ratio, or time is up."""
+    def settle(self, above: Sequence[int], below: Sequence[int], seconds: float) -> Outcome:
+        """Takes turns until the fastest of two sides have a settled ratio, or time is up.
+
+        The calls that cannot decide it soon take only some of the turns.
+        """
         deadline = self._clock() + seconds
-        # Looking after every turn would stop at a chance agreement too often.
-        wanted = LEAST_TURNS
-        while True:
+        for _ in range(LEAST_TURNS):
             self.take()
-            taken, late = len(self.times[0]), self._clock() > deadline
-            if taken < wanted and not (late and taken >= LEAST_TURNS):
-                continue
-            ratio = ratio_of(self.times[self.fastest(above)], self.times[self.fastest(below)])
-            if late or (ratio.settled and wanted > LEAST_TURNS):
-                return ratio
-            wanted += wanted // 2
+        above, below = self._close_to_fastest(above), self._close_to_fastest(below)
+        taken = LEAST_TURNS
+        while True:
+            # Looking after every turn would stop at a chance agreement too often.
+            wanted = taken + taken // 2
+            while taken < wanted and self._clock() < deadline:
+                taken += 1
+                self.take([*above, *below] if taken % FULL_TURN_EVERY else None)
+            top, bottom = self.fastest(above), self.fastest(below)
+            ratio = ratio_of(self.times[top], self.times[bottom])
+            if ratio.settled or taken < wanted:
+                return Outcome(ratio, top, bottom, taken)
+
+    def _close_to_fastest(self, among: Sequence[int]) -> list[int]:
+        least = self.median(self.fastest(among))
+        return [call for call in among if self.median(call) <= CLOSE * least]

@@ -12,7 +12,7 @@
 
 #include <jagged/files.hpp>
 
-#include "settings.hpp"
+#include "reading.hpp"
 
 using jagged::Index;
 
@@ -77,9 +77,7 @@ void look_up_file(const Exec& exec, const Settings& settings) {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
 
-  jagged::CriteoReader reader(settings.file,
-                              {.batch_size = settings.batch_size,
-                               .num_embeddings_per_feature = settings.num_embeddings_per_feature});
+  jagged::CriteoReader reader = open_log(settings);
   const jagged::EmbeddingBagCollection<float, typename Exec::space_type> tables(
       exec, table_configs(settings));
   std::optional<jagged::NpyWriter<float>> output;
@@ -90,7 +88,7 @@ void look_up_file(const Exec& exec, const Settings& settings) {
   auto last_report = Clock::now();
   for (bool first = true;; first = false) {
     const auto start = Clock::now();
-    const auto batch = reader.next();
+    const auto batch = next_batch(reader);
     const auto read = Clock::now();
     reading += read - start;
     if (!batch) break;

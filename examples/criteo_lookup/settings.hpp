@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 struct Settings {
-  std::string file;
+  std::optional<std::string> file;
   std::string output;
   std::string device = "cpu";
   std::int64_t batch_size = 2048;

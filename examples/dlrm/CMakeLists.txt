@@ -1,3 +1,4 @@
+jagged_need_package("DLRM example" CLI11)
 jagged_need_package("DLRM example" Eigen3)
 
 add_library(dlrm_parts OBJECT main.cpp data.cpp dense_model.cpp on_cpu.cpp)

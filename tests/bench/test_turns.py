@@ -24,7 +24,8 @@ class Machine:
 
     def settle(self, above, below, limit):
         turns = Turns([self.call(above), self.call(below)], 1, lambda: self.now)
-        return turns.settle(range(1), range(1, 2), limit), len(turns.times[0])
+        outcome = turns.settle([0], [1], limit)
+        return outcome.ratio, outcome.turns
 
 
 class Statistics(unittest.TestCase):

@@ -54,6 +54,10 @@ class OnCpu(unittest.TestCase):
             (["missing.tsv"], b"", b"missing.tsv: cannot open"),
             (["--batch_size", "0"], b"", b"--batch_size"),
             (["--device", "tpu"], b"", b"tpu"),
+            (["--threads", "2x"], b"", b"--threads is '2x'"),
+            (["--num_embeddings_per_feature", "1,,2"], b"", b"feature is ''"),
+            (["--bogus"], b"", b"--bogus"),
+            (["a.tsv", "b.tsv"], b"", b"more than one FILE"),
             (["--num_embeddings_per_feature", "1,2"], b"", b"1 or 26"),
             (["--output", "/no/such/folder/x.npy"], b"", b"cannot write"),
         ]:

@@ -87,7 +87,8 @@ def results(case: Case, thread_counts: list[int], widest: int, seconds: float) -
         yield run_on_two_ranks(case.name, widest, seconds)
         return
     torch.manual_seed(0)
-    contest = between_builds(case.build()) if native.OTHER else case.build()
+    built = case.build()  # which stays, since its peers may own files that ours read
+    contest = between_builds(built) if native.OTHER else built
     idle = case.build_idle() if case.build_idle and not native.OTHER else None
     for threads in thread_counts if case.threaded else [1]:
         torch.set_num_threads(threads)

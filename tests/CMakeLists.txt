@@ -84,7 +84,8 @@ jagged_suite(ops
 jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training
     BOTH lookup/sequence_test.cpp training/backward_test.cpp training/optimizer_test.cpp
-         training/cases_test.cpp parity/training_test.cpp fuzz/lookup_test.cpp
+         training/cases_test.cpp training/step_driver_test.cpp parity/training_test.cpp
+         fuzz/lookup_test.cpp
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)

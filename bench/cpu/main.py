@@ -155,9 +155,8 @@ def main() -> None:
     simd = native.set_executor(1, widest)
     theirs = torch.backends.cpu.get_cpu_capability().lower()
     print(f"jagged with {simd}, PyTorch {torch.__version__} with {theirs}", file=sys.stderr)
-    print(
-        f"{'case':<44} threads     ours us     peer us speedup  95% interval    x limit  fastest peer"
-    )
+    columns = "threads     ours us     peer us speedup  95% interval    x limit  fastest peer"
+    print(f"{'case':<44} {columns}")
 
     rows: list[Row] = []
     seconds = (8 if arguments.quick else 30) if arguments.seconds is None else arguments.seconds

@@ -28,7 +28,7 @@
 #define JAGGED_HOST_DEVICE
 #endif
 
-// Without POSIX, or with JAGGED_NO_POSIX, core/system makes do with the standard library.
+// Without POSIX, or with JAGGED_NO_POSIX, detail/system makes do with the standard library.
 #if __has_include(<sys/mman.h>) && __has_include(<sys/file.h>) && !defined(JAGGED_NO_POSIX)
 #define JAGGED_HAS_POSIX
 #endif

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from harness import native
-from harness.contest import Call
+from harness.turns import Call
 
 Batches = list[tuple[torch.Tensor, torch.Tensor]]
 

@@ -7,6 +7,8 @@
 
 #include "case.cuh"
 
+#include <jagged/gpu/cuda/detail/scan.cuh>
+
 #include <cub/device/device_segmented_reduce.cuh>
 
 namespace bench {

@@ -14,7 +14,7 @@ class SyntheticSample {
   SyntheticSample()
       : path_(std::filesystem::temp_directory_path() /
               ("synthetic_criteo_" + std::to_string(std::random_device()()) + ".tsv")) {
-    std::mt19937 random(1);  // NOLINT(cert-msc*): the standard fixes this engine's every output
+    std::mt19937 random(1);  // the standard fixes this engine's every output
     std::ofstream file(path_);
     for (int row = 0; row < 5000; ++row) {
       file << std::dec << (random() % 4 == 0 ? 1 : 0);

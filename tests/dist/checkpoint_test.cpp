@@ -134,7 +134,7 @@ TEST_CASE("trains, saves, trains on, and loses a rank while saving", "[.save_and
   run.train(0, 4);
   save_checkpoint(run.exec, "story", run.tables, run.optimizer);
   run.train(4, 6);
-  if (rank() == std::atoi(std::getenv("VICTIM"))) {
+  if (rank() == std::stoi(std::getenv("VICTIM"))) {
     std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });
     const rlim_t bytes = rank() == 0 ? 4000 : 300;  // rank 0 dies in the manifest, after its shards
     const rlimit room{bytes, bytes};

@@ -43,8 +43,9 @@ TEST_CASE("features share tables, tables share features, and keys come in any or
 TEST_CASE("initial weights depend on seed, name, row and column alone") {
   const auto exec = test::each_thread_count();
   const TableConfig config{.name = "t", .rows = 2500, .dim = 21};
-  const auto weights = [&](std::vector<TableConfig> configs, const char* name, std::uint64_t seed) {
-    return test::to_rows(exec, Collection(exec, std::move(configs), {.seed = seed}).weights(name));
+  const auto weights = [&](const std::vector<TableConfig>& configs, const char* name,
+                           std::uint64_t seed) {
+    return test::to_rows(exec, Collection(exec, configs, {.seed = seed}).weights(name));
   };
   const R first = weights({config}, "t", 0);
   const cpu::Executor host;
@@ -96,7 +97,7 @@ TEST_CASE("a collection of no tables pools to no columns") {
 
 TEST_CASE("bad configurations are refused by table") {
   const auto exec = test::make_executor();
-  const auto make = [&](std::vector<TableConfig> configs) { Collection(exec, std::move(configs)); };
+  const auto make = [&](const std::vector<TableConfig>& configs) { Collection(exec, configs); };
   CHECK_ERROR(ShapeError, make({{"t", 5, 0}}), "table 't' is 5 x 0");
   CHECK_ERROR(ShapeError, make({{"t", -5, 1}}), "table 't' is -5 x 1");
   CHECK_ERROR(ShapeError, make({{"", 5, 1}}), "needs a name");

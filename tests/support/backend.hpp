@@ -57,7 +57,7 @@ inline auto default_resource() { return std::make_shared<minimal::Memory>(); }
 using Exec = jagged::cpu::Executor;
 using Options = jagged::cpu::Options;
 
-inline Exec make_executor(Options options = {}) { return Exec(std::move(options)); }
+inline Exec make_executor(const Options& options = {}) { return Exec(options); }
 
 /// Repeats the test case on one thread and on three.
 inline Exec each_thread_count() {

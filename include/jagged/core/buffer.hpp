@@ -76,13 +76,13 @@ class Buffer {
   explicit Buffer(List<T> items)
     requires on_host
       : Buffer(host_allocator(), items.size(), uninitialized) {
-    if (size() > 0) std::memcpy(data(), items.data(), parts_.bytes());
+    if (!empty()) std::memcpy(data(), items.data(), parts_.bytes());
   }
 
   Buffer(const Buffer& other)
     requires on_host
       : Buffer(other.parts_.allocator(), other.size(), uninitialized) {
-    if (size() > 0) std::memcpy(data(), other.data(), parts_.bytes());
+    if (!empty()) std::memcpy(data(), other.data(), parts_.bytes());
   }
 
   Buffer(Buffer&&) noexcept = default;

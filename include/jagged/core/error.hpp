@@ -85,6 +85,7 @@ struct CommunicationError : std::runtime_error {
 /// A failed allocation, with the size that was asked for.
 class OutOfMemory : public std::bad_alloc {
  public:
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
   explicit OutOfMemory(const std::string& message) : message_(message) {}
   const char* what() const noexcept override { return message_.what(); }
 

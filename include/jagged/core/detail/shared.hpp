@@ -36,7 +36,7 @@ class Shared : public Share {
     requires std::is_same_v<const U, T>
   Shared(Shared<U>&& other) : Share(std::move(other)) {}
 
-  T* get() const { return static_cast<T*>(const_cast<void*>(owner().get())); }
+  T* get() const { return const_cast<T*>(static_cast<const T*>(owner().get())); }
   T* operator->() const { return get(); }
   T& operator*() const { return *get(); }
   explicit operator bool() const { return get() != nullptr; }

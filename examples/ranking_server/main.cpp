@@ -46,7 +46,7 @@ Report serve(const ModelSlot& slot, const jagged::ArrayFile& recorded, Index cou
 
 int main(int argc, char** argv) try {
   const auto number = [&](int i, long fallback) {
-    return argc > i ? std::stol(argv[i]) : fallback;
+    return argc > i ? std::strtol(argv[i], nullptr, 10) : fallback;
   };
   const long threads = number(2, 2), count = number(3, 20000);
   if (argc < 2 || argc > 4 || argv[1][0] == '-' || threads < 1 || count < 1) {

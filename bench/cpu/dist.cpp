@@ -6,7 +6,7 @@
 
 #include <jagged/mpi.hpp>
 
-#include "workload.hpp"
+#include "inputs/workload.hpp"
 
 namespace {
 

@@ -18,7 +18,7 @@ import torchrec
 from torchrec.distributed import sharding_plan
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 
-from cpu.workloads import MLPERF, Batches, Shape, Workload, draw_batch
+from cpu.inputs.workloads import MLPERF, Batches, Shape, Workload, draw_batch
 from harness import native
 from harness.contest import Contest, Row, between_builds, keep_freed_memory, measure
 from harness.turns import LEAST_TURNS, Call, Turns

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "workload.hpp"
+#include "inputs/workload.hpp"
 
 namespace {
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from cpu.workloads import (
+from cpu.inputs.workloads import (
     MIXED_WIDTHS,
     MLPERF,
     MLPERF_VARIANTS,

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, lookup, ops, real_ids, serve, train
+from cpu import criteo, lookup, ops, serve, train
+from cpu.inputs import real_ids
 from harness import native
 from harness.contest import Case, Row, between_builds, keep_freed_memory, measure
 

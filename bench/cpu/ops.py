@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cpu.workloads import prefix_sums
+from cpu.inputs.workloads import prefix_sums
 from harness import native
 from harness.contest import Case, Contest
 from harness.turns import Call

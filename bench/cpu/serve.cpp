@@ -4,7 +4,7 @@
 
 #include <jagged/storage.hpp>
 
-#include "workload.hpp"
+#include "inputs/workload.hpp"
 
 using bench::Index;
 

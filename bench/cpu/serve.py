@@ -11,7 +11,7 @@ import safetensors
 import torch
 
 from cpu import lookup
-from cpu.workloads import (
+from cpu.inputs.workloads import (
     MLPERF,
     Batches,
     Shape,

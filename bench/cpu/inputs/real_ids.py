@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from cpu.workloads import MLPERF, Shape, prefix_sums
+from cpu.inputs.workloads import MLPERF, Shape, prefix_sums
 
 Sample = list[list[int]]
 """A bag for each table."""

@@ -1,0 +1,1 @@
+"""The tables and ids that several subjects share."""

@@ -14,6 +14,8 @@ from harness.turns import Turns, ratio_of
 
 ROOT = Path(__file__).resolve().parents[1]
 UNIT_HEADERS = "algorithm memory sstream string unordered_map vector immintrin.h"
+UNIT = "".join(f"#include <{header}>\n" for header in UNIT_HEADERS.split())
+PROGRAM = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
 COMPILED = ["-DJAGGED_COMPILED", "-DJAGGED_GPU_COMPILED"]
 
 
@@ -43,18 +45,18 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=8, choices=range(6, 101), metavar="6..100")
     parser.add_argument("filter", nargs="?", default="", type=re.compile, help="a pattern in names")
     arguments = parser.parse_args()
-    readme = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
+
     compiler = os.environ.get("CXX", "g++")
     jobs = {
         "#include <jagged/jagged.hpp>": ([compiler], "#include <jagged/jagged.hpp>\n"),
-        "the program": ([compiler], readme),
-        "the program, compiled": ([compiler, *COMPILED], readme),
+        "the program": ([compiler], PROGRAM),
+        "the program, compiled": ([compiler, *COMPILED], PROGRAM),
     }
     if shutil.which("nvcc"):
-        jobs["on a GPU"] = (["nvcc", "-x", "cu"], on_gpu(readme))
-        jobs["on a GPU, compiled"] = (["nvcc", "-x", "cu", *COMPILED], on_gpu(readme))
-    unit = "".join(f"#include <{header}>\n" for header in UNIT_HEADERS.split())
-    jobs = {"the unit": ([compiler], unit)} | {
+        jobs["on a GPU"] = (["nvcc", "-x", "cu"], on_gpu(PROGRAM))
+        jobs["on a GPU, compiled"] = (["nvcc", "-x", "cu", *COMPILED], on_gpu(PROGRAM))
+
+    jobs = {"the unit": ([compiler], UNIT)} | {
         name: job for name, job in jobs.items() if arguments.filter.search(name)
     }
 

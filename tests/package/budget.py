@@ -9,9 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-UNIT_HEADERS = "algorithm memory sstream string unordered_map vector immintrin.h"
-# Flags; the preprocessed lines, over those of the standard headers above; the bytes of code.
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
+from build_cost import PROGRAM, ROOT, UNIT
+
+# Flags; the preprocessed lines, over those of the unit's standard headers; the bytes of code.
 BUDGETS = [([], 0.93, 92_000), (["-DJAGGED_COMPILED"], 0.83, 7_000)]
 
 
@@ -34,14 +35,13 @@ macros = compiler("", "-E", "-dM")
 if "__x86_64__" not in macros or "__clang__" in macros or "__GNUC__ 12" not in macros:
     print("skipped: the budgets are for g++ 12 on x86-64")
     sys.exit(77)
-program = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
-unit = lines("".join(f"#include <{header}>\n" for header in UNIT_HEADERS.split()))
+unit = lines(UNIT)
 within = True
 with tempfile.TemporaryDirectory() as folder:
     for flags, most_lines, most_bytes in BUDGETS:
-        compiler(program, *flags, "-c", "-o", f"{folder}/readme.o")
+        compiler(PROGRAM, *flags, "-c", "-o", f"{folder}/readme.o")
         size = int(output("size", f"{folder}/readme.o").splitlines()[1].split()[0])
-        share = lines(program, *flags) / unit
+        share = lines(PROGRAM, *flags) / unit
         print(f"{flags}: lines {share:.3f} of {most_lines}; bytes {size} of {most_bytes}")
         within &= share <= most_lines and size <= most_bytes
 sys.exit(not within)

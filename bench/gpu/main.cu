@@ -16,21 +16,21 @@
 namespace {
 
 using bench::Index;
-using jagged::detail::gpu_backend::check;
+using jagged::detail::check_cuda;
 
 /// The median. All calls are queued before any is waited for, so the host runs ahead.
 double seconds_of(const bench::Executor& exec, const std::function<void()>& call, int calls) {
   std::vector<cudaEvent_t> events(calls + 1);
-  for (cudaEvent_t& event : events) check(cudaEventCreate(&event), "cudaEventCreate");
+  for (cudaEvent_t& event : events) check_cuda(cudaEventCreate(&event), "cudaEventCreate");
   for (cudaEvent_t event : events) {
     call();
-    check(cudaEventRecord(event, exec.stream()), "cudaEventRecord");
+    check_cuda(cudaEventRecord(event, exec.stream()), "cudaEventRecord");
   }
   exec.synchronize();
   std::vector<float> times(calls);
   for (int i = 0; i < calls; ++i)
-    check(cudaEventElapsedTime(&times[i], events[i], events[i + 1]), "cudaEventElapsedTime");
-  for (cudaEvent_t event : events) check(cudaEventDestroy(event), "cudaEventDestroy");
+    check_cuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]), "cudaEventElapsedTime");
+  for (cudaEvent_t event : events) check_cuda(cudaEventDestroy(event), "cudaEventDestroy");
   std::ranges::sort(times);
   return times[calls / 2] / 1e3;
 }
@@ -84,7 +84,7 @@ int main(int argc, char** argv) try {
     exec.synchronize();
   }
   cudaDeviceProp device{};
-  check(cudaGetDeviceProperties(&device, 0), "cudaGetDeviceProperties");
+  check_cuda(cudaGetDeviceProperties(&device, 0), "cudaGetDeviceProperties");
   const Index bytes = work.read_bytes + work.written_bytes;
   std::cout << R"("device": ")" << device.name << R"(", "read_bytes": )" << work.read_bytes
             << R"(, "bytes": )" << bytes << R"(, "unique_bytes": )" << bytes - work.repeated_bytes

@@ -6,6 +6,7 @@
 #endif
 
 #include <mpi.h>
+#include <algorithm>
 
 #include <jagged/sharding.hpp>
 
@@ -28,10 +29,9 @@ class MpiCommunicator final : public Communicator {
     int initialized = 0;
     MPI_Initialized(&initialized);
     if (initialized == 0 || finalized() || ranks == MPI_COMM_NULL) {
-      detail::fail<CommunicationError>("MpiCommunicator: ",
-                                       ranks == MPI_COMM_NULL
-                                           ? "the communicator is MPI_COMM_NULL"
-                                           : "make it between MPI_Init and MPI_Finalize");
+      detail::fail<CommunicationError>(
+          ranks == MPI_COMM_NULL ? "MpiCommunicator: the communicator is MPI_COMM_NULL"
+                                 : "MpiCommunicator: make it between MPI_Init and MPI_Finalize");
     }
     if (options.piece_bytes < 1)
       detail::fail<ShapeError>("MpiCommunicator: piece_bytes must be positive");
@@ -56,8 +56,7 @@ class MpiCommunicator final : public Communicator {
     const auto post = [&](Span<const Message> messages, const auto& call, const char* name) {
       for (const auto& [peer, data, bytes] : messages) {
         for (Index at = 0; at < bytes; at += options_.piece_bytes) {
-          const auto count =
-              static_cast<int>(detail::lesser<Index>(bytes - at, options_.piece_bytes));
+          const auto count = static_cast<int>(std::min<Index>(bytes - at, options_.piece_bytes));
           check(call(static_cast<std::byte*>(data) + at, count, MPI_BYTE, static_cast<int>(peer), 0,
                      own_, &requests->all.emplace_back(MPI_REQUEST_NULL)),
                 name);

@@ -18,11 +18,11 @@ class NcclCommunicator final : public Communicator {
   explicit NcclCommunicator(ncclComm_t ranks) : ranks_(ranks) {
     check(ncclCommUserRank(ranks, &rank_), "ncclCommUserRank");
     check(ncclCommCount(ranks, &size_), "ncclCommCount");
-    detail::gpu_backend::check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking),
-                               "NcclCommunicator");
+    detail::check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking),
+                       "NcclCommunicator");
   }
 
-  ~NcclCommunicator() override { detail::gpu_backend::ignore(cudaStreamDestroy(stream_)); }
+  ~NcclCommunicator() override { detail::ignore_cuda(cudaStreamDestroy(stream_)); }
 
   Index rank() const override { return rank_; }
   Index size() const override { return size_; }
@@ -59,8 +59,8 @@ class NcclCommunicator final : public Communicator {
     Event() { check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)); }
 
     ~Event() override {
-      if (!awaited_) detail::gpu_backend::ignore(cudaEventSynchronize(event_));
-      detail::gpu_backend::ignore(cudaEventDestroy(event_));
+      if (!awaited_) detail::ignore_cuda(cudaEventSynchronize(event_));
+      detail::ignore_cuda(cudaEventDestroy(event_));
     }
 
     void record(StreamHandle stream) {
@@ -74,9 +74,7 @@ class NcclCommunicator final : public Communicator {
     }
 
    private:
-    static void check_cuda(cudaError_t error) {
-      detail::gpu_backend::check(error, "NcclCommunicator");
-    }
+    static void check_cuda(cudaError_t error) { detail::check_cuda(error, "NcclCommunicator"); }
 
     cudaEvent_t event_ = nullptr;
     bool awaited_ = true;

@@ -14,3 +14,5 @@ target_link_libraries(doc_blocks PRIVATE jagged::compiled jagged::storage jagged
 jagged_optimize(0 doc_blocks)
 jagged_add_test(package/docs ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target doc_blocks)
 set_tests_properties(package/docs PROPERTIES RESOURCE_LOCK build)
+
+jagged_add_test(docs/links python3 ${CMAKE_CURRENT_SOURCE_DIR}/check_links.py)

@@ -87,10 +87,10 @@ TEST_CASE("rows farther apart than CUDA's largest pitch are copied") {
 }
 
 TEST_CASE("what is missing is reported by name") {
-  using detail::gpu_backend::check;
-  CHECK_ERROR(DeviceError, check(cudaErrorNoDevice, "call"), "finds no GPU");
-  CHECK_ERROR(DeviceError, check(cudaErrorInsufficientDriver, "call"), "driver supports CUDA");
-  CHECK_ERROR(DeviceError, check(cudaErrorNoKernelImageForDevice, "call"),
+  using detail::check_cuda;
+  CHECK_ERROR(DeviceError, check_cuda(cudaErrorNoDevice, "call"), "finds no GPU");
+  CHECK_ERROR(DeviceError, check_cuda(cudaErrorInsufficientDriver, "call"), "driver supports CUDA");
+  CHECK_ERROR(DeviceError, check_cuda(cudaErrorNoKernelImageForDevice, "call"),
               "compile with -arch=sm_");
 }
 

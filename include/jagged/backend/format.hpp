@@ -1,5 +1,4 @@
-// How a table's rows are stored: a run-time tag, and compile-time lists that bound what kernels
-// are instantiated for.
+// How rows are stored: a run-time tag, and compile-time lists that bound the kernels' instances.
 #pragma once
 
 #include <jagged/core/half.hpp>
@@ -72,9 +71,7 @@ template <RowElement T>
 inline constexpr int values_per_element = Quantized<T> ? 8 / bits_per_value(format_of<T>) : 1;
 
 /// Calls `function(T{})` with the element type of a format.
-JAGGED_ANY_CALLEE
-template <class Function>
-JAGGED_HOST_DEVICE auto with_element(Format format, const Function& function) {
+JAGGED_GENERIC auto with_element(Format format, const auto& function) {
   if (format == Format::fp32) return function(float{});
   if (format == Format::fp16) return function(Half{});
   if (format == Format::bf16) return function(BFloat16{});
@@ -84,9 +81,7 @@ JAGGED_HOST_DEVICE auto with_element(Format format, const Function& function) {
 }
 
 /// The same for a format that is not quantized.
-JAGGED_ANY_CALLEE
-template <class Function>
-JAGGED_HOST_DEVICE auto with_floating(Format format, const Function& function) {
+JAGGED_GENERIC auto with_floating(Format format, const auto& function) {
   if (format == Format::fp32) return function(float{});
   return format == Format::fp16 ? function(Half{}) : function(BFloat16{});
 }

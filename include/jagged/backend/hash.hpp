@@ -1,5 +1,4 @@
-// The hash from raw ids and strings to rows. It is XXH64, so that any language can reproduce it,
-// and it will not change.
+// Hashes raw ids and strings to rows by XXH64, which every language has. It will not change.
 #pragma once
 
 #include <jagged/backend/detail/stored_rows.hpp>
@@ -17,8 +16,7 @@ class Xxh64 {
 
   JAGGED_HOST_DEVICE static Word of_bytes(const std::uint8_t* at, Index size, Word seed) {
     const std::uint8_t* const end = at + size;
-    Word hash =
-        (size >= 32 ? take_stripes(at, end, seed) : seed + prime5) + static_cast<Word>(size);
+    Word hash = (size >= 32 ? take_stripes(at, end, seed) : seed + prime5) + to_size(size);
     for (; end - at >= 8; at += 8) hash = take_word(hash, load_unaligned<Word>(at));
     if (end - at >= 4) {
       hash = rotated(hash ^ load_unaligned<std::uint32_t>(at) * prime1, 23) * prime2 + prime3;
@@ -64,8 +62,7 @@ class Xxh64 {
 
 }  // namespace detail
 
-/// XXH64 of the id's eight little-endian bytes, modulo `rows`. A narrower id is first widened, with
-/// its sign if it has one.
+/// XXH64 of the id's eight little-endian bytes, modulo `rows`. A narrower id keeps its value.
 /// @pre `rows > 0`.
 template <std::integral Id>
 JAGGED_HOST_DEVICE Index hash_to_row(Id id, Index rows, std::uint64_t seed = 0) {

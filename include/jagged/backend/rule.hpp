@@ -64,7 +64,7 @@ inline constexpr int row_states<Rule> = Rule::row_states;
 
 template <class Rule>
 inline constexpr bool is_elementwise =
-    row_states<Rule> == 0 && requires { requires Rule::elementwise; };
+    !row_states<Rule> && requires { requires Rule::elementwise; };
 
 template <class Rule>
 constexpr const char* rule_name() {

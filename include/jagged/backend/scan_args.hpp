@@ -64,4 +64,7 @@ struct SortArgs {
   Index num_segments = 0;
 };
 
+/// The bits that keys up to `limit` have.
+inline int bits_for(Index limit) { return static_cast<int>(std::bit_width(to_size(limit) | 1)); }
+
 }  // namespace jagged::detail

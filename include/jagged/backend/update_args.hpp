@@ -6,8 +6,7 @@
 //
 // It cuts the list into chunks of a fixed size. The piece of a run that reaches into a chunk from
 // the one before is summed first, on its own; the chunk in which the run begins then adds those
-// partial sums in order. So a frequent id is shared among all threads, yet no order depends on
-// them.
+// partial sums in order. So all threads share a frequent id, yet no order depends on them.
 #pragma once
 
 #include <jagged/backend/detail/index_array.hpp>
@@ -149,9 +148,7 @@ struct UpdateArgs : BackwardArgs {
   Rule rule;
   const Prepared<Rule>* prepared;  // or null, for a rule that ignores it
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void apply(Row& row, float unscale) const {
+  JAGGED_GENERIC void apply(auto& row, float unscale) const {
     // Copies, which the stores cannot alias.
     const Rule formula = rule;
     const Prepared<Rule> numbers = prepared != nullptr ? *prepared : Prepared<Rule>{};

@@ -6,6 +6,10 @@
 #include <jagged/core/list.hpp>
 
 namespace jagged {
+
+template <class T, class Space = Host>
+class Buffer;
+
 namespace detail {
 
 /// The memory of a Buffer, whatever its elements.
@@ -44,93 +48,10 @@ class Allocation {
   void* data_ = nullptr;
 };
 
-}  // namespace detail
-
-/// A fixed number of elements in `Space`. Copyable on the host, move-only on the device. Moving
-/// it keeps its views valid. On the device it frees in the order of the stream that it was made
-/// on, which must outlive it.
-template <class T, class Space = Host>
-class Buffer {
-  static_assert(std::is_trivially_copyable_v<T> && !std::is_const_v<T>);
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
- public:
-  using value_type = T;
-  using space_type = Space;
-
-  Buffer() = default;
-
-  Buffer(const Allocator<Space>& allocator, Index size, Uninitialized /*tag*/)
-      : parts_(allocator, size, sizeof(T)) {}
-
-  template <ExecutorFor<Space> Exec>
-  Buffer(const Exec& exec, Index size, Uninitialized tag) : Buffer(exec.allocator(), size, tag) {}
-
-  /// `size` zeros.
-  template <ExecutorFor<Space> Exec>
-  Buffer(const Exec& exec, Index size) : Buffer(exec, size, uninitialized) {
-    jagged::fill(exec, *this, T{});
-  }
-
-  /// A copy of host elements.
-  explicit Buffer(List<T> items)
-    requires on_host
-      : Buffer(host_allocator(), items.size(), uninitialized) {
-    if (!empty()) std::memcpy(data(), items.data(), parts_.bytes());
-  }
-
-  Buffer(const Buffer& other)
-    requires on_host
-      : Buffer(other.parts_.allocator(), other.size(), uninitialized) {
-    if (!empty()) std::memcpy(data(), other.data(), parts_.bytes());
-  }
-
-  Buffer(Buffer&&) noexcept = default;
-
-  Buffer& operator=(Buffer other) noexcept {
-    parts_.swap(other.parts_);
-    return *this;
-  }
-
-  ~Buffer() = default;
-
-  T* data() { return static_cast<T*>(parts_.data()); }
-  const T* data() const { return static_cast<T*>(parts_.data()); }
-  Index size() const { return static_cast<Index>(parts_.bytes() / sizeof(T)); }
-  bool empty() const { return size() == 0; }
-
-  Span<T, Space> view() { return {data(), size()}; }
-  Span<const T, Space> view() const { return {data(), size()}; }
-
-  // clang-format off
-  T& operator[](Index i) requires on_host { return data()[i]; }
-  const T& operator[](Index i) const requires on_host { return data()[i]; }
-  T* begin() requires on_host { return data(); }
-  T* end() requires on_host { return data() + size(); }
-  const T* begin() const requires on_host { return data(); }
-  const T* end() const requires on_host { return data() + size(); }
-  // clang-format on
-
-  /// A copy in the executor's space. Does not wait.
-  template <Executor Exec>
-  Buffer<T, typename Exec::space_type> to(const Exec& exec) const;
-
-  /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
-  template <ExecutorFor<Space> Exec>
-  Buffer<T> to_host(const Exec& exec) const;
-
- private:
-  friend struct detail::Access;
-
-  detail::Allocation<Space> parts_;
-};
-
-namespace detail {
-
 template <class Exec, class Space, SpanLike Range>
 Buffer<ValueOf<Range>, Space> clone(const Exec& exec, const Allocator<Space>& allocator,
                                     const Range& range) {
-  Buffer<ValueOf<Range>, Space> result(allocator, static_cast<Index>(range.size()), uninitialized);
+  Buffer<ValueOf<Range>, Space> result(allocator, std::ssize(range), uninitialized);
   jagged::copy(exec, range, result);
   return result;
 }
@@ -149,20 +70,90 @@ JAGGED_NOINLINE Buffer<T> host_table(Index size) {
   return {host_allocator(), size, uninitialized};
 }
 
+/// For a copy to the host, which is only queued.
+auto after_waiting(const Executor auto& exec, auto copy) {
+  exec.synchronize();
+  return copy;
+}
+
 }  // namespace detail
 
+/// A fixed number of elements in `Space`. Copyable on the host, move-only on the device. Moving
+/// it keeps its views valid. On the device it frees in the order of the stream that it was made
+/// on, which must outlive it.
 template <class T, class Space>
-template <Executor Exec>
-Buffer<T, typename Exec::space_type> Buffer<T, Space>::to(const Exec& exec) const {
-  return detail::clone(exec, exec.allocator(), *this);
-}
+class Buffer {
+  static_assert(std::is_trivially_copyable_v<T> && !std::is_const_v<T>);
 
-template <class T, class Space>
-template <ExecutorFor<Space> Exec>
-Buffer<T> Buffer<T, Space>::to_host(const Exec& exec) const {
-  Buffer<T> result = detail::clone(exec, host_allocator(), *this);
-  exec.synchronize();
-  return result;
-}
+ public:
+  using value_type = T;
+  using space_type = Space;
+
+  Buffer() = default;
+
+  Buffer(const Allocator<Space>& allocator, Index size, Uninitialized /*tag*/)
+      : parts_(allocator, size, sizeof(T)) {}
+
+  template <ExecutorFor<Space> Exec>
+  Buffer(const Exec& exec, Index size, Uninitialized tag) : Buffer(exec.allocator(), size, tag) {}
+
+  /// `size` zeros.
+  Buffer(const ExecutorFor<Space> auto& exec, Index size) : Buffer(exec, size, uninitialized) {
+    jagged::fill(exec, *this, T{});
+  }
+
+  /// A copy of host elements.
+  explicit Buffer(List<T> items)
+    requires on_host<Space>
+      : Buffer(host_allocator(), items.size(), uninitialized) {
+    if (!empty()) std::memcpy(data(), items.data(), parts_.bytes());
+  }
+
+  Buffer(const Buffer& other)
+    requires on_host<Space>
+      : Buffer(other.parts_.allocator(), other.size(), uninitialized) {
+    if (!empty()) std::memcpy(data(), other.data(), parts_.bytes());
+  }
+
+  Buffer(Buffer&&) noexcept = default;
+
+  Buffer& operator=(Buffer other) noexcept {
+    parts_.swap(other.parts_);
+    return *this;
+  }
+
+  T* data() { return static_cast<T*>(parts_.data()); }
+  const T* data() const { return static_cast<T*>(parts_.data()); }
+  Index size() const { return static_cast<Index>(parts_.bytes() / sizeof(T)); }
+  bool empty() const { return size() == 0; }
+
+  Span<T, Space> view() { return {data(), size()}; }
+  Span<const T, Space> view() const { return {data(), size()}; }
+
+  // clang-format off
+  T& operator[](Index i) requires on_host<Space> { return data()[i]; }
+  const T& operator[](Index i) const requires on_host<Space> { return data()[i]; }
+  T* begin() requires on_host<Space> { return data(); }
+  T* end() requires on_host<Space> { return data() + size(); }
+  const T* begin() const requires on_host<Space> { return data(); }
+  const T* end() const requires on_host<Space> { return data() + size(); }
+  // clang-format on
+
+  /// A copy in the executor's space. Does not wait.
+  template <Executor Exec>
+  Buffer<T, detail::SpaceFor<Exec>> to(const Exec& exec) const {
+    return detail::clone(exec, exec.allocator(), *this);
+  }
+
+  /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
+  Buffer<T> to_host(const ExecutorFor<Space> auto& exec) const {
+    return detail::after_waiting(exec, detail::clone(exec, host_allocator(), *this));
+  }
+
+ private:
+  friend struct detail::Access;
+
+  detail::Allocation<Space> parts_;
+};
 
 }  // namespace jagged

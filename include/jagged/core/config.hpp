@@ -40,6 +40,9 @@
 #define JAGGED_ANY_CALLEE
 #endif
 
+// The same for a template whose parameters are all `auto`.
+#define JAGGED_GENERIC JAGGED_ANY_CALLEE JAGGED_HOST_DEVICE
+
 // Keeps error paths out of the loops that call them.
 #ifdef __CUDA_ARCH__
 #define JAGGED_COLD __noinline__
@@ -55,6 +58,7 @@
 // For set-up and bookkeeping, where inlining would only slow the build. Not `cold`, after a call to
 // which g++ would optimize the rest of the user's function for size too.
 #define JAGGED_NOINLINE __attribute__((noinline))
+#define JAGGED_SET_UP JAGGED_DEFERRED JAGGED_NOINLINE
 
 // For a shared loop that a GPU, by unrolling it, would make spill.
 #ifdef __CUDA_ARCH__
@@ -73,6 +77,9 @@ struct Host {};
 
 /// Memory that the GPU addresses.
 struct Device {};
+
+template <class Space>
+inline constexpr bool on_host = std::is_same_v<Space, Host>;
 
 namespace detail {
 

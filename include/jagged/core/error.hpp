@@ -96,8 +96,7 @@ class OutOfMemory : public std::bad_alloc {
 namespace detail {
 
 template <class Error>
-[[noreturn]] JAGGED_COLD JAGGED_NOINLINE void throw_joined(
-    std::initializer_list<MessagePart> parts) {
+[[noreturn]] JAGGED_COLD JAGGED_NOINLINE void throw_joined(MessageParts parts) {
   throw Error(join(parts));
 }
 

@@ -63,7 +63,7 @@ template <class A, class Exec>
 concept ArrayOut = ArrayIn<A, Exec> && !std::is_const_v<ElementOf<A>>;
 
 template <class A, class Exec>
-concept Reachable = ArrayLike<A> && (ArrayIn<A, Exec> || std::same_as<SpaceOf<A>, Host>);
+concept Reachable = ArrayLike<A> && (ArrayIn<A, Exec> || on_host<SpaceOf<A>>);
 
 template <class T>
 struct Fill {

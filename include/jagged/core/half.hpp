@@ -70,8 +70,7 @@ struct Half {
   }
 };
 
-/// The upper half of a float, laid out like `__nv_bfloat16` and `torch.bfloat16`. Rounds to
-/// nearest even.
+/// A float's upper half, as `__nv_bfloat16` and `torch.bfloat16` are. Rounds to nearest even.
 struct BFloat16 {
   std::uint16_t bits;
 

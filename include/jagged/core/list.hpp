@@ -27,7 +27,7 @@ class IndexList : public Span<const Index> {
   IndexList(std::initializer_list<Index> items) : Span(items.begin(), items.size()) {}
 
   template <detail::SpanLike Range>
-    requires std::integral<detail::ValueOf<Range>> && std::same_as<detail::SpaceOf<Range>, Host>
+    requires std::integral<detail::ValueOf<Range>> && on_host<detail::SpaceOf<Range>>
   IndexList(const Range& range) {
     Span<const Index>& items = *this;
     if constexpr (std::same_as<detail::ValueOf<Range>, Index>) {
@@ -41,7 +41,6 @@ class IndexList : public Span<const Index> {
 
   IndexList(const IndexList&) = delete;
   IndexList& operator=(const IndexList&) = delete;
-  ~IndexList() = default;
 
  private:
   std::vector<Index> widened_;
@@ -77,8 +76,7 @@ JAGGED_NOINLINE bool same_elements(Span<A> a, Span<B> b) {
 }
 
 /// `[0, x0, x0 + x1, ...]` of sizes that must not be negative.
-JAGGED_DEFERRED JAGGED_NOINLINE std::vector<Index> prefix_sums(std::string_view what,
-                                                               Span<const Index> sizes) {
+JAGGED_SET_UP std::vector<Index> prefix_sums(std::string_view what, Span<const Index> sizes) {
   std::vector<Index> sums(to_size(sizes.size() + 1));
   for (Index i = 0; i < sizes.size(); ++i) {
     if (sizes[i] < 0) fail<ShapeError>(what, ": entry ", i, " is negative (", sizes[i], ")");

@@ -8,8 +8,6 @@ namespace jagged {
 /// A contiguous row-major matrix in `Space`, owned as a Buffer is.
 template <class T, class Space>
 class Matrix {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using value_type = T;
   using space_type = Space;
@@ -34,8 +32,7 @@ class Matrix {
       : Matrix(exec.allocator(), rows, cols, tag) {}
 
   /// `rows` x `cols` zeros.
-  template <ExecutorFor<Space> Exec>
-  Matrix(const Exec& exec, Index rows, Index cols)
+  Matrix(const ExecutorFor<Space> auto& exec, Index rows, Index cols)
       : Matrix(Buffer<T, Space>(exec, area(rows, cols)), rows, cols) {}
 
   T* data() { return elements_.data(); }
@@ -52,19 +49,18 @@ class Matrix {
   Span<const T, Space> flat() const { return elements_; }
 
   // clang-format off
-  T& operator()(Index row, Index col) requires on_host { return view()(row, col); }
-  const T& operator()(Index row, Index col) const requires on_host { return view()(row, col); }
+  T& operator()(Index row, Index col) requires on_host<Space> { return view()(row, col); }
+  const T& operator()(Index row, Index col) const requires on_host<Space> { return view()(row, col); }
   // clang-format on
 
   /// A copy in the executor's space. Does not wait.
   template <Executor Exec>
-  Matrix<T, typename Exec::space_type> to(const Exec& exec) const {
+  Matrix<T, detail::SpaceFor<Exec>> to(const Exec& exec) const {
     return {elements_.to(exec), rows_, cols_};
   }
 
   /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
-  template <ExecutorFor<Space> Exec>
-  Matrix<T> to_host(const Exec& exec) const {
+  Matrix<T> to_host(const ExecutorFor<Space> auto& exec) const {
     return {elements_.to_host(exec), rows_, cols_};
   }
 
@@ -82,10 +78,9 @@ class Matrix {
 namespace detail {
 
 template <class Exec, class Space, MatrixLike M>
-Matrix<ValueOf<M>, Space> clone(const Exec& exec, const Allocator<Space>& allocator,
-                                const M& matrix) {
-  Matrix<ValueOf<M>, Space> result(allocator, matrix.rows(), matrix.cols(), uninitialized);
-  jagged::copy(exec, matrix, result);
+auto clone(const Exec& exec, const Allocator<Space>& allocator, const M& from) {
+  Matrix<ValueOf<M>, Space> result(allocator, from.rows(), from.cols(), uninitialized);
+  jagged::copy(exec, from, result);
   return result;
 }
 

@@ -5,18 +5,6 @@
 #include <jagged/core/span.hpp>
 
 namespace jagged {
-namespace detail {
-
-/// A Matrix or a MatrixView.
-template <class M>
-concept MatrixLike = requires(M& matrix) {
-  typename ElementOf<M>;
-  matrix.rows();
-  matrix.cols();
-  matrix.row_stride();
-};
-
-}  // namespace detail
 
 template <class T, class Space = Host>
 class Matrix;
@@ -25,8 +13,6 @@ class Matrix;
 /// Needs no alignment beyond that of `T`.
 template <class T, class Space = Host>
 class MatrixView {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using element_type = T;
   using value_type = std::remove_const_t<T>;
@@ -58,11 +44,7 @@ class MatrixView {
 
   template <class U>
     requires std::same_as<const U, T>
-  constexpr MatrixView(const MatrixView<U, Space>& other)
-      : data_(other.data()),
-        rows_(other.rows()),
-        cols_(other.cols()),
-        row_stride_(other.row_stride()) {}
+  constexpr MatrixView(const MatrixView<U, Space>&& temporary) : MatrixView(temporary) {}
 
   JAGGED_HOST_DEVICE constexpr T* data() const { return data_; }
   JAGGED_HOST_DEVICE constexpr Index rows() const { return rows_; }
@@ -78,11 +60,11 @@ class MatrixView {
   }
 
   // clang-format off
-  constexpr T& operator()(Index row, Index col) const requires on_host {
+  constexpr T& operator()(Index row, Index col) const requires on_host<Space> {
     return data_[row * row_stride_ + col];
   }
 #ifdef __CUDACC__
-  __device__ T& operator()(Index row, Index col) const requires(!on_host) {
+  __device__ T& operator()(Index row, Index col) const requires(!on_host<Space>) {
     return data_[row * row_stride_ + col];
   }
 #endif
@@ -120,7 +102,7 @@ MatrixView<ElementOf<A>, SpaceOf<A>> as_matrix(A& array) {
   if constexpr (MatrixLike<A>) {
     return {array.data(), array.rows(), array.cols(), array.row_stride()};
   } else {
-    return {PointerTraitsOf<A>::raw(array.data()), static_cast<Index>(array.size()), 1};
+    return {PointerTraitsOf<A>::raw(array.data()), std::ssize(array), 1};
   }
 }
 
@@ -135,8 +117,7 @@ auto bytes_view(A& array) {
 }
 
 template <class T, class Space>
-void require_shape(std::string_view what, const MatrixView<T, Space>& matrix, Index rows,
-                   Index cols) {
+void require_shape(std::string_view what, MatrixView<T, Space> matrix, Index rows, Index cols) {
   if (matrix.rows() != rows || matrix.cols() != cols) {
     fail<ShapeError>(what, " is ", matrix.rows(), " x ", matrix.cols(), ", but must be ", rows,
                      " x ", cols);

@@ -54,6 +54,15 @@ concept SpanLike = requires(Range& range) {
   range.size();
 };
 
+/// A Matrix or a MatrixView.
+template <class M>
+concept MatrixLike = requires(M& matrix) {
+  typename ElementOf<M>;
+  matrix.rows();
+  matrix.cols();
+  matrix.row_stride();
+};
+
 /// Whether a view of `T` in `Space` may point at the elements of `Range`.
 template <class Range, class T, class Space>
 concept Holds = std::same_as<SpaceOf<Range>, Space> &&
@@ -65,8 +74,6 @@ concept Holds = std::same_as<SpaceOf<Range>, Space> &&
 /// from a temporary one. Elements of a device span can be reached only by device code.
 template <class T, class Space>
 class Span {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using element_type = T;
   using value_type = std::remove_const_t<T>;
@@ -107,16 +114,16 @@ class Span {
   }
 
   // clang-format off
-  constexpr T& operator[](Index i) const requires on_host { return data_[i]; }
-  constexpr T& front() const requires on_host { return data_[0]; }
-  constexpr T& back() const requires on_host { return data_[size_ - 1]; }
-  constexpr T* begin() const requires on_host { return data_; }
-  constexpr T* end() const requires on_host { return data_ + size_; }
+  constexpr T& operator[](Index i) const requires on_host<Space> { return data_[i]; }
+  constexpr T& front() const requires on_host<Space> { return data_[0]; }
+  constexpr T& back() const requires on_host<Space> { return data_[size_ - 1]; }
+  constexpr T* begin() const requires on_host<Space> { return data_; }
+  constexpr T* end() const requires on_host<Space> { return data_ + size_; }
 #ifdef __CUDACC__
-  __device__ T& operator[](Index i) const requires(!on_host) { return data_[i]; }
+  __device__ T& operator[](Index i) const requires(!on_host<Space>) { return data_[i]; }
 #endif
 
-  std::vector<value_type> to_vector() const requires on_host { return {begin(), end()}; }
+  std::vector<value_type> to_vector() const requires on_host<Space> { return {begin(), end()}; }
   // clang-format on
 
  private:

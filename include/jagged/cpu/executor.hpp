@@ -34,7 +34,7 @@ struct State {
   Index skipped = 0;
 };
 
-JAGGED_DEFERRED JAGGED_NOINLINE Shared<State> make_state(const cpu::Options& options) {
+JAGGED_SET_UP Shared<State> make_state(const cpu::Options& options) {
   const cpu::Simd simd = options.simd.value_or(cpu::best_simd());
   if (simd > cpu::best_simd()) {
     fail<DeviceError>("cpu::Executor: this processor has no ", to_string(simd),
@@ -52,7 +52,7 @@ JAGGED_DEFERRED JAGGED_NOINLINE Shared<State> make_state(const cpu::Options& opt
                                  ScratchArena<Host>(or_default(options.scratch))});
 }
 
-JAGGED_DEFERRED JAGGED_NOINLINE Shared<State> default_state() { return make_state({}); }
+JAGGED_SET_UP Shared<State> default_state() { return make_state({}); }
 
 }  // namespace detail::cpu_backend
 

@@ -37,7 +37,7 @@ struct alignas(16) StagedId {
   std::int16_t ends_bag;
 };
 
-struct PooledStorage {
+struct Staging {
   static constexpr int max_slice_width = slice_width<Half>;
 
   StagedId ids[tuning::staged_ids];
@@ -47,7 +47,7 @@ struct PooledStorage {
   unsigned long long bad_ids;
   unsigned long long first_bad_id;
   // Each thread's part of a bag that began in an earlier group.
-  float heads[max_slice_width][tuning::block_threads];
+  float heads[max_slice_width][block_threads];
   // The sum so far of a bag that goes on in the next stage.
   float carry[max_slice_width][tuning::max_slices_per_row];
 };
@@ -100,23 +100,23 @@ __device__ void find_tile(const PooledArgs& args, BlockMap map, PooledTile<Out>&
 /// Returns whether they are good. Each of a thread's loads is issued before any is used.
 template <class Out>
 __device__ bool stage_offsets(const PooledArgs& args, const PooledTile<Out>& tile, Faults faults,
-                              PooledStorage& shared) {
-  constexpr int per_thread = ceil_div(tuning::max_bags_per_block + 1, tuning::block_threads);
+                              Staging& shared) {
+  constexpr int per_thread = ceil_div(tuning::max_bags_per_block + 1, block_threads);
   Index loaded[per_thread];
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
-    const int i = thread() + k * tuning::block_threads;
+    const int i = thread() + k * block_threads;
     loaded[k] = i <= tile.bags ? args.offsets[tile.first_bag + i] : 0;
   }
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
-    const int i = thread() + k * tuning::block_threads;
+    const int i = thread() + k * block_threads;
     if (i <= tile.bags) shared.offsets[i] = loaded[k];
   }
   __syncthreads();
 
   bool good = true;
-  for (int bag = thread(); bag < tile.bags; bag += tuning::block_threads) {
+  for (int bag = thread(); bag < tile.bags; bag += block_threads) {
     const Index begin = shared.offsets[bag], end = shared.offsets[bag + 1];
     shared.scales[bag] = tile.feature.mean ? __frcp_rn(static_cast<float>(end - begin)) : 1.0f;
     if (args.is_bag(begin, end)) continue;
@@ -129,13 +129,13 @@ __device__ bool stage_offsets(const PooledArgs& args, const PooledTile<Out>& til
 
 template <class Row, class Id, class Out>
 __device__ void stage_ids(const PooledArgs& args, const PooledTile<Out>& tile, Index first,
-                          int count, PooledStorage& shared) {
-  constexpr int per_thread = ceil_div(tuning::staged_ids, tuning::block_threads);
+                          int count, Staging& shared) {
+  constexpr int per_thread = ceil_div(tuning::staged_ids, block_threads);
   Index ids[per_thread];
   float weights[per_thread];
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
-    const int i = thread() + k * tuning::block_threads;
+    const int i = thread() + k * block_threads;
     ids[k] = i < count ? args.ids.as<Id>()[first + i] : 0;
     weights[k] = i < count && args.weights != nullptr ? args.weights[first + i] : 1.0f;
   }
@@ -143,7 +143,7 @@ __device__ void stage_ids(const PooledArgs& args, const PooledTile<Out>& tile, I
   const BoundFeature& feature = tile.feature;
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
-    const int i = thread() + k * tuning::block_threads;
+    const int i = thread() + k * block_threads;
     if (i >= count) break;
     const Index position = first + i;
     const int bag = first_above(shared.offsets, 1, tile.bags, position) - 1;
@@ -166,7 +166,7 @@ __device__ void stage_ids(const PooledArgs& args, const PooledTile<Out>& tile, I
 /// For one thread, after the sums, whose registers a call would disturb.
 template <class Out>
 __device__ void handle_bad_ids(const PooledArgs& args, const PooledTile<Out>& tile, Faults faults,
-                               unsigned long long* skipped_ids, const PooledStorage& shared) {
+                               unsigned long long* skipped_ids, const Staging& shared) {
   if (args.skip_bad_ids) {
     if (tile.feature.first_tile) atomicAdd(skipped_ids, shared.bad_ids);
     return;
@@ -183,7 +183,7 @@ class PooledThread {
   using Sum = SliceSum<Row>;
 
  public:
-  __device__ PooledThread(const PooledTile<Out>& tile, PooledStorage& shared)
+  __device__ PooledThread(const PooledTile<Out>& tile, Staging& shared)
       : tile_(tile),
         shared_(shared),
         slices_(ceil_div(tile.feature.dim, Sum::width)),
@@ -280,22 +280,20 @@ class PooledThread {
               whole_stores_);
   }
 
-  template <class Slots>
-  __device__ __forceinline__ static void put(const Sum& sum, Slots& slots, int slot) {
+  __device__ __forceinline__ static void put(const Sum& sum, auto& slots, int slot) {
 #pragma unroll
     for (int i = 0; i < Sum::width; ++i) slots[i][slot] = sum[i];
   }
 
-  template <class Slots>
-  __device__ __forceinline__ static void add(Sum& sum, const Slots& slots, int slot) {
+  __device__ __forceinline__ static void add(Sum& sum, const auto& slots, int slot) {
 #pragma unroll
     for (int i = 0; i < Sum::width; ++i) sum.values[i] += slots[i][slot];
   }
 
-  __device__ int groups() const { return tuning::block_threads / slices_; }
+  __device__ int groups() const { return block_threads / slices_; }
 
   const PooledTile<Out>& tile_;
-  PooledStorage& shared_;
+  Staging& shared_;
   int slices_;
   int group_;
   int slice_;
@@ -309,11 +307,9 @@ __device__ inline bool loads_are_aligned(const BoundFeature& feature) {
          (feature.padded || feature.dim % slice_width_of(feature.format) == 0);
 }
 
-/// Returns whether the tile is of this format, so that nothing need stay in registers for the
-/// others.
+/// Returns whether the tile is of this format, so that no register is kept for the others.
 template <class Row, class Id, class Out>
-__device__ bool pool_tile(const PooledArgs& args, const PooledTile<Out>& tile,
-                          PooledStorage& shared) {
+__device__ bool pool_tile(const PooledArgs& args, const PooledTile<Out>& tile, Staging& shared) {
   if (tile.feature.format != format_of<Row>) return false;
   const PooledThread<Row, Out> own(tile, shared);
   own.zero_empty_bags(tile.bags);
@@ -330,15 +326,14 @@ __device__ bool pool_tile(const PooledArgs& args, const PooledTile<Out>& tile,
 /// Floats use all the registers, and would spill with the quantized formats inlined beside them.
 template <class Row, class Id, class Out>
 __device__ __noinline__ bool pool_tile_apart(const PooledArgs& args, const PooledTile<Out>& tile,
-                                             PooledStorage& shared) {
+                                             Staging& shared) {
   __builtin_assume(__isShared(&tile));
   __builtin_assume(__isShared(&shared));
   return pool_tile<Row, Id>(args, tile, shared);
 }
 
 template <class Row, class Id, bool AnyFloats, class Out>
-__device__ bool pool_if_of(const PooledArgs& args, const PooledTile<Out>& tile,
-                           PooledStorage& shared) {
+__device__ bool pool_if_of(const PooledArgs& args, const PooledTile<Out>& tile, Staging& shared) {
   if constexpr (Quantized<Row> && AnyFloats) {
     return tile.feature.format == format_of<Row> && pool_tile_apart<Row, Id>(args, tile, shared);
   } else {
@@ -347,12 +342,10 @@ __device__ bool pool_if_of(const PooledArgs& args, const PooledTile<Out>& tile,
 }
 
 template <class Id, class Out, class... Rows>
-__global__ __launch_bounds__(
-    tuning::block_threads,
-    tuning::blocks_per_multiprocessor) void pooled_kernel(const __grid_constant__ PooledArgs args,
-                                                          BlockMap map, Faults faults,
-                                                          unsigned long long* skipped_ids) {
-  __shared__ PooledStorage shared;
+__global__ __launch_bounds__(block_threads, tuning::blocks_per_multiprocessor) void pooled_kernel(
+    const __grid_constant__ PooledArgs args, BlockMap map, Faults faults,
+    unsigned long long* skipped_ids) {
+  __shared__ Staging shared;
 
   // In shared memory: it would hold registers all through the sums, or cost each warp a trip.
   alignas(PooledTile<Out>) __shared__ std::byte storage[sizeof(PooledTile<Out>)];

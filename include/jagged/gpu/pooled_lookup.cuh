@@ -42,7 +42,7 @@ inline BlockMap choose_blocks(const PooledArgs& args, int multiprocessors) {
   const Index full_chip = Index{multiprocessors} * tuning::blocks_per_multiprocessor;
   BlockMap map{args.batch_size, max_shift};
   for (; (1 << map.shift) > tuning::max_slices_per_row; --map.shift) {
-    const Index ids_per_group = (mean_length << map.shift) / tuning::block_threads;
+    const Index ids_per_group = (mean_length << map.shift) / block_threads;
     const bool fills_chip = map.first_block(args.num_features, args.total_work) >= full_chip;
     if (ids_per_group < (fills_chip ? 2 * tuning::ids_per_group : tuning::rows_in_flight + 1))
       break;
@@ -60,8 +60,8 @@ void run_pooled_lookup(const gpu::Executor& exec, const PooledArgs& args) {
   const LaunchContext context = launch_context(exec);
   const BlockMap map = choose_blocks(args, context.multiprocessors);
   launch("pooled_lookup", pooled_kernel_for(Types{}),
-         map.first_block(args.num_features, args.total_work), tuning::block_threads, context.stream,
-         args, map, context.faults, context.skipped_ids);
+         map.first_block(args.num_features, args.total_work), block_threads, context.stream, args,
+         map, context.faults, context.skipped_ids);
 }
 
 }  // namespace jagged::detail::gpu_backend

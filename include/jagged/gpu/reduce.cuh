@@ -39,13 +39,13 @@ struct ItemsThrough {
 
 template <class A>
 struct ReduceStorage {
-  static constexpr int capacity = tuning::block_threads * tuning::reduce_items_per_thread;
-  using Scan = cub::BlockScan<Carry<A>, tuning::block_threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  static constexpr int capacity = block_threads * tuning::reduce_items_per_thread;
+  using Scan = cub::BlockScan<Carry<A>, block_threads, cub::BLOCK_SCAN_WARP_SCANS>;
 
   A items[capacity];  // [row][lane]: the tile's values, and then the totals of its bags
   int ends[capacity];
-  int first_bags[tuning::block_threads + 1];  // of each group
-  Carry<A> carries[tuning::block_threads];
+  int first_bags[block_threads + 1];  // of each group
+  Carry<A> carries[block_threads];
   typename Scan::TempStorage scan;
 };
 
@@ -54,16 +54,16 @@ template <class T>
 __device__ void stage_ends(const ReduceArgs<T>& args, const ReduceTile& tile, int* ends) {
   constexpr int in_flight = 4;
   const auto count = static_cast<int>(tile.last_bag - tile.first_bag);
-  for (int i = thread(); i < count; i += in_flight * tuning::block_threads) {
+  for (int i = thread(); i < count; i += in_flight * block_threads) {
     Index offsets[in_flight];
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
-      const int bag = i + k * tuning::block_threads;
+      const int bag = i + k * block_threads;
       offsets[k] = bag < count ? args.offsets[tile.first_bag + bag + 1] : 0;
     }
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
-      const int bag = i + k * tuning::block_threads;
+      const int bag = i + k * block_threads;
       const Index end = clamped(offsets[k], tile.first_value, tile.last_value);
       if (bag < count) ends[bag] = static_cast<int>(end - tile.first_value);
     }
@@ -89,20 +89,17 @@ __device__ __forceinline__ A walk_items(Reduction op, A* column, int lanes, cons
 }
 
 template <class T>
-__global__ __launch_bounds__(
-    tuning::block_threads,
-    tuning::loop_resident_blocks) void reduce_kernel(const __grid_constant__ ReduceArgs<T> args,
-                                                     Faults faults) {
+__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void reduce_kernel(
+    const __grid_constant__ ReduceArgs<T> args, Faults faults) {
   using A = Accumulator<T>;
   constexpr int per_thread = tuning::reduce_items_per_thread;
   __shared__ ReduceStorage<A> shared;
 
-  const int lanes = reduce_lanes(args.width), groups = tuning::block_threads / lanes;
+  const int lanes = reduce_lanes(args.width), groups = block_threads / lanes;
   const int lane = thread() % lanes, group = thread() / lanes;
-  const auto column_tiles =
-      static_cast<unsigned>((args.width - 1) / tuning::max_slices_per_row + 1);
-  const Index t = blockIdx.x / column_tiles;
-  const Index col = Index{blockIdx.x % column_tiles} * lanes + lane;
+  const auto col_tiles = static_cast<unsigned>((args.width - 1) / tuning::max_slices_per_row + 1);
+  const Index t = blockIdx.x / col_tiles;
+  const Index col = Index{blockIdx.x % col_tiles} * lanes + lane;
   const bool active = group < groups && col < args.width;
 
   const ReduceTile tile = args.tile(t);
@@ -166,7 +163,7 @@ __global__ __launch_bounds__(
 template <class T>
 void run_reduce_tiles(const gpu::Executor& exec, const ReduceArgs<T>& args) {
   launch("segment_reduce", reduce_kernel<T>,
-         args.tiles * ceil_div<Index>(args.width, reduce_lanes(args.width)), tuning::block_threads,
+         args.tiles * ceil_div<Index>(args.width, reduce_lanes(args.width)), block_threads,
          exec.stream(), args, launch_context(exec).faults);
 }
 

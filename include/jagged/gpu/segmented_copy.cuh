@@ -12,8 +12,8 @@
 
 namespace jagged::detail::gpu_backend {
 
-/// Positions count from the share's start, and are clamped to the share. Addresses are those that
-/// position 0 would have.
+/// Positions count from the share's start, and are clamped to it. Addresses are those of position
+/// 0.
 struct alignas(16) StagedSource {
   std::uintptr_t from;
   int begin;
@@ -91,7 +91,7 @@ JAGGED_DEFERRED __device__ __noinline__ void copy_stage(const CopyStorage& share
 }
 
 template <class Segments>
-__global__ __launch_bounds__(tuning::block_threads, tuning::loop_resident_blocks) void copy_kernel(
+__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void copy_kernel(
     const __grid_constant__ CopyArgs<Segments> args, int share, Faults faults) {
   __shared__ CopyStorage shared;
   const Index first = Index{blockIdx.x} * share;
@@ -109,7 +109,7 @@ __global__ __launch_bounds__(tuning::block_threads, tuning::loop_resident_blocks
   for (Index s = shared.first_segment; s < shared.last_segment; s += tuning::staged_segments) {
     const auto count =
         static_cast<int>(lesser<Index>(shared.last_segment - s, tuning::staged_segments));
-    for (int i = thread(); i < count; i += tuning::block_threads) {
+    for (int i = thread(); i < count; i += block_threads) {
       const Segment segment = args.segments(s + i, faults);
       const auto before = to_size(first - segment.start);
       shared.sources[i] = {address_of(segment.from) + before, in_share(segment.start),
@@ -128,11 +128,11 @@ template <class Segments>
 void run_segmented_copy(const gpu::Executor& exec, const CopyArgs<Segments>& args) {
   const LaunchContext context = launch_context(exec);
   // Several rounds repay a block's search, unless the GPU would then have too few waves of blocks.
-  constexpr Index round = tuning::block_threads * tuning::copy_bytes_in_flight;
+  constexpr Index round = block_threads * tuning::copy_bytes_in_flight;
   const Index blocks = Index{context.multiprocessors} * tuning::loop_resident_blocks * 4;
   const Index share = round * clamped<Index>(args.bytes / (round * blocks), 1, tuning::copy_rounds);
-  launch("segmented_copy", copy_kernel<Segments>, ceil_div(args.bytes, share),
-         tuning::block_threads, context.stream, args, static_cast<int>(share), context.faults);
+  launch("segmented_copy", copy_kernel<Segments>, ceil_div(args.bytes, share), block_threads,
+         context.stream, args, static_cast<int>(share), context.faults);
 }
 
 static_assert(HasSegmentedCopy<gpu::Executor>);

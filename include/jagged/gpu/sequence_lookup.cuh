@@ -28,8 +28,7 @@ __device__ void stage_entry(const SequenceArgs& args, Index entry, int slot, Fau
   const Index position = entry + args.list.shift(f), id = args.list.ids.as<Id>()[position];
   const bool good = in_range(id, feature.rows);
   shared.rows[slot] = good ? feature.table + id * feature.row_stride : nullptr;
-  const ScaleAndBias own =
-      good && is_quantized(feature.format) ? feature.scales[id] : ScaleAndBias{};
+  const auto own = good && is_quantized(feature.format) ? feature.scales[id] : ScaleAndBias{};
   shared.scales[slot] = own.scale;
   shared.biases[slot] = own.bias;
   shared.formats[slot] = feature.format;
@@ -47,8 +46,7 @@ template <class Row, class Out>
 __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, Out* out,
                             Index out_stride) {
   bool any = false;
-  for (int i = thread(); i < count; i += tuning::block_threads)
-    any |= shared.formats[i] == format_of<Row>;
+  for (int i = thread(); i < count; i += block_threads) any |= shared.formats[i] == format_of<Row>;
   if (__syncthreads_or(any) == 0) return;
 
   using Sum = SliceSum<Row>;
@@ -57,13 +55,12 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
   const bool vector_stores =
       is_aligned(out, store_bytes) && out_stride * size_of<Out> % store_bytes == 0;
   const int slices = (dim - 1) / Sum::width + 1;
-  for (int item = thread(); item < count * slices; item += in_flight * tuning::block_threads) {
+  for (int item = thread(); item < count * slices; item += in_flight * block_threads) {
     SliceWords<Row> bytes[in_flight];
     int slots[in_flight];
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
-      const int own = item + k * tuning::block_threads, slot = own / slices,
-                slice = own - slot * slices;
+      const int own = item + k * block_threads, slot = own / slices, slice = own - slot * slices;
       slots[k] = slot < count && shared.formats[slot] == format_of<Row> ? slot : -1;
       bytes[k] = {};
       if (slots[k] < 0 || shared.rows[slot] == nullptr) continue;
@@ -74,7 +71,7 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
       if (slots[k] < 0) continue;
-      const int column = (item + k * tuning::block_threads - slots[k] * slices) * Sum::width;
+      const int column = (item + k * block_threads - slots[k] * slices) * Sum::width;
       Sum row{{}, shared.biases[slots[k]]};
       row.add(bytes[k], Quantized<Row> ? shared.scales[slots[k]] : 1);
       row.store(out + slots[k] * out_stride + column, 1, dim - column,
@@ -84,16 +81,14 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
 }
 
 template <class Id, class Out, class... Rows>
-__global__ __launch_bounds__(
-    tuning::block_threads,
-    tuning::loop_resident_blocks) void sequence_kernel(const __grid_constant__ SequenceArgs args,
-                                                       int block_entries, Faults faults,
-                                                       unsigned long long* skipped_ids) {
+__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void sequence_kernel(
+    const __grid_constant__ SequenceArgs args, int block_entries, Faults faults,
+    unsigned long long* skipped_ids) {
   __shared__ SequenceStorage shared;
   const Index first = Index{blockIdx.x} * block_entries;
   const auto count =
       static_cast<int>(clamped<Index>(args.rows_to_write() - first, 0, block_entries));
-  for (int i = thread(); i < count; i += tuning::block_threads) {
+  for (int i = thread(); i < count; i += block_threads) {
     stage_entry<Id>(args, first + i, i, faults, skipped_ids, shared);
   }
   (copy_staged<Rows>(shared, count, static_cast<int>(args.dim),
@@ -110,14 +105,14 @@ template <class Types>
 void run_sequence_lookup(const gpu::Executor& exec, const SequenceArgs& args) {
   const LaunchContext context = launch_context(exec);
   // Four rounds of loads repay a block's staging, unless the GPU would then stand partly idle.
-  const Index round = ceil_div<Index>(tuning::block_threads * tuning::sequence_rows_in_flight,
+  const Index round = ceil_div<Index>(block_threads * tuning::sequence_rows_in_flight,
                                       ceil_div<Index>(args.dim, slice_width<float>));
   const Index share =
       ceil_div(args.out_rows, Index{context.multiprocessors} * tuning::loop_resident_blocks);
   const auto entries =
       static_cast<int>(lesser<Index>(clamped(share, round, 4 * round), tuning::sequence_ids));
   launch("sequence_lookup", sequence_kernel_for(Types{}), ceil_div<Index>(args.out_rows, entries),
-         tuning::block_threads, context.stream, args, entries, context.faults, context.skipped_ids);
+         block_threads, context.stream, args, entries, context.faults, context.skipped_ids);
 }
 
 }  // namespace jagged::detail::gpu_backend

@@ -16,8 +16,7 @@ inline constexpr int loop_resident_blocks = 4;
 inline constexpr int loop_blocks_per_multiprocessor = 64;
 
 /// The rows that a thread loads before it adds any. 768 threads x 6 x 16 bytes is 72 KiB in
-/// flight: over the 48 KiB that saturate HBM, as blocks spend part of their time staging ids.
-/// Eight would spill.
+/// flight: over the 48 KiB that saturate HBM, as blocks also wait for ids. Eight would spill.
 inline constexpr int rows_in_flight = 6;
 
 /// The same for quantized rows, whose slices are at most half as large.
@@ -42,8 +41,7 @@ inline constexpr int reduce_items_per_thread = 11;
 /// The ids that each group should get: about three rounds of loads repay the block's setup.
 inline constexpr int ids_per_group = 16;
 
-/// A sequence lookup's block stages at most this many ids, and each thread loads this many rows
-/// before it stores any.
+/// The most ids that a sequence lookup's block stages; the rows that a thread loads before storing.
 inline constexpr int sequence_ids = 1024;
 inline constexpr int sequence_rows_in_flight = 4;
 
@@ -59,6 +57,6 @@ inline constexpr int quads_per_lane = 2;
 inline constexpr int terms_in_flight = 2;
 
 /// Two blocks leave each thread 128 registers, for rules with several states for each weight.
-inline constexpr int stateful_blocks_per_multiprocessor = 2;
+inline constexpr int stateful_blocks = 2;
 
 }  // namespace jagged::detail::gpu_backend::tuning

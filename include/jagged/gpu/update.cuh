@@ -14,7 +14,7 @@ JAGGED_DEFERRED void sum_partials(const gpu::Executor& exec, const BackwardArgs&
                                   const Partials& partials) {
   for (int level = 0; level < Partials::levels; ++level) {
     launch("backward", partials_kernel<>,
-           ceil_div<Index>(chunks_of(args.terms, level) - 1, block_warps), tuning::block_threads,
+           ceil_div<Index>(chunks_of(args.terms, level) - 1, block_warps), block_threads,
            exec.stream(), args, partials, level);
   }
 }
@@ -25,28 +25,25 @@ void run_update(const gpu::Executor& exec, const UpdateArgs<Rule>& args) {
   const Index pitch = round_up<Index>(args.terms.widest, 4);
   const Index chunks[] = {chunks_of(args.terms, 0), chunks_of(args.terms, 1)};
   const Index blocks = ceil_div<Index>(chunks[0], block_warps);
-  const Index wide_blocks = args.terms.widest <= max_tile_columns
-                                ? 0
-                                : lesser(blocks, Index{context.multiprocessors} *
-                                                     tuning::stateful_blocks_per_multiprocessor);
-  Buffer<float, Device> scratch(exec.scratch(),
-                                (chunks[0] + chunks[1] + 2 * wide_blocks * block_warps) * pitch,
-                                uninitialized);
+  const Index wide_blocks =
+      args.terms.widest <= max_tile_columns
+          ? 0
+          : lesser(blocks, Index{context.multiprocessors} * tuning::stateful_blocks);
+  auto scratch =
+      detail::scratch<float>(exec, (chunks[0] + chunks[1] + 2 * wide_blocks * block_warps) * pitch);
   const Partials partials{{scratch.data(), scratch.data() + chunks[0] * pitch}, pitch};
 
   sum_partials(exec, args, partials);
-  launch("backward", update_kernel<Rule>, blocks, tuning::block_threads, context.stream, args,
-         partials);
-  launch("backward", wide_update_kernel<Rule>, wide_blocks, tuning::block_threads, context.stream,
-         args, partials, partials.rows[1] + chunks[1] * pitch);
+  launch("backward", update_kernel<Rule>, blocks, block_threads, context.stream, args, partials);
+  launch("backward", wide_update_kernel<Rule>, wide_blocks, block_threads, context.stream, args,
+         partials, partials.rows[1] + chunks[1] * pitch);
 }
 
 /// A group of lanes, as wide as the widest table needs, takes each term.
-JAGGED_DEFERRED __global__
-__launch_bounds__(tuning::block_threads,
-                  tuning::loop_resident_blocks) void dots_kernel(const DotArgs args, int lanes) {
+JAGGED_DEFERRED __global__ __launch_bounds__(
+    block_threads, tuning::loop_resident_blocks) void dots_kernel(const DotArgs args, int lanes) {
   const Terms& terms = args.terms;
-  const Index i = (Index{blockIdx.x} * tuning::block_threads + threadIdx.x) / lanes;
+  const Index i = (Index{blockIdx.x} * block_threads + threadIdx.x) / lanes;
   if (i >= terms.count || args.gate->closed) return;
   const BoundTable& table = terms.tables[terms.table_of(terms.serials[i])];
   const Index row = terms.serials[i] - table.first_serial;
@@ -68,8 +65,8 @@ __launch_bounds__(tuning::block_threads,
 JAGGED_DEFERRED void run_dots(const gpu::Executor& exec, const DotArgs& args) {
   const int lanes = RowGroup::lanes_for(static_cast<int>(args.terms.widest));
   launch("id_weights_backward", dots_kernel<>,
-         ceil_div<Index>(args.terms.count * lanes, tuning::block_threads), tuning::block_threads,
-         exec.stream(), args, lanes);
+         ceil_div<Index>(args.terms.count * lanes, block_threads), block_threads, exec.stream(),
+         args, lanes);
 }
 
 }  // namespace jagged::detail::gpu_backend

@@ -7,8 +7,7 @@
 // Bound:   memory bandwidth. The grid follows from the number of terms alone, and no warp waits for
 //          another.
 // Order:   partial sums come in two levels, of 32 terms and of 32 such sums. So a run adds at most
-//          32 terms, 31 sums and one more for each 1024 terms, in an order that is the same on
-//          every GPU.
+//          32 terms, 31 sums and one more for each 1024 terms, in the same order on every GPU.
 #pragma once
 
 #include <jagged/gpu/detail/row_group.cuh>
@@ -75,9 +74,9 @@ __device__ __forceinline__ void add_terms(Fragment& sum, const RowGroup& group, 
 
 /// Fills one level of the partial sums. A narrow row's terms are shared among several groups.
 JAGGED_DEFERRED __global__ __launch_bounds__(
-    tuning::block_threads,
-    tuning::loop_resident_blocks) void partials_kernel(const BackwardArgs args,
-                                                       const Partials partials, int level) {
+    block_threads, tuning::loop_resident_blocks) void partials_kernel(const BackwardArgs args,
+                                                                      const Partials partials,
+                                                                      int level) {
   __shared__ StagedTerm storage[block_warps][warp_threads];
   StagedTerm* const staged = storage[block_warp()];
   const Terms& terms = args.terms;
@@ -128,13 +127,12 @@ class Chunk {
   __device__ Chunk(const BackwardArgs& args, Index first, Storage& shared)
       : first_(first), shared_(shared) {
     const Terms& terms = args.terms;
-    const Index own = first + warp_lane();
+    const Index own = first + warp_lane(), next = first + warp_threads;
     const bool exists = own < terms.count;
     // All that a lane needs of the list is loaded before any of it is waited for.
     const Index serial = exists ? terms.serials[own] : terms.tables[terms.num_tables].first_serial;
     const Index before = exists && own > 0 ? terms.serials[own - 1] : -1;
-    const Index after =
-        first + warp_threads < terms.count ? terms.serials[first + warp_threads] : -1;
+    const Index after = next < terms.count ? terms.serials[next] : -1;
     const Term term = exists ? terms[own] : Term{};
     const bool head = before != serial;
     const Index t = terms.table_of(serial);
@@ -148,8 +146,8 @@ class Chunk {
     const unsigned chosen = __ballot_sync(whole_warp, head && wanted);
     if (head && wanted) {
       const Index end = later_heads != 0  ? own + __ffs(static_cast<int>(later_heads))
-                        : after != serial ? first + warp_threads
-                                          : terms.end_of_run(first + warp_threads);
+                        : after != serial ? next
+                                          : terms.end_of_run(next);
       shared.runs[__popc(chosen & ((1U << warp_lane()) - 1))] = {row, end, static_cast<int>(t),
                                                                  warp_lane()};
     }
@@ -205,11 +203,10 @@ __device__ __forceinline__ RowPlace place_of(const UpdateArgs<Rule>& args, const
 
 template <class Rule>
 inline constexpr int update_blocks =
-    element_states<Rule> > 0 ? tuning::stateful_blocks_per_multiprocessor
-                             : tuning::blocks_per_multiprocessor;
+    element_states<Rule> > 0 ? tuning::stateful_blocks : tuning::blocks_per_multiprocessor;
 
 template <class Rule>
-__global__ __launch_bounds__(tuning::block_threads, update_blocks<Rule>) void update_kernel(
+__global__ __launch_bounds__(block_threads, update_blocks<Rule>) void update_kernel(
     const __grid_constant__ UpdateArgs<Rule> args, const __grid_constant__ Partials partials) {
   __shared__ Chunk<false>::Storage storage[block_warps];
   const Index first = first_warp() * warp_threads;
@@ -248,20 +245,15 @@ __global__ __launch_bounds__(tuning::block_threads, update_blocks<Rule>) void up
 
 /// `workspaces` has two rows of `partials.pitch` floats for each warp of the grid.
 template <class Rule>
-__global__ __launch_bounds__(
-    tuning::block_threads,
-    tuning::stateful_blocks_per_multiprocessor) void wide_update_kernel(const __grid_constant__
-                                                                            UpdateArgs<Rule>
-                                                                                args,
-                                                                        const __grid_constant__
-                                                                            Partials partials,
-                                                                        float* workspaces) {
+__global__ __launch_bounds__(block_threads, tuning::stateful_blocks) void wide_update_kernel(
+    const __grid_constant__ UpdateArgs<Rule> args, const __grid_constant__ Partials partials,
+    float* workspaces) {
   __shared__ Chunk<true>::Storage storage[block_warps];
   if (args.gate->closed) return;
   float* const weights = workspaces + first_warp() * 2 * partials.pitch;
   float* const gradient = weights + partials.pitch;
   for (Index first = first_warp() * warp_threads; first < args.terms.count;
-       first += Index{gridDim.x} * tuning::block_threads) {
+       first += Index{gridDim.x} * block_threads) {
     const Chunk<true> chunk(args, first, storage[block_warp()]);
     for (int r = 0; r < chunk.runs; ++r) {
       const StagedRun& run = chunk.run(r);

@@ -26,9 +26,7 @@ namespace detail {
 template <class Value, class Offset, class Skip>
 JaggedTensor<Value, Host, Offset> join_columns(const std::vector<ArrowColumn>& columns, Index first,
                                                Index rows, const Skip& skip) {
-  Buffer<Offset> offsets(host_allocator(),
-                         checked_product("from_arrow", std::ssize(columns), rows) + 1,
-                         uninitialized);
+  auto offsets = host_table<Offset>(checked_product("from_arrow", std::ssize(columns), rows) + 1);
   Index total = 0, bag = 0;
   offsets[0] = 0;
   for (const ArrowColumn& column : columns) {
@@ -103,8 +101,7 @@ KeyedJaggedTensor<Value, Host, Offset> keyed_from_arrow(
   std::vector<detail::ArrowColumn> columns;
   for (Index k = 0; k < wanted.size(); ++k) {
     const Index c = keys ? all.position(wanted[k]) : k;
-    const detail::ArrowColumn& column =
-        columns.emplace_back(*schema.children[c], *array.children[c]);
+    const auto& column = columns.emplace_back(*schema.children[c], *array.children[c]);
     detail::require_slice(column.where(), array.offset, array.length, column.size());
   }
   return {wanted, Strides::uniform(wanted.size(), array.length),

@@ -20,9 +20,8 @@ constexpr DLDataType dlpack_type(DType type) {
 }
 
 inline bool has_type(const DLTensor& tensor, DType type) {
-  const DLDataType wanted = dlpack_type(type);
-  return tensor.dtype.code == wanted.code && tensor.dtype.bits == wanted.bits &&
-         tensor.dtype.lanes == 1;
+  const DLDataType has = tensor.dtype, wanted = dlpack_type(type);
+  return has.code == wanted.code && has.bits == wanted.bits && has.lanes == 1;
 }
 
 [[noreturn]] inline void refuse_type(const DLTensor& tensor, std::string_view wanted) {
@@ -38,13 +37,12 @@ template <class Space>
 void require_space(const DLTensor& tensor) {
   const auto kind = load_unaligned<std::int32_t>(&tensor.device.device_type);  // maybe a newer one
   const bool host = kind == kDLCPU || kind == kDLCUDAHost, device = kind == kDLCUDA;
-  if (kind == kDLCUDAManaged || (std::same_as<Space, Host> ? host : device)) return;
+  if (kind == kDLCUDAManaged || (on_host<Space> ? host : device)) return;
   fail<ShapeError>("from_dlpack: the tensor is on ",
                    host     ? "the host"
                    : device ? "a GPU"
                             : message("a device of type ", kind),
-                   ", but a view on ", std::same_as<Space, Host> ? "the host" : "a GPU",
-                   " was asked for");
+                   ", but a view on ", on_host<Space> ? "the host" : "a GPU", " was asked for");
 }
 
 template <class Array>
@@ -90,8 +88,7 @@ auto moved_or_viewed(A&& array) {
 /// the `dl_tensor` of a DLManagedTensor or DLManagedTensorVersioned, and keep that alive. A view
 /// does not know which GPU it is on, so compare `device.device_id` with yours.
 ///
-/// @throws ShapeError if its type, space or alignment is another, or its rows are not rising and
-///         each contiguous.
+/// @throws ShapeError for another type, space or alignment, or unless it is row-major.
 template <class T, class Space = Host>
   requires Storable<std::remove_const_t<T>>
 MatrixView<T, Space> matrix_from_dlpack(const DLTensor& tensor) {
@@ -113,11 +110,9 @@ MatrixView<T, Space> matrix_from_dlpack(const DLTensor& tensor) {
                              row_stride, " and ", col_stride,
                              " is not row-major; make it contiguous");
   }
-  void* const data =
-      tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
+  void* data = tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
   if (data == nullptr || !detail::is_aligned(data, sizeof(T))) {
-    detail::fail<ShapeError>("from_dlpack: the tensor's address is null, or no multiple of ",
-                             sizeof(T));
+    detail::fail<ShapeError>("from_dlpack: the address is null, or no multiple of ", sizeof(T));
   }
   return {static_cast<T*>(data), rows, cols, row_stride};
 }
@@ -151,7 +146,7 @@ TableView<Space> table_from_dlpack(const DLTensor& tensor, std::string name = {}
 /// lives until then, as does `owner`; any other memory must outlive it. DLPack's plain tensors
 /// cannot say that they are read-only.
 template <detail::ArrayLike A>
-  requires Storable<detail::ValueOf<A>> && std::same_as<detail::SpaceOf<A>, Host>
+  requires Storable<detail::ValueOf<A>> && on_host<detail::SpaceOf<A>>
 [[nodiscard]] DLManagedTensor* to_dlpack(A&& array, std::shared_ptr<const void> owner = nullptr) {
   return detail::export_dlpack(detail::moved_or_viewed(std::forward<A>(array)), {kDLCPU, 0},
                                std::move(owner));

@@ -15,10 +15,8 @@ struct CollectionOptions {
 
 namespace detail {
 
-/// Checks the configurations, and lists their features. For sequences, the default of `sum` becomes
-/// `none`.
-JAGGED_DEFERRED JAGGED_NOINLINE std::vector<Feature> settle_features(
-    std::vector<TableConfig>& configs, bool pooled) {
+/// Checks the configurations, and lists their features. For sequences, `sum` becomes `none`.
+JAGGED_SET_UP std::vector<Feature> settle_features(std::vector<TableConfig>& configs, bool pooled) {
   std::size_t count = 0;
   for (TableConfig& config : configs) {
     if (config.pooling == (pooled ? Pooling::none : Pooling::mean)) {
@@ -47,7 +45,7 @@ JAGGED_DEFERRED JAGGED_NOINLINE std::vector<Feature> settle_features(
 }
 
 /// In the order of their first use.
-JAGGED_DEFERRED JAGGED_NOINLINE Keys distinct_keys(const std::vector<Feature>& features) {
+JAGGED_SET_UP Keys distinct_keys(const std::vector<Feature>& features) {
   NameList<> listed(std::ssize(features)), distinct(std::ssize(features));
   for (const Feature& feature : features) listed.add({feature.key});
   const Keys all = listed.finish();
@@ -160,14 +158,11 @@ class Collection {
     return views;
   }
 
-  /// A plan for batches with these keys, to give to a lookup or a step. It stays valid when the
-  /// collection is moved.
-  template <ExecutorFor<Space> Exec>
-  Plan bind(const Exec& exec, const Keys& batch_keys) {
+  /// A plan for lookups and steps on batches with these keys. Moving the collection keeps it valid.
+  Plan bind(const ExecutorFor<Space> auto& exec, const Keys& batch_keys) {
     return Plan(exec, tables(), features(), batch_keys, options().bad_ids);
   }
-  template <ExecutorFor<Space> Exec>
-  Plan bind(const Exec& exec, const Keys& batch_keys) const {
+  Plan bind(const ExecutorFor<Space> auto& exec, const Keys& batch_keys) const {
     return Plan(exec, tables(), features(), batch_keys, options().bad_ids);
   }
 
@@ -180,8 +175,7 @@ class Collection {
   const SharedPlan<Space>& bound() const { return parts_->plan; }
 
   /// Writable, whether or not this is const: a step checks that by the collection's type.
-  template <class Exec>
-  SharedPlan<Space> bound_for(const Exec& exec, const Keys& batch_keys) const {
+  SharedPlan<Space> bound_for(const Executor auto& exec, const Keys& batch_keys) const {
     if (batch_keys == keys()) return bound();
     return bind_plan(exec, bound()->tables, features(), batch_keys, options().bad_ids,
                      FormatList::contains);

@@ -15,8 +15,7 @@ class EmbeddingCollection : public detail::CollectionOf<T, Space, /*Pooled=*/fal
   using detail::CollectionOf<T, Space, false>::CollectionOf;
 
   /// `sequence_lookup` into a new KeyedJaggedTensor, with a key for each feature. The batch's keys
-  /// may come in any order, and may include others; unless they are `keys()`, each call binds a
-  /// plan.
+  /// may come in any order, and may include others; unless they are `keys()`, it binds a plan.
   template <Floating Out = float, ExecutorFor<Space> Exec, IndexType Id, class Offset>
   KeyedJaggedTensor<Out, Space, Offset> forward(const Exec& exec,
                                                 const KeyedJaggedView<Id, Space, Offset>& batch,

@@ -67,19 +67,18 @@ struct CheckTotal {
   }
 };
 
-/// A result in the making: first its offsets, then room for its values. It ends as an owner, or as
-/// a view of a JaggedOut.
+/// A result in the making: offsets, then room for values. It ends as an owner or as a view.
 template <class Exec, class Value, class Offset, class Dest>
 class Result {
   using Space = SpaceFor<Exec>;
+  using Out = JaggedOut<Value, Space, Offset>;
   static constexpr bool owns = std::same_as<Dest, Capacity>;
   static constexpr Index max_offset = std::numeric_limits<Offset>::max();
 
  public:
   Result(const Exec& exec, Label label, const Dest& dest, Index bags, Index width, bool weighted)
       : exec_(exec), label_(label), dest_(dest), bags_(bags), width_(width), weighted_(weighted) {
-    out_.offsets =
-        take(own_offsets_, bags + 1, &JaggedOut<Value, Space, Offset>::offsets, "offsets");
+    out_.offsets = take(own_offsets_, bags + 1, &Out::offsets, "offsets");
   }
 
   /// Whether the result will be exactly as large as its values.
@@ -108,7 +107,7 @@ class Result {
                               : max_offset;
     }
     for_each_index(exec_, 1, CheckTotal{total, capacity_, max_offset, label_});
-    using Out = JaggedOut<Value, Space, Offset>;
+
     out_.values =
         take(own_values_, checked_product(label_, capacity_, width_), &Out::values, "values");
     if (weighted_) out_.weights = take(own_weights_, capacity_, &Out::weights, "weights");
@@ -116,8 +115,7 @@ class Result {
 
   MatrixView<Offset, Space> allocate_inverse_indices(Index keys, Index samples) {
     out_.inverse_indices =
-        take(own_inverse_, keys * samples, &JaggedOut<Value, Space, Offset>::inverse_indices,
-             "inverse indices");
+        take(own_inverse_, keys * samples, &Out::inverse_indices, "inverse indices");
     return inverse_.emplace(out_.inverse_indices.data(), keys, samples);
   }
 
@@ -150,8 +148,8 @@ class Result {
 
  private:
   template <class T>
-  Span<T, Space> take(Buffer<T, Space>& own, Index size,
-                      Span<T, Space> JaggedOut<Value, Space, Offset>::* given, const char* name) {
+  Span<T, Space> take(Buffer<T, Space>& own, Index size, Span<T, Space> Out::* given,
+                      const char* name) {
     if constexpr (owns) {
       own = {exec_, size, uninitialized};
       return own;
@@ -171,7 +169,7 @@ class Result {
   Index width_;
   bool weighted_;
   Index capacity_ = 0;
-  JaggedOut<Value, Space, Offset> out_{Span<Value, Space>(), {}};
+  Out out_{Span<Value, Space>(), {}};
   std::optional<MatrixView<Offset, Space>> inverse_;
   Buffer<Value, Space> own_values_;
   Buffer<Offset, Space> own_offsets_;
@@ -179,8 +177,7 @@ class Result {
   Buffer<Offset, Space> own_inverse_;
 };
 
-/// A new tensor with the offsets and capacity of `bags`, whose values `write` fills in. Spare rows
-/// are zeros.
+/// A new tensor laid out like `bags`, whose values `write` fills in. Spare rows are zeros.
 template <class T, class Exec, class Value, class Space, class Offset, class Write>
 JaggedTensor<T, Space, Offset> like(const Exec& exec, const JaggedView<Value, Space, Offset>& bags,
                                     Index width, const Write& write) {

@@ -122,8 +122,7 @@ void quantize(const Exec& exec, const detail::TableViewFor<Exec>& table, const Q
                  8 * table.dim());
 }
 
-/// The same into a new Table, of the same name and placement. Its format may also be a
-/// floating-point one.
+/// The same into a new Table, of the same name and placement. It may also be of floats.
 template <Executor Exec>
 Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableViewFor<Exec>& table,
                                        const Quantization& how) {

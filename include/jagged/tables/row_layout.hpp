@@ -38,8 +38,7 @@ struct Quantization {
 
 namespace detail {
 
-JAGGED_DEFERRED void check_quantization(std::string_view table, const Quantization& how,
-                                        Index dim) {
+JAGGED_DEFERRED void check_quantization(std::string_view table, Quantization how, Index dim) {
   if (dim < 1 || dim > INT32_MAX) {
     fail<ShapeError>("table '", table, "' has width ", dim, ", but needs from 1 to ", INT32_MAX);
   }

@@ -19,8 +19,8 @@ class Table : public TableView<Space> {
   /// A copy in the executor's space, with the same format and layout. Does not wait for it.
   /// @throws OutOfMemory, naming the table.
   template <Executor Exec>
-  Table<typename Exec::space_type> to(const Exec& exec,
-                                      Placement placement = Placement::device) const {
+  Table<detail::SpaceFor<Exec>> to(const Exec& exec,
+                                   Placement placement = Placement::device) const {
     using To = typename Exec::space_type;
     const auto parts = std::make_shared<std::vector<Matrix<std::uint8_t, To>>>();
     const auto copied = [&](typename TableView<Space>::Bytes from) {

@@ -36,7 +36,7 @@ JAGGED_DEFERRED void check_config(const TableConfig& config) {
 }
 
 /// Checks each, and that no two have one name.
-JAGGED_DEFERRED JAGGED_NOINLINE void check_configs(Span<const TableConfig> configs) {
+JAGGED_SET_UP void check_configs(Span<const TableConfig> configs) {
   NameList<> names(configs.size());
   for (const TableConfig& config : configs) {
     check_config(config);

@@ -101,37 +101,17 @@ class TableView {
   TableView(const Matrix<T, Space>&& temporary, std::string = {}) = delete;
 
   /// This view, with the promise that the last row too may be read up to its stride.
-  TableView padded() const {
-    TableView result = copy();
-    result.padded_ = !is_quantized(format());
-    return result;
-  }
+  TableView padded() const { return with(&TableView::padded_, !is_quantized(format())); }
 
   /// This view, with a note of where it lies, so that an optimizer can put its state there too.
-  TableView placed(Placement placement) const {
-    TableView result = copy();
-    result.placement_ = placement;
-    return result;
-  }
+  TableView placed(Placement placement) const { return with(&TableView::placement_, placement); }
 
   /// This view, as a block of a larger table, whose stochastic rounding it then shares.
-  TableView with_origin(Origin origin) const {
-    TableView result = copy();
-    result.origin_ = origin;
-    return result;
-  }
+  TableView with_origin(Origin origin) const { return with(&TableView::origin_, origin); }
 
-  TableView read_only() const {
-    TableView result = copy();
-    result.writable_ = false;
-    return result;
-  }
+  TableView read_only() const { return with(&TableView::writable_, false); }
 
-  TableView named(std::string name) const {
-    TableView result = copy();
-    result.name_ = std::move(name);
-    return result;
-  }
+  TableView named(std::string name) const { return with(&TableView::name_, std::move(name)); }
 
   /// The first row's first value or code.
   const std::byte* data() const { return parts_.data; }
@@ -151,8 +131,7 @@ class TableView {
   /// The rows, with any scale and bias that they hold, and without their padding.
   Bytes bytes() const {
     const Index extra = layout_ ? Quantization{format(), *layout_}.scale_bytes() : 0;
-    const std::byte* const first =
-        layout_ == ScaleLayout::fp16_first ? parts_.scales.scales : data();
+    const auto* const first = layout_ == ScaleLayout::fp16_first ? parts_.scales.scales : data();
     return {reinterpret_cast<const std::uint8_t*>(first), rows_,
             detail::value_bytes(format(), dim_) + extra, row_bytes()};
   }
@@ -160,7 +139,12 @@ class TableView {
  private:
   friend struct detail::Access;
 
-  JAGGED_NOINLINE TableView copy() const { return *this; }
+  template <class T>
+  JAGGED_NOINLINE TableView with(T TableView::* field, T value) const {
+    TableView changed = *this;
+    changed.*field = std::move(value);
+    return changed;
+  }
 
   static const std::byte* byte_at(Bytes rows, Index col) {
     return reinterpret_cast<const std::byte*>(rows.data()) + (rows.rows() > 0 ? col : 0);
@@ -169,8 +153,7 @@ class TableView {
   /// A CPU's lookup reads floats at any address, but both back ends count strides in elements.
   void require_readable_floats() const {
     const Index size = detail::element_bytes(format());
-    if (row_bytes() % size == 0 &&
-        (std::same_as<Space, Host> || detail::is_aligned(data(), size))) {
+    if (row_bytes() % size == 0 && (on_host<Space> || detail::is_aligned(data(), size))) {
       return;
     }
     detail::fail<ShapeError>("table '", name_, "': rows of ", to_string(format()),

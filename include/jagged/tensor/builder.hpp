@@ -28,8 +28,7 @@ class KeyedJaggedBuilder {
   /// The number that have been ended.
   Index samples() const { return samples_; }
 
-  /// Appends to the current sample's bag for the key at `position`. In a weighted batch, values
-  /// given no weights get 1.
+  /// Appends to the current sample's bag for the key at `position`. Weights left out are 1.
   void add(Index position, List<Value> values, List<float> weights = {}) {
     detail::require_slice("KeyedJaggedBuilder: keys", position, 1, keys_.size());
     if (!weights.empty() && (!weighted_ || weights.size() != values.size())) {

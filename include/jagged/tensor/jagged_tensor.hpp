@@ -12,7 +12,7 @@ template <class T>
 struct HostValues : MatrixView<const T> {
   HostValues() : MatrixView<const T>(nullptr, 0, 1) {}
   HostValues(std::initializer_list<T> items)
-      : MatrixView<const T>(items.begin(), static_cast<Index>(items.size()), 1) {}
+      : MatrixView<const T>(items.begin(), std::ssize(items), 1) {}
 
   template <ArrayLike A>
     requires Holds<const A, const T, Host>
@@ -40,7 +40,7 @@ Offset narrow_offset(std::string_view call, Index offset, Index position) {
 
 template <class Offset>
 Buffer<Offset> offsets_from_lengths(Span<const Index> lengths, Index num_values) {
-  Buffer<Offset> offsets(host_allocator(), lengths.size() + 1, uninitialized);
+  auto offsets = host_table<Offset>(lengths.size() + 1);
   offsets[0] = 0;
   Index total = 0;
   for (Index bag = 0; bag < lengths.size(); ++bag) {
@@ -59,7 +59,7 @@ Buffer<Offset> offsets_from_lengths(Span<const Index> lengths, Index num_values)
 
 template <class Offset>
 Buffer<Offset> checked_offsets(Span<const Index> given, Index num_values) {
-  Buffer<Offset> offsets(host_allocator(), given.size(), uninitialized);
+  auto offsets = host_table<Offset>(given.size());
   for (Index i = 0; i < given.size(); ++i) {
     if (given[i] < 0 || given[i] > num_values) {
       fail<OffsetError>("from_offsets: offset ", i, " is ", given[i], ", but there are ",
@@ -80,15 +80,13 @@ Buffer<Offset> checked_offsets(Span<const Index> given, Index num_values) {
 /// the host, move-only on the device; its views stay valid when it is moved.
 template <class Value, class Space, IndexType Offset>
 class JaggedTensor : public JaggedView<Value, Space, Offset> {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using View = JaggedView<Value, Space, Offset>;
   using WeightBuffer = std::optional<Buffer<float, Space>>;
 
   /// No bags.
   JaggedTensor()
-    requires on_host
+    requires on_host<Space>
       : JaggedTensor(from_lengths({}, {})) {}
 
   /// Takes over buffers, without reading them.
@@ -113,11 +111,11 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
                      source.known_extent()) {}
 
   JaggedTensor(const JaggedTensor& other)
-    requires on_host
+    requires on_host<Space>
       : JaggedTensor(other.rows_, other.offsets_, other.weights_) {}
 
   JaggedTensor& operator=(const JaggedTensor& other)
-    requires on_host
+    requires on_host<Space>
   {
     if (this != &other) *this = JaggedTensor(other);
     return *this;
@@ -125,21 +123,20 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
 
   JaggedTensor(JaggedTensor&&) noexcept = default;
   JaggedTensor& operator=(JaggedTensor&&) noexcept = default;
-  ~JaggedTensor() = default;
 
   /// Copies `values`, and cuts them into bags of the given lengths.
   /// @throws OffsetError if a length is negative, or they do not add up to the values.
   /// @throws OverflowError if `Offset` cannot hold their sum.
   static JaggedTensor from_lengths(const detail::HostValues<Value>& values,
                                    const IndexList& lengths)
-    requires on_host
+    requires on_host<Space>
   {
     return {values.to_matrix(), detail::offsets_from_lengths<Offset>(lengths, values.rows())};
   }
 
   static JaggedTensor from_lengths(const detail::HostValues<Value>& values,
                                    const IndexList& lengths, List<float> weights)
-    requires on_host
+    requires on_host<Space>
   {
     return {values.to_matrix(), detail::offsets_from_lengths<Offset>(lengths, values.rows()),
             Buffer<float>(weights)};
@@ -149,22 +146,21 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
   /// @throws OffsetError if the offsets fall, or leave the values.
   static JaggedTensor from_offsets(const detail::HostValues<Value>& values,
                                    const IndexList& offsets)
-    requires on_host
+    requires on_host<Space>
   {
     return {values.to_matrix(), detail::checked_offsets<Offset>(offsets, values.rows())};
   }
 
   static JaggedTensor from_offsets(const detail::HostValues<Value>& values,
                                    const IndexList& offsets, List<float> weights)
-    requires on_host
+    requires on_host<Space>
   {
     return {values.to_matrix(), detail::checked_offsets<Offset>(offsets, values.rows()),
             Buffer<float>(weights)};
   }
 
   const View& view() const& { return *this; }
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  void view() const&& = delete;
+  JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
   Span<Value, Space> mutable_values() { return rows_.flat(); }
   Span<float, Space> mutable_weights() {

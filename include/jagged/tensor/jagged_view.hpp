@@ -1,7 +1,7 @@
 // A view of bags of different lengths.
 #pragma once
 
-#include <jagged/core/executor.hpp>
+#include <jagged/core/buffer.hpp>
 #include <jagged/core/list.hpp>
 
 namespace jagged {
@@ -27,8 +27,6 @@ struct Extent {
 /// A view is read-only, and does not read its offsets when it is made: kernels check them.
 template <class Value, class Space = Host, IndexType Offset = std::int64_t>
 class JaggedView {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using value_type = Value;
   using space_type = Space;
@@ -37,15 +35,14 @@ class JaggedView {
 
   /// No bags.
   JaggedView()
-    requires on_host
+    requires on_host<Space>
       : JaggedView(Span<const Value>(), {&zero, 1}) {}
 
   JaggedView(Span<const Value, Space> values, Span<const Offset, Space> offsets,
              Weights weights = std::nullopt)
       : JaggedView(detail::as_matrix(values), offsets, weights) {}
 
-  /// @throws ShapeError if there is no offset, the rows lie apart, or there are weights but not
-  ///         one for each value.
+  /// @throws ShapeError for no offset, rows that lie apart, or weights that are too few or many.
   JaggedView(MatrixView<const Value, Space> rows, Span<const Offset, Space> offsets,
              Weights weights = std::nullopt)
       : rows_(rows.data(), rows.rows(), rows.cols()), offsets_(offsets), weights_(weights) {
@@ -62,10 +59,9 @@ class JaggedView {
     }
   }
 
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  JaggedView(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  JaggedView& operator=(const JaggedTensor<Value, Space, Offset>&& temporary) = delete;
+  JAGGED_REFUSE_TEMPORARY(JaggedView(const JaggedTensor<Value, Space, Offset>&& temporary));
+  JAGGED_REFUSE_TEMPORARY(
+      JaggedView& operator=(const JaggedTensor<Value, Space, Offset>&& temporary));
 
   /// The number of bags.
   Index size() const { return offsets_.size() - 1; }
@@ -86,7 +82,7 @@ class JaggedView {
   /// Where one bag lies among the values and weights.
   /// @throws IndexError if there is no such bag, or OffsetError if it leaves the values.
   Extent extent(Index bag) const
-    requires on_host
+    requires on_host<Space>
   {
     detail::require_slice("JaggedView: bags", bag, 1, size());
     return checked({offsets_[bag], offsets_[bag + 1]});
@@ -94,7 +90,7 @@ class JaggedView {
 
   /// The elements of one bag. Throws as `extent`.
   Span<const Value> operator[](Index bag) const
-    requires on_host
+    requires on_host<Space>
   {
     const Extent place = extent(bag);
     return values().subspan(place.first * width(), place.size() * width());
@@ -110,7 +106,7 @@ class JaggedView {
   /// The first and last offset, if the host knows them: always for a host view, and for a device
   /// view that was told. With them, an operation can size its result without waiting.
   std::optional<Extent> known_extent() const {
-    if constexpr (on_host) return checked({offsets_.front(), offsets_.back()});
+    if constexpr (on_host<Space>) return checked({offsets_.front(), offsets_.back()});
     return extent_;
   }
 
@@ -123,16 +119,14 @@ class JaggedView {
 
   /// A copy of the whole buffers in the executor's space. Does not wait for it.
   template <Executor Exec>
-  JaggedTensor<Value, typename Exec::space_type, Offset> to(const Exec& exec) const {
+  JaggedTensor<Value, detail::SpaceFor<Exec>, Offset> to(const Exec& exec) const {
     return {exec, exec.allocator(), *this};
   }
 
   /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
-  template <ExecutorFor<Space> Exec>
-  JaggedTensor<Value, Host, Offset> to_host(const Exec& exec) const {
-    JaggedTensor<Value, Host, Offset> result(exec, host_allocator(), *this);
-    exec.synchronize();
-    return result;
+  JaggedTensor<Value, Host, Offset> to_host(const ExecutorFor<Space> auto& exec) const {
+    return detail::after_waiting(exec,
+                                 JaggedTensor<Value, Host, Offset>(exec, host_allocator(), *this));
   }
 
  protected:

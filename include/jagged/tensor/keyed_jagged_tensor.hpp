@@ -14,7 +14,6 @@ namespace jagged {
 ///         {"user", "item"}, {7, 8, 9, 3, 4, 4}, {2, 0, 1, 1, 1, 1});
 template <class Value, class Space, IndexType Offset>
 class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
-  static constexpr bool on_host = std::same_as<Space, Host>;
   using Values = detail::HostValues<Value>;
 
  public:
@@ -23,7 +22,7 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
 
   /// No keys.
   KeyedJaggedTensor()
-    requires on_host
+    requires on_host<Space>
       : KeyedJaggedTensor(Keys(), OwnedBags()) {}
 
   /// Takes over the bags of a uniform batch.
@@ -50,11 +49,11 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   }
 
   KeyedJaggedTensor(const KeyedJaggedTensor& other)
-    requires on_host
+    requires on_host<Space>
       : KeyedJaggedTensor(other.keys(), other.strides(), other.bags_, other.inverse_) {}
 
   KeyedJaggedTensor& operator=(const KeyedJaggedTensor& other)
-    requires on_host
+    requires on_host<Space>
   {
     if (this != &other) *this = KeyedJaggedTensor(other);
     return *this;
@@ -62,7 +61,6 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
 
   KeyedJaggedTensor(KeyedJaggedTensor&&) noexcept = default;
   KeyedJaggedTensor& operator=(KeyedJaggedTensor&&) noexcept = default;
-  ~KeyedJaggedTensor() = default;
 
   // clang-format off
   /// A uniform batch, copied from host lists and checked as by JaggedTensor's functions of the
@@ -70,44 +68,41 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   /// @throws ShapeError if the bags do not divide among the keys.
   JAGGED_NOINLINE
   static KeyedJaggedTensor from_lengths(const Keys& keys, const Values& values,
-                                        const IndexList& lengths) requires on_host {
+                                        const IndexList& lengths) requires on_host<Space> {
     return {keys, OwnedBags::from_lengths(values, lengths)};
   }
 
   JAGGED_NOINLINE
   static KeyedJaggedTensor from_lengths(const Keys& keys, const Values& values,
                                         const IndexList& lengths,
-                                        List<float> weights) requires on_host {
+                                        List<float> weights) requires on_host<Space> {
     return {keys, OwnedBags::from_lengths(values, lengths, weights)};
   }
 
   static KeyedJaggedTensor from_offsets(const Keys& keys, const Values& values,
-                                        const IndexList& offsets) requires on_host {
+                                        const IndexList& offsets) requires on_host<Space> {
     return {keys, OwnedBags::from_offsets(values, offsets)};
   }
 
   static KeyedJaggedTensor from_offsets(const Keys& keys, const Values& values,
                                         const IndexList& offsets,
-                                        List<float> weights) requires on_host {
+                                        List<float> weights) requires on_host<Space> {
     return {keys, OwnedBags::from_offsets(values, offsets, weights)};
   }
   // clang-format on
 
   const View& view() const& { return *this; }
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  void view() const&& = delete;
+  JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
   // These return views, which must not outlive their owner.
   View with_totals(const IndexList& offset_per_key) const& {
     return View::with_totals(offset_per_key);
   }
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  void with_totals(const IndexList&) const&& = delete;
+  JAGGED_REFUSE_TEMPORARY(void with_totals(const IndexList&) const&&);
   View with_inverse_indices(typename View::InverseIndices indices) const& {
     return View::with_inverse_indices(indices);
   }
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  void with_inverse_indices(typename View::InverseIndices) const&& = delete;
+  JAGGED_REFUSE_TEMPORARY(void with_inverse_indices(typename View::InverseIndices) const&&);
 
   /// Tells a device tensor its `offset_per_key()`.
   using View::set_totals;

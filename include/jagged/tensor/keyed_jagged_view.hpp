@@ -27,8 +27,6 @@ inline Strides divide_among_keys(Index num_keys, Index num_bags) {
 /// Keys and strides live on the host and are shared, so making or copying a view allocates nothing.
 template <class Value, class Space = Host, IndexType Offset = std::int64_t>
 class KeyedJaggedView {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using value_type = Value;
   using space_type = Space;
@@ -38,7 +36,7 @@ class KeyedJaggedView {
 
   /// No keys.
   KeyedJaggedView()
-    requires on_host
+    requires on_host<Space>
       : KeyedJaggedView(Keys(), Bags()) {}
 
   /// A uniform batch.
@@ -56,10 +54,10 @@ class KeyedJaggedView {
     }
   }
 
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  KeyedJaggedView(const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  KeyedJaggedView& operator=(const KeyedJaggedTensor<Value, Space, Offset>&& temporary) = delete;
+  JAGGED_REFUSE_TEMPORARY(
+      KeyedJaggedView(const KeyedJaggedTensor<Value, Space, Offset>&& temporary));
+  JAGGED_REFUSE_TEMPORARY(
+      KeyedJaggedView& operator=(const KeyedJaggedTensor<Value, Space, Offset>&& temporary));
   // Templates, so that a braced argument cannot match them.
   template <std::same_as<JaggedTensor<Value, Space, Offset>> Owner,
             class Advice = detail::advice::keep_the_owner_in_a_variable>
@@ -102,12 +100,12 @@ class KeyedJaggedView {
 
   /// Whether `offset_per_key()` can be answered: always on the host; on the device, if the tensor
   /// was born with its totals or was told them.
-  bool has_totals() const { return on_host || !totals_.empty(); }
+  bool has_totals() const { return on_host<Space> || !totals_.empty(); }
 
   /// Where each key's values start in `values()`, and where the last key's end. Never waits.
   /// @throws ShapeError unless `has_totals()`.
   std::vector<Index> offset_per_key() const {
-    if constexpr (on_host) {
+    if constexpr (on_host<Space>) {
       std::vector<Index> result;
       result.reserve(detail::to_size(keys_.size() + 1));
       for (Index key = 0; key <= keys_.size(); ++key) {
@@ -170,22 +168,20 @@ class KeyedJaggedView {
 
   /// A copy of the whole buffers in the executor's space. Does not wait for it.
   template <Executor Exec>
-  KeyedJaggedTensor<Value, typename Exec::space_type, Offset> to(const Exec& exec) const {
+  KeyedJaggedTensor<Value, detail::SpaceFor<Exec>, Offset> to(const Exec& exec) const {
     return {exec, exec.allocator(), *this};
   }
 
   /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
-  template <ExecutorFor<Space> Exec>
-  KeyedJaggedTensor<Value, Host, Offset> to_host(const Exec& exec) const {
-    KeyedJaggedTensor<Value, Host, Offset> result(exec, host_allocator(), *this);
-    exec.synchronize();
-    return result;
+  KeyedJaggedTensor<Value, Host, Offset> to_host(const ExecutorFor<Space> auto& exec) const {
+    return detail::after_waiting(
+        exec, KeyedJaggedTensor<Value, Host, Offset>(exec, host_allocator(), *this));
   }
 
  protected:
   void set_totals(std::vector<Index> offset_per_key) {
     check_totals(offset_per_key);
-    if constexpr (!on_host) {
+    if constexpr (!on_host<Space>) {
       bags_ = bags_.with_extent({offset_per_key.front(), offset_per_key.back()});
       totals_ = detail::SharedList(std::move(offset_per_key));
     }

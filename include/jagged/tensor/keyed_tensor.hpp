@@ -58,10 +58,8 @@ class KeyedView {
     }
   }
 
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  KeyedView(const KeyedTensor<T, Space>&& temporary) = delete;
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  KeyedView& operator=(const KeyedTensor<T, Space>&& temporary) = delete;
+  JAGGED_REFUSE_TEMPORARY(KeyedView(const KeyedTensor<T, Space>&& temporary));
+  JAGGED_REFUSE_TEMPORARY(KeyedView& operator=(const KeyedTensor<T, Space>&& temporary));
 
   const Keys& keys() const { return columns_.keys(); }
   const KeyedColumns& columns() const { return columns_; }
@@ -83,16 +81,13 @@ class KeyedView {
 
   /// A copy in the executor's space. Does not wait for it.
   template <Executor Exec>
-  KeyedTensor<T, typename Exec::space_type> to(const Exec& exec) const {
+  KeyedTensor<T, detail::SpaceFor<Exec>> to(const Exec& exec) const {
     return {columns_, detail::clone(exec, exec.allocator(), values_)};
   }
 
   /// A copy on the host. Waits for the executor, and throws any error that it has recorded.
-  template <ExecutorFor<Space> Exec>
-  KeyedTensor<T> to_host(const Exec& exec) const {
-    KeyedTensor<T> result(columns_, detail::clone(exec, host_allocator(), values_));
-    exec.synchronize();
-    return result;
+  KeyedTensor<T> to_host(const ExecutorFor<Space> auto& exec) const {
+    return {columns_, detail::after_waiting(exec, detail::clone(exec, host_allocator(), values_))};
   }
 
  private:
@@ -106,8 +101,6 @@ KeyedView(KeyedColumns, const M&) -> KeyedView<detail::ValueOf<M>, detail::Space
 /// A KeyedView that owns its matrix. Copyable on the host, move-only on the device.
 template <class T, class Space>
 class KeyedTensor : public KeyedView<T, Space> {
-  static constexpr bool on_host = std::same_as<Space, Host>;
-
  public:
   using View = KeyedView<T, Space>;
 
@@ -117,11 +110,11 @@ class KeyedTensor : public KeyedView<T, Space> {
       : View(std::move(columns), values), values_(std::move(values)) {}
 
   KeyedTensor(const KeyedTensor& other)
-    requires on_host
+    requires on_host<Space>
       : KeyedTensor(other.columns(), other.values_) {}
 
   KeyedTensor& operator=(const KeyedTensor& other)
-    requires on_host
+    requires on_host<Space>
   {
     if (this != &other) *this = KeyedTensor(other);
     return *this;
@@ -129,11 +122,9 @@ class KeyedTensor : public KeyedView<T, Space> {
 
   KeyedTensor(KeyedTensor&&) noexcept = default;
   KeyedTensor& operator=(KeyedTensor&&) noexcept = default;
-  ~KeyedTensor() = default;
 
   const View& view() const& { return *this; }
-  template <class Advice = detail::advice::keep_the_owner_in_a_variable>
-  void view() const&& = delete;
+  JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
   MatrixView<T, Space> mutable_values() { return values_; }
 

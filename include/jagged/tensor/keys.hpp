@@ -28,9 +28,7 @@ JAGGED_DEFERRED class NameList {
       : table_(new NameTable{std::move(names)}), size_(std::ssize(table_->names)) {}
 
   /// Adds one name, made of parts as a message is.
-  JAGGED_NOINLINE void add(std::initializer_list<MessagePart> parts) {
-    append(table_->names[to_size(size_++)], parts);
-  }
+  JAGGED_NOINLINE void add(MessageParts parts) { append(table_->names[to_size(size_++)], parts); }
 
   JAGGED_NOINLINE Shared<const NameTable> finish() {
     NameTable& table = *table_;
@@ -48,13 +46,13 @@ JAGGED_DEFERRED class NameList {
   Index size_ = 0;
 };
 
-JAGGED_DEFERRED JAGGED_NOINLINE Shared<const NameTable> copy_names(Span<const std::string> names) {
+JAGGED_SET_UP Shared<const NameTable> copy_names(Span<const std::string> names) {
   NameList<> copies(names.size());
   for (const std::string& name : names) copies.add({name});
   return copies.finish();
 }
 
-JAGGED_DEFERRED JAGGED_NOINLINE std::string summarize_names(Span<const std::string> names) {
+JAGGED_SET_UP std::string summarize_names(Span<const std::string> names) {
   constexpr Index shown = 8;
   std::string text = "[";
   for (Index i = 0; i < lesser(names.size(), shown); ++i)
@@ -120,14 +118,9 @@ class Keys {
   }
 
  private:
-  struct Places {
-    Index first = -1;
-    Index second = -1;
-  };
-
-  /// The first two positions of `name`.
-  JAGGED_NOINLINE Places find(std::string_view name) const {
-    Places found;
+  /// The first two positions of `name`, each -1 if there is none.
+  JAGGED_NOINLINE std::pair<Index, Index> find(std::string_view name) const {
+    std::pair<Index, Index> found{-1, -1};
     if (empty()) return found;
     const Index skipped = begin() - table_->names.data();
     for (Index i = table_->heads[table_->bucket(name)]; i >= 0 && found.second < 0;
@@ -145,7 +138,7 @@ class Keys {
 namespace detail {
 
 /// The position of the first name that is there more than once, or -1.
-JAGGED_DEFERRED JAGGED_NOINLINE Index first_repeat(const Keys& names) {
+JAGGED_SET_UP Index first_repeat(const Keys& names) {
   for (Index i = 0; i < names.size(); ++i) {
     if (names.first_position(names[i]) < i) return i;
   }

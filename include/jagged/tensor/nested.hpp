@@ -28,8 +28,7 @@ NestedKeys<Value> to_nested(const KeyedJaggedView<Value, Host, Offset>& batch) {
 }
 
 /// Each value is `width` elements.
-/// @throws ShapeError if a bag is not whole values, or there are weights, but not one for each
-/// value.
+/// @throws ShapeError if a bag is not whole values, or the weights are too few or many.
 template <class Value, IndexType Offset = std::int64_t>
 JaggedTensor<Value, Host, Offset> from_nested(
     const NestedBags<Value>& bags, const std::optional<NestedBags<float>>& weights = std::nullopt,
@@ -64,8 +63,7 @@ JaggedTensor<Value, Host, Offset> from_nested(
                  : Tensor::from_lengths(rows, lengths);
 }
 
-/// A uniform batch. For a variable one, give the other form's result and Strides to the
-/// constructor.
+/// A uniform batch. For a variable one, give the above's result and Strides to the constructor.
 /// @throws ShapeError unless there are as many bags for each key.
 template <class Value, IndexType Offset = std::int64_t>
 KeyedJaggedTensor<Value, Host, Offset> keyed_from_nested(

@@ -20,8 +20,7 @@ std::string number_text(T value) {
   }
 }
 
-template <class Item>
-std::string list_text(Index count, const Item& item) {
+std::string list_text(Index count, const auto& item) {
   std::string text = "[";
   for (Index i = 0; i < lesser(count, printed_items); ++i) text += (i > 0 ? ", " : "") + item(i);
   return text + (count > printed_items ? message(", ... ", count - printed_items, " more]") : "]");
@@ -32,8 +31,7 @@ std::string numbers_text(Span<const T> numbers) {
   return list_text(numbers.size(), [&](Index i) { return number_text(numbers[i]); });
 }
 
-template <class Line>
-std::string lines_per_key(const Keys& keys, const Line& line) {
+std::string lines_per_key(const Keys& keys, const auto& line) {
   constexpr Index printed_keys = 64;
   std::string text;
   for (Index key = 0; key < lesser(keys.size(), printed_keys); ++key)
@@ -56,8 +54,7 @@ std::string to_string(const JaggedView<Value, Host, Offset>& bags) {
     }
     return detail::list_text(last - first, [&](Index i) {
       const Span<const Value> row = bags.value_rows().row(first + i);
-      const std::string value =
-          row.size() == 1 ? detail::number_text(row[0]) : detail::numbers_text(row);
+      auto value = row.size() == 1 ? detail::number_text(row[0]) : detail::numbers_text(row);
       return bags.is_weighted() ? value + "*" + detail::number_text(bags.weights()[first + i])
                                 : value;
     });
@@ -96,21 +93,10 @@ std::string to_string(const KeyedView<T>& tensor) {
          });
 }
 
-template <class Traits, class Value, class Offset>
+template <class Traits, detail::HasSpace Tensor>
+  requires requires(const Tensor& tensor) { jagged::to_string(tensor); }
 std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                             const JaggedView<Value, Host, Offset>& tensor) {
-  return out << jagged::to_string(tensor);
-}
-
-template <class Traits, class Value, class Offset>
-std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                             const KeyedJaggedView<Value, Host, Offset>& tensor) {
-  return out << jagged::to_string(tensor);
-}
-
-template <class Traits, class T>
-std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                             const KeyedView<T>& tensor) {
+                                             const Tensor& tensor) {
   return out << jagged::to_string(tensor);
 }
 

@@ -31,8 +31,7 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
 
   /// One step, from the gradient of a lookup of `batch`. `grad` has the shape of that lookup's
   /// output, in float, Half or BFloat16: a matrix with a row for each sample, a list in the flat
-  /// layout, or for sequences a matrix with a row for each id. `tables` is a collection, or a plan
-  /// of writable views.
+  /// layout, or for sequences a row for each id. `tables` is a collection or a writable plan.
   ///
   /// @throws ShapeError if the tables are not the optimizer's or `grad` has another shape.
   /// @throws IndexError or OffsetError as the lookup does, which a GPU records. Either way no
@@ -63,8 +62,7 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
   JAGGED_REFUSE_OTHER_SPACES_AND_IDS(step);
 
   /// Applies from the next step that is queued, as the other setters do.
-  template <ExecutorFor<Space> Exec>
-  void set_seed(const Exec& exec, std::uint64_t seed) {
+  void set_seed(const ExecutorFor<Space> auto& exec, std::uint64_t seed) {
     detail::write_seed(exec, *this->parts_, seed);
   }
 
@@ -78,15 +76,13 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
   Span<const Progress, Space> progress() const { return this->parts_->progress(); }
 
  private:
-  template <class Exec>
-  auto by_rule(const Exec& exec) const {
+  auto by_rule(const Executor auto& exec) const {
     return [this, &exec](Index /*group*/, const detail::BackwardArgs& args) {
       detail::apply_rule(exec, this->rule_, args);
     };
   }
 
-  template <class Exec>
-  void step_grouped(const Exec& exec, const detail::BoundPlan<Space>& plan,
+  void step_grouped(const Executor auto& exec, const detail::BoundPlan<Space>& plan,
                     const detail::Grouping<Space>& ids, const detail::GivenGradient& grad) {
     detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad,
                              detail::screening_of(this->options()), by_rule(exec));

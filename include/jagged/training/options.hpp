@@ -6,8 +6,7 @@
 namespace jagged {
 
 struct OptimizerOptions {
-  /// Clamps each element of the gradient that a step is given, once unscaled, to plus or minus
-  /// this.
+  /// Clamps each element of the gradient that a step is given, once unscaled, to this size.
   std::optional<float> max_gradient = std::nullopt;
   /// Shrinks an updated row whose norm is greater to this norm.
   std::optional<float> max_norm = std::nullopt;
@@ -17,8 +16,7 @@ struct OptimizerOptions {
   bool check_finite = false;
   /// For 16-bit tables. Without it, an update of less than half a unit in the last place is lost.
   bool stochastic_rounding = true;
-  /// The rounding's noise is a function of this, the table's name, the row, the column and the
-  /// step.
+  /// The rounding's noise depends on this, the table's name, the row, the column and the step.
   std::uint64_t seed = 0;
 };
 

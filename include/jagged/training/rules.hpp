@@ -34,14 +34,12 @@ struct AdamStep {
   float second_correction;
 };
 
-template <class Rule>
-JAGGED_HOST_DEVICE AdamStep adam_step(const Rule& rule, const Step& step) {
+JAGGED_HOST_DEVICE AdamStep adam_step(const auto& rule, const Step& step) {
   return {step.learning_rate, bias_correction(rule.beta1, step.count),
           bias_correction(rule.beta2, step.count)};
 }
 
-template <class Rule>
-void check_adam(const Rule& rule) {
+void check_adam(const auto& rule) {
   require_fraction("Optimizer: beta1", rule.beta1);
   require_fraction("Optimizer: beta2", rule.beta2);
   require_not_negative("Optimizer: epsilon", rule.epsilon);
@@ -59,15 +57,11 @@ JAGGED_HOST_DEVICE X adam_direction(const Rule& rule, const AdamStep& step, cons
          rule.weight_decay * w;
 }
 
-JAGGED_ANY_CALLEE
-template <class Row>
-JAGGED_HOST_DEVICE float squared_weights(Row& row) {
+JAGGED_GENERIC float squared_weights(auto& row) {
   return row.sum([](auto w, auto...) { return w * w; });
 }
 
-JAGGED_ANY_CALLEE
-template <class Row>
-JAGGED_HOST_DEVICE float squared_gradient(Row& row) {
+JAGGED_GENERIC float squared_gradient(auto& row) {
   return row.sum([](auto /*w*/, auto g, auto...) { return g * g; });
 }
 
@@ -80,9 +74,7 @@ struct Sgd {
   static constexpr const char* name = "sgd";
   static constexpr bool elementwise = true;
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     row.each([rate = step.learning_rate](auto& w, auto& g) { w -= rate * g; });
   }
 };
@@ -98,9 +90,7 @@ struct Adagrad {
 
   void check() const { detail::require_not_negative("Optimizer: epsilon", epsilon); }
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     row.each([&](auto& w, auto& g, auto& h) {
       h += g * g;
       w -= step.learning_rate * g / (math::sqrt(h) + epsilon);
@@ -126,9 +116,7 @@ struct RowwiseAdagrad {
     detail::require_not_negative("Optimizer: weight_decay", weight_decay);
   }
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     const bool l2 = decay == Decay::l2;
     if (l2 && weight_decay != 0) row.each([&](auto& w, auto& g) { g += weight_decay * w; });
     float& h = row.state(0);
@@ -154,9 +142,7 @@ struct Adam {
   void check() const { detail::check_adam(*this); }
   JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const detail::AdamStep& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const detail::AdamStep& step) const {
     row.each([&](auto& w, auto& g, auto& m, auto& v) {
       w -= step.learning_rate * detail::adam_direction(*this, step, w, g, m, v);
     });
@@ -178,9 +164,7 @@ struct PartialRowwiseAdam {
   void check() const { detail::check_adam(*this); }
   JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const detail::AdamStep& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const detail::AdamStep& step) const {
     float& v = row.state(0);
     v = beta2 * v + (1 - beta2) * (detail::squared_gradient(row) / row.size());
     const float scale = step.first_correction / (math::sqrt(step.second_correction * v) + epsilon);
@@ -191,8 +175,7 @@ struct PartialRowwiseAdam {
   }
 };
 
-/// With `r` the direction of Adam: `w -= rate * norm(w) / norm(r) * r`. The ratio is 1 if either
-/// norm is 0.
+/// With Adam's direction `r`: `w -= rate * norm(w) / norm(r) * r`; the ratio is 1 if a norm is 0.
 struct Lamb {
   float learning_rate = 0.01f;
   float beta1 = 0.9f;
@@ -206,9 +189,7 @@ struct Lamb {
   void check() const { detail::check_adam(*this); }
   JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const detail::AdamStep& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const detail::AdamStep& step) const {
     row.each([&](auto& w, auto& g, auto& m, auto& v) {
       g = detail::adam_direction(*this, step, w, g, m, v);
     });
@@ -236,9 +217,7 @@ struct Lars {
     detail::require_not_negative("Optimizer: weight_decay", weight_decay);
   }
 
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& step) const {
+  JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     const float weights = math::sqrt(detail::squared_weights(row));
     const float gradient = math::sqrt(detail::squared_gradient(row));
     const float ratio =
@@ -254,9 +233,7 @@ namespace detail {
 
 /// The rule by which a backward pass only stores each row's gradient.
 struct StoreGradient {
-  JAGGED_ANY_CALLEE
-  template <class Row>
-  JAGGED_HOST_DEVICE void operator()(Row& row, const Step& /*step*/) const {
+  JAGGED_GENERIC void operator()(auto& row, const Step& /*step*/) const {
     row.each([](auto& out, auto& g) { out = g; });
   }
 };

@@ -46,15 +46,11 @@ class SparseGradient {
   }
 
   /// Adds another gradient of tables with the same shapes.
-  template <ExecutorFor<Space> Exec>
-  void add(const Exec& exec, const SparseGradient& other) {
+  void add(const ExecutorFor<Space> auto& exec, const SparseGradient& other) {
     detail::add_sums(exec, allocator(exec), parts_, other.parts_);
   }
 
-  template <ExecutorFor<Space> Exec>
-  void clear(const Exec& exec) {
-    detail::clear_sums(exec, parts_);
-  }
+  void clear(const ExecutorFor<Space> auto& exec) { detail::clear_sums(exec, parts_); }
 
  private:
   friend struct detail::Access;
@@ -64,8 +60,7 @@ class SparseGradient {
     return {parts_.tables->names, JaggedView<T, Space>(values, parts_.offsets)};
   }
 
-  template <class Exec>
-  Allocator<Space> allocator(const Exec& exec) const {
+  Allocator<Space> allocator(const Executor auto& exec) const {
     return made_in_capture_ ? exec.allocator() : detail::lasting_allocator(exec);
   }
 

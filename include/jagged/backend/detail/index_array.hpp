@@ -29,8 +29,7 @@ class IndexArray {
   }
 
   /// Calls `function` with the typed pointer, for a loop that cannot afford the branch.
-  template <class Function>
-  auto visit(const Function& function) const {
+  auto visit(const auto& function) const {
     return wide_ ? function(static_cast<const std::int64_t*>(data_))
                  : function(static_cast<const std::int32_t*>(data_));
   }
@@ -57,8 +56,7 @@ class IndexOutput {
     }
   }
 
-  template <class Function>
-  auto visit(const Function& function) const {
+  auto visit(const auto& function) const {
     return wide_ ? function(static_cast<std::int64_t*>(data_))
                  : function(static_cast<std::int32_t*>(data_));
   }

@@ -35,8 +35,7 @@ JAGGED_HOST_DEVICE inline std::int32_t flip_negatives(std::int32_t bits) {
   return bits ^ (bits >> 31 & INT32_MAX);
 }
 
-template <class Row>
-JAGGED_HOST_DEVICE RowRange range_of(const Row& row, Index dim) {
+JAGGED_HOST_DEVICE RowRange range_of(const auto& row, Index dim) {
   std::int32_t low = INT32_MAX, high = INT32_MIN;
   const auto include = [&](Index col) {
     const std::int32_t key = flip_negatives(bit_cast<std::int32_t>(row[col]));

@@ -67,8 +67,7 @@ struct StoredRows {
   RowScales scales;
 
   /// Calls `function` with a StoredRow, so that its loops do not branch on the format.
-  template <class Function>
-  JAGGED_HOST_DEVICE void visit(Index row, const Function& function) const {
+  JAGGED_HOST_DEVICE void visit(Index row, const auto& function) const {
     const ScaleAndBias scaling = is_quantized(format) ? scales[row] : ScaleAndBias{};
     with_element(format, [&](auto element) {
       function(StoredRow<decltype(element)>{data + row * stride, scaling});

@@ -5,26 +5,16 @@ namespace jagged::detail {
 
 struct Access {
   /// What a type keeps behind its public face: it befriends Access, and has a member `parts_`.
-  template <class Type>
-  static auto parts(Type& object) -> decltype((object.parts_)) {
-    return object.parts_;
-  }
+  static auto parts(auto& object) -> decltype((object.parts_)) { return object.parts_; }
 
   /// The totals per key that a device view was told, with no copy.
-  template <class Batch>
-  static const auto& totals(const Batch& batch) {
-    return batch.totals_;
-  }
+  static const auto& totals(const auto& batch) { return batch.totals_; }
 
   /// The plan of a LookupPlan or a collection.
-  template <class Tables>
-  static auto plan(const Tables& tables) -> decltype(tables.bound()) {
-    return tables.bound();
-  }
+  static auto plan(const auto& tables) -> decltype(tables.bound()) { return tables.bound(); }
 
   /// The same for a batch with these keys, to which a collection binds itself.
-  template <class Exec, class Tables, class Keys>
-  static auto plan_for(const Exec& exec, const Tables& tables, const Keys& batch_keys) {
+  static auto plan_for(const auto& exec, const auto& tables, const auto& batch_keys) {
     return tables.bound_for(exec, batch_keys);
   }
 };

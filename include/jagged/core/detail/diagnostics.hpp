@@ -35,7 +35,7 @@ concept ListOfNoFloats =
 template <class A, class Space>
 concept OutsideOf =
     (HasSpace<A> && !ListOfNoFloats<A> && !std::same_as<typename A::space_type, Space>) ||
-    (!HasSpace<A> && !std::same_as<Space, Host> &&
+    (!HasSpace<A> && !on_host<Space> &&
      std::same_as<decltype(std::declval<const A&>().data()), const float*>);
 
 template <class A>
@@ -60,6 +60,9 @@ concept HasOtherIds = !MixesSpaces<Exec, Arguments...> && (BatchOfOtherIds<Argum
     requires detail::Mistake<Exec, A, B, C, D>                                                 \
   void function(const Exec&, const A&, const B& = {}, const C& = {}, const D& = {},            \
                 detail::AnyArgument = {}, detail::AnyArgument = {}) qualifier = delete
+/// For the overload that a temporary owner would select, to leave a view of it dangling.
+#define JAGGED_REFUSE_TEMPORARY(...) \
+  template <class Advice = detail::advice::keep_the_owner_in_a_variable> __VA_ARGS__ = delete
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
 

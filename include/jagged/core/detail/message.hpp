@@ -7,14 +7,12 @@
 
 namespace jagged::detail {
 
-/// Text or a number, in two words. Each message only lists its parts, so that there is little to
-/// compile for it.
+/// Text or a number, in two words. A message only lists its parts, so it is quick to compile.
 struct MessagePart {
   static constexpr Index c_string = -1, signed_number = -2, unsigned_number = -3, real_number = -4;
 
   MessagePart(const char* part) : text(part), size_or_kind(c_string) {}
-  MessagePart(std::string_view part)
-      : text(part.data()), size_or_kind(static_cast<Index>(part.size())) {}
+  MessagePart(std::string_view part) : text(part.data()), size_or_kind(std::ssize(part)) {}
   MessagePart(const std::string& part) : MessagePart(std::string_view(part)) {}
   MessagePart(std::signed_integral auto part) : whole(part), size_or_kind(signed_number) {}
   MessagePart(std::unsigned_integral auto part)
@@ -30,8 +28,9 @@ struct MessagePart {
   Index size_or_kind;
 };
 
-JAGGED_DEFERRED JAGGED_NOINLINE void append(std::string& all,
-                                            std::initializer_list<MessagePart> parts) {
+using MessageParts = std::initializer_list<MessagePart>;
+
+JAGGED_SET_UP void append(std::string& all, MessageParts parts) {
   for (const MessagePart& part : parts) {
     const Index kind = part.size_or_kind;
     char digits[32];
@@ -46,22 +45,18 @@ JAGGED_DEFERRED JAGGED_NOINLINE void append(std::string& all,
   }
 }
 
-JAGGED_DEFERRED JAGGED_NOINLINE std::string join(std::initializer_list<MessagePart> parts) {
+JAGGED_SET_UP std::string join(MessageParts parts) {
   std::string all;
   append(all, parts);
   return all;
 }
 
-template <class... Parts>
-std::string message(const Parts&... parts) {
-  return join({parts...});
-}
+std::string message(const auto&... parts) { return join({parts...}); }
 
 /// Text from a file, fit for a message: quoted, short, and printable.
-JAGGED_DEFERRED JAGGED_NOINLINE std::string excerpt(std::string_view text,
-                                                    std::size_t limit = 200) {
+JAGGED_SET_UP std::string excerpt(std::string_view text, std::size_t most = 200) {
   std::string shown = "'";
-  for (const char c : text.substr(0, limit)) {
+  for (const char c : text.substr(0, most)) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte >= ' ' && byte <= '~') {
       shown += c;
@@ -69,7 +64,7 @@ JAGGED_DEFERRED JAGGED_NOINLINE std::string excerpt(std::string_view text,
       shown += {'\\', 'x', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
     }
   }
-  return shown += text.size() > limit ? "...'" : "'";
+  return shown += text.size() > most ? "...'" : "'";
 }
 
 }  // namespace jagged::detail

@@ -23,7 +23,7 @@ class ScratchArena final : public MemoryResource<Space> {
 
   ~ScratchArena() override {
     for (const Chunk& chunk : chunks()) {
-      if (on_host) poison(chunk.start, chunk.size, false);
+      if (on_host<Space>) poison(chunk.start, chunk.size, false);
       upstream_.resource->deallocate(chunk.start, chunk.size, upstream_.stream);
     }
   }
@@ -33,14 +33,14 @@ class ScratchArena final : public MemoryResource<Space> {
     const std::size_t room = round_up(bytes, granule);
     Chunk& chunk = chunk_with_room(room);
     ++chunk.pieces;
-    if (on_host) poison(chunk.start + chunk.used, bytes, false);
+    if (on_host<Space>) poison(chunk.start + chunk.used, bytes, false);
     return chunk.start + std::exchange(chunk.used, chunk.used + room);
   }
 
   void deallocate(void* pointer, std::size_t bytes, StreamHandle /*stream*/) noexcept override {
     const std::lock_guard lock(mutex_);
     auto* const piece = static_cast<std::byte*>(pointer);
-    if (on_host) poison(piece, bytes, true);
+    if (on_host<Space>) poison(piece, bytes, true);
 
     for (Chunk& chunk : chunks()) {
       if (address_of(piece) - address_of(chunk.start) >= chunk.size) continue;
@@ -58,7 +58,6 @@ class ScratchArena final : public MemoryResource<Space> {
   }
 
  private:
-  static constexpr bool on_host = std::is_same_v<Space, Host>;
   static constexpr std::size_t granule = 256;  // what CUB asks of its temporary storage
 
   struct Chunk {
@@ -79,7 +78,7 @@ class ScratchArena final : public MemoryResource<Space> {
     if (check_growth_ != nullptr) check_growth_(bytes, upstream_.stream);
     const std::size_t size = greater(bytes, held);  // doubling keeps the chunks few
     void* const start = upstream_.resource->allocate(size, upstream_.stream);
-    if (on_host) poison(start, size, true);
+    if (on_host<Space>) poison(start, size, true);
     return chunks_[count_++] = {static_cast<std::byte*>(start), size};
   }
 

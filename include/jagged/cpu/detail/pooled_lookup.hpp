@@ -136,20 +136,18 @@ JAGGED_DEFERRED class PooledLookup {
     return prefetch_distance(feature, offset(run.first_bag + run.bags) - offset(run.first_bag));
   }
 
-  /// Prefetches the rows that the kernel, which looks ahead only within a feature, would miss.
-  /// Returns their bytes.
+  /// Prefetches a feature's first rows, which the kernel cannot see coming. Returns their bytes.
   Index prefetch_start(Place place) const {
     const BoundFeature& feature = args_.features[place.feature];
     const BagRun run = args_.run(place.feature);
     const Index first = offset(run.first_bag + place.bag);
-    const Index last =
-        lesser(first + prefetch_rows(feature, run), offset(run.first_bag + run.bags));
+    const Index end = lesser(first + prefetch_rows(feature, run), offset(run.first_bag + run.bags));
     const Index bytes = row_bytes(feature);
-    for (Index i = first; i < last; ++i) {
+    for (Index i = first; i < end; ++i) {
       prefetch_any_row(feature.table, feature.row_stride, args_.ids[i], bytes);
       if (is_quantized(feature.format)) prefetch_scales(feature.scales, args_.ids[i]);
     }
-    return greater<Index>(last - first, 0) * bytes;
+    return greater<Index>(end - first, 0) * bytes;
   }
 
   void pool_between(Place first, Place last) {
@@ -174,8 +172,7 @@ JAGGED_DEFERRED class PooledLookup {
     Index ahead = prefetch_rows(feature, run);
     if (offset(run.first_bag + first) + ahead > last_id) ahead = 0;  // prefetch_start had them all
     const Index ids = last_id + 1 - offset(run.first_bag + first);
-    const Index step =
-        ahead > 0 ? bags_per_pass(feature, last - first, ids) : tuning::bags_per_pass;
+    const auto step = ahead > 0 ? bags_per_pass(feature, last - first, ids) : tuning::bags_per_pass;
     for (; first < last; first += step) {
       const auto bags = static_cast<int>(lesser(last - first, step));
       if (!read_offsets(feature, run, first, bags, offsets)) return;

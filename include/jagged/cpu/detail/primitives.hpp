@@ -25,8 +25,8 @@ inline Index part_start(Index count, Index parts, Index part) {
 inline Index take_next(Index& counter) { return __atomic_fetch_add(&counter, 1, __ATOMIC_RELAXED); }
 
 /// Calls `body(task)` for each task, handing them to whichever thread is free.
-JAGGED_DEFERRED JAGGED_NOINLINE void run_tasks(const cpu::Executor& exec, Index tasks,
-                                               FunctionRef<void(Index)> body) {
+JAGGED_SET_UP void run_tasks(const cpu::Executor& exec, Index tasks,
+                             FunctionRef<void(Index)> body) {
   const auto workers = static_cast<int>(lesser<Index>(exec.threads().count, tasks));
   if (workers <= 1) {
     for (Index task = 0; task < tasks; ++task) body(task);
@@ -41,9 +41,8 @@ JAGGED_DEFERRED JAGGED_NOINLINE void run_tasks(const cpu::Executor& exec, Index 
 
 /// Calls `body(first, last, faults)` on ranges that together make `[0, count)`, in any order.
 /// `item_bytes` is roughly what one item moves.
-JAGGED_DEFERRED JAGGED_NOINLINE void run_ranges(const cpu::Executor& exec, Index count,
-                                                Index item_bytes,
-                                                FunctionRef<void(Index, Index, Faults)> body) {
+JAGGED_SET_UP void run_ranges(const cpu::Executor& exec, Index count, Index item_bytes,
+                              FunctionRef<void(Index, Index, Faults)> body) {
   if (count == 0) return;
   Status status;
   const Index tasks = task_count(exec, count, item_bytes);

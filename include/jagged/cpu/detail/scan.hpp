@@ -68,7 +68,7 @@ void run_scan(const cpu::Executor& exec, const ScanArgs& args) {
   const Index tasks =
       exec.threads().count < tuning::scan_min_threads ? 1 : task_count(exec, args.count, 8);
   const auto start = [&](Index task) { return part_start(args.count, tasks, task); };
-  Buffer<std::uint64_t> before(exec.scratch(), tasks - 1, uninitialized);
+  auto before = detail::scratch<std::uint64_t>(exec, tasks - 1);
   run_tasks(exec, tasks - 1, [&](Index task) {
     std::uint64_t sum = 0;
     for (Index i = start(task), last = start(task + 1); i < last; ++i) sum += args.term(i);
@@ -78,8 +78,7 @@ void run_scan(const cpu::Executor& exec, const ScanArgs& args) {
 
   Status status;
   run_tasks(exec, tasks, [&](Index task) {
-    scan_range(args, start(task), start(task + 1), task > 0 ? before[task - 1] : 0,
-               Faults(&status));
+    scan_range(args, start(task), start(task + 1), task ? before[task - 1] : 0, Faults(&status));
   });
   status.poll();
 }

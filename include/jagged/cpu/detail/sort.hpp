@@ -32,8 +32,7 @@ class RadixSort {
 
   /// Each of the parts counts its own digits, and so learns where its pairs go. `each_part(body)`
   /// calls `body(part)` for all of them, and `places` has `max_digits` for each.
-  template <class EachPart>
-  void run(Index parts, Index* places, const EachPart& each_part) {
+  void run(Index parts, Index* places, const auto& each_part) {
     const Index digits = Index{1} << digit_bits_;
     for (int shift = 0; shift < passes_ * digit_bits_; shift += digit_bits_) {
       const auto each_pair = [&](const auto& visit) {
@@ -87,13 +86,11 @@ class RadixSort {
   int digit_bits_;
 };
 
-/// A segment that is more than one thread's share is sorted by all together; the others by one
-/// each.
+/// A segment of more than one thread's share is sorted by all together; the others by one each.
 template <class Key>
 void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key>& args) {
   using Sort = RadixSort<Key>;
-  const SortSegment whole{0, args.count, 0,
-                          static_cast<Index>((std::uint64_t{1} << args.bits) - 1)};
+  const SortSegment whole{0, args.count, 0, static_cast<Index>((1ULL << args.bits) - 1)};
   const Span<const SortSegment> segments =
       args.num_segments > 0 ? Span<const SortSegment>(args.segments, args.num_segments)
                             : Span<const SortSegment>(&whole, 1);
@@ -106,18 +103,16 @@ void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key>& args) {
   const auto is_shared = [&](const SortSegment& segment) {
     return size(segment) > args.count / threads;
   };
-  const auto sort = [&](const SortSegment& segment, Index parts, Index* places,
-                        const auto& each_part) {
+  const auto sort = [&](SortSegment segment, Index parts, Index* places, const auto& each_part) {
     Sort radix(args, segment);
     radix.run(parts, places, each_part);
     if (radix.ends_in_spare() != in_spare) radix.change_sides();
   };
 
-  Buffer<Index> places(exec.scratch(), threads > 1 ? threads * Sort::max_digits : 0, uninitialized);
+  auto places = detail::scratch<Index>(exec, threads > 1 ? threads * Sort::max_digits : 0);
   for (const SortSegment& segment : segments) {
     if (!is_shared(segment)) continue;
-    sort(segment, threads, places.data(),
-         [&](const auto& body) { run_tasks(exec, threads, body); });
+    sort(segment, threads, places.data(), [&](auto&& body) { run_tasks(exec, threads, body); });
   }
   const auto sort_alone = [&](Index s) {
     if (size(segments[s]) == 0 || is_shared(segments[s])) return;

@@ -1,5 +1,4 @@
-// The CPU kernels' tuning constants. Only `reduce_tile_bytes` and `chunk_terms` change a result's
-// bits.
+// The CPU kernels' constants. Only `reduce_tile_bytes` and `chunk_terms` change a result's bits.
 #pragma once
 
 #include <jagged/core/config.hpp>

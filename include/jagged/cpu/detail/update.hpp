@@ -111,8 +111,7 @@ JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& 
   if (args.gate->closed) return;
   const Terms& terms = args.terms;
   const Index pitch = scratch_pitch(terms);
-  Buffer<float> partials(exec.scratch(), ceil_div(terms.count, tuning::chunk_terms) * pitch,
-                         uninitialized);
+  auto partials = detail::scratch<float>(exec, ceil_div(terms.count, tuning::chunk_terms) * pitch);
   Buffer<float> workspaces = make_workspaces(exec, terms);
   const auto partial_at = [&](Index term) {
     return partials.data() + term / tuning::chunk_terms * pitch;

@@ -25,8 +25,7 @@ JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) 
           Lanes<1>::load(reinterpret_cast<const Half*>(all.biases + at))};
 }
 
-/// Whether one loop serves with and without weights and prefetches. Beside a code's conversion, two
-/// branches cost nothing.
+/// Whether one loop serves with and without weights and prefetches: decoding hides two branches.
 template <class Row>
 inline constexpr bool one_loop = Quantized<Row> || is_last_resort;
 

@@ -14,7 +14,7 @@ class Row {
   }
 
   template <class F>
-  JAGGED_TARGET float sum(const F& f) const {
+  JAGGED_TARGET float sum(const F& f) {
     return sum_from<widest<F>(States())>(0, f, States());
   }
 
@@ -33,11 +33,11 @@ class Row {
   }
 
   template <int N>
-  JAGGED_TARGET static Columns<N> load(const float* from) {
+  JAGGED_TARGET static Columns<N> load(const float* row, Index col) {
     if constexpr (N == 1) {
-      return *from;
+      return row[col];
     } else {
-      return Pack<N>::load(from);
+      return Pack<N>::load(row + col);
     }
   }
 
@@ -48,19 +48,18 @@ class Row {
     value.store(to);
   }
 
-  JAGGED_TARGET float* elements(int which) const {
+  JAGGED_TARGET float* plane(int which) const {
     return place_.elements + which * place_.element_plane;
   }
 
   template <int N, class F, int... S>
   JAGGED_TARGET void each_from(Index col, const F& f, std::integer_sequence<int, S...> states) {
     for (; dim_ - col >= N; col += N) {
-      Columns<N> x[] = {load<N>(weights_ + col), load<N>(gradient_ + col),
-                        load<N>(elements(S) + col)...};
+      Columns<N> x[] = {load<N>(weights_, col), load<N>(gradient_, col), load<N>(plane(S), col)...};
       f(x[0], x[1], x[2 + S]...);
       store(gradient_ + col, x[1]);
       store(weights_ + col, x[0]);
-      (store(elements(S) + col, x[2 + S]), ...);
+      (store(plane(S) + col, x[2 + S]), ...);
     }
     if constexpr (N > 1) {
       if (col < dim_) each_from<fewer_lanes<N>>(col, f, states);
@@ -68,12 +67,10 @@ class Row {
   }
 
   template <int N, class F, int... S>
-  JAGGED_TARGET float sum_from(Index col, const F& f,
-                               std::integer_sequence<int, S...> states) const {
+  JAGGED_TARGET float sum_from(Index col, const F& f, std::integer_sequence<int, S...> states) {
     Columns<N> sum = 0.0f;
     for (; dim_ - col >= N; col += N) {
-      Columns<N> x[] = {load<N>(weights_ + col), load<N>(gradient_ + col),
-                        load<N>(elements(S) + col)...};
+      Columns<N> x[] = {load<N>(weights_, col), load<N>(gradient_, col), load<N>(plane(S), col)...};
       sum += f(x[0], x[1], x[2 + S]...);
     }
     if constexpr (N > 1) {

@@ -80,8 +80,7 @@ JAGGED_TARGET_INLINE void narrow_row(const float* from, T* to, Index dim, bool s
   if constexpr (N > 1) narrow_row<fewer_lanes<N>>(from, to, dim, stochastic, seed, col);
 }
 
-JAGGED_DEFERRED JAGGED_TARGET float dot(Target /*target*/, const float* a, const float* b,
-                                        Index dim) {
+JAGGED_DEFERRED JAGGED_TARGET float dot(Target /*tag*/, const float* a, const float* b, Index dim) {
   Pack<max_lanes> sum = 0.0f;
   Index col = 0;
   for (; dim - col >= max_lanes; col += max_lanes) {

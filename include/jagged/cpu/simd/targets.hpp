@@ -59,8 +59,7 @@ inline constexpr bool is_last_resort = false;
 #endif
 
 /// Calls `function(target)` with the tag of one instruction set's kernels.
-template <class Function>
-auto with_target([[maybe_unused]] cpu::Simd simd, const Function& function) {
+auto with_target([[maybe_unused]] cpu::Simd simd, const auto& function) {
 #ifdef JAGGED_X86
   if (simd == cpu::Simd::avx512) return function(avx512::Target{});
   if (simd == cpu::Simd::avx2) return function(avx2::Target{});

@@ -4,8 +4,7 @@
 //          goes through a buffer.
 // Bound:   memory. Weights and state are prefetched some runs ahead.
 
-JAGGED_DEFERRED JAGGED_TARGET JAGGED_NOINLINE void store_narrow(Target /*target*/,
-                                                                const float* from, std::byte* to,
+JAGGED_DEFERRED JAGGED_TARGET JAGGED_NOINLINE void store_narrow(const float* from, std::byte* to,
                                                                 Format format, Index dim,
                                                                 bool stochastic,
                                                                 std::uint64_t seed) {
@@ -49,12 +48,11 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
     }
     if (run < 0) continue;
     const RowPlace place = place_of(run);
-    auto* const weights =
-        const_cast<float*>(as_floats(Target{}, place.weights, format, dim, widened));
+    auto* weights = const_cast<float*>(as_floats(Target{}, place.weights, format, dim, widened));
     Row<Rule> row(weights, sums + (run - first) * pitch, place, dim);
     args.apply(row, unscale);
     if (format == Format::fp32) continue;
-    store_narrow(Target{}, widened, place.weights, format, dim, args.stochastic,
+    store_narrow(widened, place.weights, format, dim, args.stochastic,
                  args.noise(t, stretch.rows[run]));
   }
 }

@@ -149,20 +149,13 @@ void save_checkpoint(const Exec& exec, const std::string& path,
 }
 
 /// Loads a checkpoint that any plan on any number of ranks has saved, as for an unsharded
-/// collection, and returns it. Each rank reads only its shards. If one rank cannot, none changes.
-/// Collective; waits.
-template <class T, class Space, ExecutorFor<Space> Exec, class Rule>
+/// collection, and returns it. Each rank reads its shards, or none changes. Collective; waits.
+template <class T, class Space, ExecutorFor<Space> Exec, class... Rule>
 Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
                            detail::ShardedTables<T, Space>& tables,
-                           ShardedOptimizer<Rule, Space>& optimizer) {
+                           ShardedOptimizer<Rule, Space>&... optimizer) {
   return detail::load_shards(exec, path, *detail::Access::parts(tables),
-                             detail::Access::parts(optimizer).get());
-}
-
-template <class T, class Space, ExecutorFor<Space> Exec>
-Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
-                           detail::ShardedTables<T, Space>& tables) {
-  return detail::load_shards(exec, path, *detail::Access::parts(tables), nullptr);
+                             detail::state_if_any<Space>(optimizer...));
 }
 
 /// `load_state_dict` into each rank's shards. Collective; waits.

@@ -17,10 +17,8 @@ namespace jagged {
 template <Floating T = float, class Space = Host>
 class ShardedEmbeddingBagCollection : public detail::ShardedTables<T, Space> {
  public:
-  /// @throws ShapeError or KeyError if the plan does not fit, or differs between ranks;
-  /// OutOfMemory.
-  template <ExecutorFor<Space> Exec>
-  ShardedEmbeddingBagCollection(const Exec& exec, const Communicator& comm,
+  /// @throws ShapeError or KeyError if the plan does not fit, or the ranks' differ; OutOfMemory.
+  ShardedEmbeddingBagCollection(const ExecutorFor<Space> auto& exec, const Communicator& comm,
                                 std::vector<TableConfig> configs, const ShardingPlan& plan,
                                 const ShardedOptions& options = {})
       : detail::ShardedTables<T, Space>(exec, comm, std::move(configs), plan, options, true) {}

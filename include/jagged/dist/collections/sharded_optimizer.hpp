@@ -13,8 +13,7 @@ namespace jagged {
 template <UpdateRule Rule, class Space = Host>
 class ShardedOptimizer : public detail::OptimizerBase<Rule, Space> {
  public:
-  /// @throws ShapeError also if a table is split by columns and the rule, or `max_norm`, needs
-  ///         whole rows.
+  /// @throws ShapeError also if the rule or `max_norm` needs whole rows, and the plan cuts them.
   template <ExecutorFor<Space> Exec, class T>
   ShardedOptimizer(const Exec& exec, const detail::ShardedTables<T, Space>& tables,
                    const Rule& rule, const OptimizerOptions& options = {})

@@ -15,8 +15,7 @@ namespace detail {
 /// A hash of what all ranks must have alike.
 class Fingerprint {
  public:
-  template <class... Parts>
-  Fingerprint& add(const Parts&... parts) {
+  Fingerprint& add(const auto&... parts) {
     (add_one(parts), ...);
     return *this;
   }
@@ -30,7 +29,7 @@ class Fingerprint {
       state_ = table_stream(state_, part);
     } else if constexpr (requires { part.begin(); }) {
       for (const auto& item : part) add_one(item);
-      state_ = mix(state_, static_cast<Index>(part.size()));
+      state_ = mix(state_, std::ssize(part));
     } else if constexpr (std::same_as<Part, float>) {
       state_ = mix(state_, bit_cast<std::int32_t>(part));
     } else {
@@ -139,8 +138,7 @@ std::vector<Note> agree(const Exec& exec, const Communicator& comm, std::string_
 
 /// Runs `action` on every rank. If it throws on any, such as one that cannot read its data, all
 /// throw the same error, and none is left waiting in a later call. Collective; waits.
-template <Executor Exec, class Action>
-void on_every_rank(const Exec& exec, const Communicator& comm, const Action& action) {
+void on_every_rank(const Executor auto& exec, const Communicator& comm, const auto& action) {
   detail::agree(exec, comm, "on_every_rank", "", [&](detail::Proposal& /*proposal*/) { action(); });
 }
 

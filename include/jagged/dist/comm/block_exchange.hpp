@@ -121,8 +121,7 @@ class BlockSide {
   Span<std::byte>& of(Index peer) { return messages_[to_size(peer)]; }
 
   /// Gives every message but that of `except` room of its own.
-  template <class Exec>
-  void allocate(const Exec& exec, Index except) {
+  void allocate(const Executor auto& exec, Index except) {
     if (in_place_) return;
     Index total = 0;
     for (Index peer = 0; peer < std::ssize(messages_); ++peer)
@@ -178,24 +177,21 @@ class BlockSide {
 
 }  // namespace detail
 
-/// An exchange of floats under way, whose input and output must be left alone until the wait.
-/// Move-only.
+/// An exchange of floats under way. Leave its input and output alone until the wait. Move-only.
 template <class Space = Host>
 class [[nodiscard]] PendingRows {
  public:
   template <class Exec>
   PendingRows(const Exec& exec, const Communicator& comm, const float* from, detail::Blocks sent,
               float* to, detail::Blocks received, Format traffic, float factor = 1) {
-    detail::BlockSide<Space> source(comm, const_cast<float*>(from), std::move(sent), traffic,
-                                    factor);
-    detail::BlockSide<Space> target(comm, to, std::move(received), traffic, 1);
-    state_.reset(new State{std::move(source), std::move(target), std::nullopt});
+    state_.reset(new State{{comm, const_cast<float*>(from), std::move(sent), traffic, factor},
+                           {comm, to, std::move(received), traffic, 1},
+                           std::nullopt});
     state_->start(exec, comm);
   }
 
   /// On the executor that started it. Later work there sees the output.
-  template <ExecutorFor<Space> Exec>
-  void wait(const Exec& exec) {
+  void wait(const ExecutorFor<Space> auto& exec) {
     if (!state_) return;
     const std::unique_ptr<State> state = std::move(state_);
     state->transfers->wait(exec);
@@ -205,8 +201,7 @@ class [[nodiscard]] PendingRows {
  private:
   struct State {
     /// What a rank sends itself is copied once at the most.
-    template <class Exec>
-    void start(const Exec& exec, const Communicator& comm) {
+    void start(const Executor auto& exec, const Communicator& comm) {
       const Index self = comm.rank();
       source.allocate(exec, target.in_place() ? self : -1);
       target.allocate(exec, self);

@@ -14,8 +14,7 @@ struct Message {
 };
 
 /// Ranks that can exchange messages. Every collective is built on `start`, and sums its terms
-/// itself, so its bits do not depend on the transport. Derive from this for a transport of your
-/// own.
+/// itself, so its bits do not depend on the transport. Derive from this to add a transport.
 class Communicator {
  public:
   /// Which memory `start` can address. Any other is staged through it.

@@ -47,9 +47,8 @@ class [[nodiscard]] PendingBatch {
  public:
   /// For the library: `make_batch(detail::Fingerprint&)` returns a checked view with its totals,
   /// and may throw on any rank.
-  template <class Exec, class MakeBatch>
-  PendingBatch(const Exec& exec, const Communicator& comm, std::string_view call,
-               Span<const Index> key_splits, Index stagger, const MakeBatch& make_batch)
+  PendingBatch(const Executor auto& exec, const Communicator& comm, std::string_view call,
+               Span<const Index> key_splits, Index stagger, const auto& make_batch)
       : state_(std::make_unique<State>()) {
     State& s = *state_;
     DistSplits splits;
@@ -68,8 +67,7 @@ class [[nodiscard]] PendingBatch {
   }
 
   /// Once, on the executor that started it.
-  template <ExecutorFor<Space> Exec>
-  ReceivedBatch<Value, Space, Offset> wait(const Exec& exec) {
+  ReceivedBatch<Value, Space, Offset> wait(const ExecutorFor<Space> auto& exec) {
     if (!state_) detail::fail<ShapeError>("this exchange has been waited for already");
     const std::unique_ptr<State> s = std::move(state_);
     s->counts->wait(exec);
@@ -97,8 +95,7 @@ class [[nodiscard]] PendingBatch {
 
  private:
   struct State {
-    template <class Exec>
-    DistSplits prepare(const Exec& exec, const Communicator& comm,
+    DistSplits prepare(const Executor auto& exec, const Communicator& comm,
                        const KeyedJaggedView<Value, Space, Offset>& batch,
                        Span<const Index> key_splits, Index nodes) {
       if (key_splits.size() != comm.size()) {
@@ -118,8 +115,7 @@ class [[nodiscard]] PendingBatch {
       return dist_splits(batch, key_splits);
     }
 
-    template <class Exec>
-    void start(const Exec& exec, const Communicator& comm, const DistSplits& splits,
+    void start(const Executor auto& exec, const Communicator& comm, const DistSplits& splits,
                const std::vector<detail::Note>& notes) {
       Index bags = 0, count = 0;
       for (const auto& [its_bags, its_values, its_stride] : notes) {
@@ -177,15 +173,11 @@ template <class Value, class Space, class Offset, ExecutorFor<Space> Exec>
 PendingBatch<Value, Space, Offset> start_keyed_all_to_all(
     const Exec& exec, const Communicator& comm, const KeyedJaggedView<Value, Space, Offset>& batch,
     const IndexList& key_splits, Index stagger = 1) {
-  return {exec,
-          comm,
-          "start_keyed_all_to_all",
-          key_splits,
-          stagger,
-          [&](detail::Fingerprint& /*shared*/) {
-            jagged::validate(exec, batch.bags());
-            return batch.with_totals(jagged::read_offset_per_key(exec, batch));
-          }};
+  const auto checked = [&](detail::Fingerprint& /*shared*/) {
+    jagged::validate(exec, batch.bags());
+    return batch.with_totals(jagged::read_offset_per_key(exec, batch));
+  };
+  return {exec, comm, "start_keyed_all_to_all", key_splits, stagger, checked};
 }
 
 template <class Value, class Space, class Offset, class Exec,

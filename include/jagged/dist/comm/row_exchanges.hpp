@@ -39,8 +39,8 @@ PendingRows<SpaceFor<Exec>> start_rows(const Exec& exec, const Communicator& com
     ends = describe(Forward ? in : result, Forward ? result : in, proposal.shared.add(traffic));
   });
   if (!Forward) std::swap(ends.owner, ends.sample);
-  return {exec,   comm, in.data(), std::move(ends.owner), out.data(), std::move(ends.sample),
-          traffic};
+  auto& [from, to] = ends;
+  return {exec, comm, in.data(), std::move(from), out.data(), std::move(to), traffic};
 }
 
 struct PooledEnds {
@@ -151,9 +151,8 @@ struct ScatterEnds {
 };
 
 /// Each rank sums one part, and gives it to all.
-template <class Exec>
-void sum_over_ranks(const Exec& exec, const Communicator& comm,
-                    Span<float, SpaceFor<Exec>> values) {
+template <class Exec, class Space>
+void sum_over_ranks(const Exec& exec, const Communicator& comm, Span<float, Space> values) {
   if (comm.size() == 1) return;
   const Index part = ceil_div(values.size(), comm.size());
   const auto size_of_part = [&](Index r) {
@@ -196,8 +195,7 @@ auto start_pooled_all_to_all_backward(const Exec& exec, const Communicator& comm
                                    detail::PooledEnds{route, comm.rank(), widths});
 }
 
-/// `rows` has one for each received id, and `out` gets one for each id that was sent, in their
-/// order.
+/// `rows` has one for each received id, and `out` gets one for each id that was sent, in order.
 template <Executor Exec>
 auto start_sequence_all_to_all(const Exec& exec, const Communicator& comm, const KeyRoute& route,
                                detail::FloatsIn<Exec> rows, detail::FloatsOut<Exec> out,

@@ -126,9 +126,8 @@ JAGGED_DEFERRED class CostModel {
     } else {
       seconds += (4 * (ids + bags) + 2 * output_bytes) * (near + far);
     }
-    const double beside =
-        4 * rows * real(job_.optimizer.row_states) + (replicated ? dense_bytes : 0);
-    return {seconds, beside + (managed ? 0 : rows * row_bytes), managed ? rows * row_bytes : 0};
+    const double own = 4 * rows * real(job_.optimizer.row_states) + (replicated ? dense_bytes : 0);
+    return {seconds, own + (managed ? 0 : rows * row_bytes), managed ? rows * row_bytes : 0};
   }
 
  private:

@@ -17,8 +17,7 @@ inline void save_plan(const std::string& path, const ShardingPlan& plan) {
   detail::write_plan(path, plan);
 }
 
-/// A table's `placement` and `ranks` may be left out. The collection checks that it fits its
-/// tables.
+/// A table's `placement` and `ranks` may be left out. A collection checks that the plan fits.
 /// @throws FileError, or ParseError with the place and the cause.
 inline ShardingPlan load_plan(const std::string& path) { return detail::read_plan(path); }
 

@@ -2,8 +2,7 @@
 //
 // One attempt takes the tables largest first, and gives each its cheapest sharding that has room
 // and whose shards take no more than some limit of time, on the least busy ranks. Splitting costs
-// traffic and buys balance, so several limits are tried, and the plan whose slowest rank is fastest
-// is kept.
+// traffic and buys balance, so several limits are tried, and the one with the least time wins.
 #pragma once
 
 #include <algorithm>

@@ -83,8 +83,7 @@ JAGGED_DEFERRED std::string ranks_text(const std::vector<Index>& ranks) {
   std::string text;
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] - 1 == ranks[last]) ++last;
-    text +=
-        message(first > 0 ? "," : "", ranks[first], last > first ? message("-", ranks[last]) : "");
+    text += message(first ? "," : "", ranks[first], last > first ? message("-", ranks[last]) : "");
   }
   return ranks.empty() ? "all" : text;
 }

@@ -22,7 +22,7 @@ struct LaunchContext {
 };
 
 inline void refuse_growth_in_capture(std::size_t bytes, StreamHandle stream) {
-  if (!is_capturing(static_cast<cudaStream_t>(stream))) return;
+  if (!is_captured(static_cast<cudaStream_t>(stream))) return;
   fail<DeviceError>("this call needs ", bytes, " more bytes of scratch, which cannot be allocated ",
                     "while a graph is captured; run it once before, or call reserve_scratch()");
 }
@@ -62,7 +62,7 @@ class Executor : detail::gpu_backend::Primitives {
 
   /// Waits for the stream, then throws and clears the first error that a kernel has recorded.
   void synchronize() const {
-    detail::gpu_backend::check(cudaStreamSynchronize(stream()), "gpu::Executor::synchronize");
+    detail::check_cuda(cudaStreamSynchronize(stream()), "gpu::Executor::synchronize");
     poll();
   }
 
@@ -73,9 +73,9 @@ class Executor : detail::gpu_backend::Primitives {
   Index take_skipped_id_count() const {
     synchronize();
     unsigned long long count = 0;
-    detail::gpu_backend::check(cudaMemcpyAsync(&count, state_->skipped.data(), sizeof count,
-                                               cudaMemcpyDeviceToHost, stream()),
-                               "take_skipped_id_count");
+    detail::check_cuda(cudaMemcpyAsync(&count, state_->skipped.data(), sizeof count,
+                                       cudaMemcpyDeviceToHost, stream()),
+                       "take_skipped_id_count");
     state_->clear_skipped();
     synchronize();
     return static_cast<Index>(count);
@@ -89,31 +89,32 @@ class Executor : detail::gpu_backend::Primitives {
   }
 
   struct FreeHost {
-    void operator()(void* pinned) const { detail::gpu_backend::ignore(cudaFreeHost(pinned)); }
+    void operator()(void* pinned) const { detail::ignore_cuda(cudaFreeHost(pinned)); }
   };
 
   struct State {
     State(cudaStream_t borrowed, Options options) : stream(borrowed), status(options.status) {
-      using detail::gpu_backend::check;
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
       // To a file compiled without that option, null is another stream.
       if (stream == nullptr) stream = cudaStreamPerThread;
 #endif
       int device = 0;
-      check(cudaGetDevice(&device), "gpu::Executor");
-      check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
-            "gpu::Executor");
+      detail::check_cuda(cudaGetDevice(&device), "gpu::Executor");
+      detail::check_cuda(
+          cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
+          "gpu::Executor");
 
       // Pinned, so that poll() can read it with no copy and no wait.
       if (status == nullptr) {
         void* pinned = nullptr;
-        check(cudaHostAlloc(&pinned, sizeof(Status), cudaHostAllocMapped), "cudaHostAlloc");
+        detail::check_cuda(cudaHostAlloc(&pinned, sizeof(Status), cudaHostAllocMapped),
+                           "cudaHostAlloc");
         own_status.reset(pinned);
         status = new (pinned) Status;
       }
       void* mapped = nullptr;
-      check(cudaHostGetDevicePointer(&mapped, status, 0),
-            "gpu::Executor: Options::status must be in pinned host memory");
+      detail::check_cuda(cudaHostGetDevicePointer(&mapped, status, 0),
+                         "gpu::Executor: Options::status must be in pinned host memory");
       status_on_device = static_cast<Status*>(mapped);
 
       if (!options.results) options.results = std::make_shared<PoolResource>();
@@ -127,9 +128,8 @@ class Executor : detail::gpu_backend::Primitives {
     }
 
     void clear_skipped() {
-      detail::gpu_backend::check(
-          cudaMemsetAsync(skipped.data(), 0, sizeof(unsigned long long), stream),
-          "cudaMemsetAsync");
+      detail::check_cuda(cudaMemsetAsync(skipped.data(), 0, sizeof(unsigned long long), stream),
+                         "cudaMemsetAsync");
     }
 
     cudaStream_t stream;

@@ -26,18 +26,16 @@ namespace gpu {
 class PoolResource final : public MemoryResource<Device> {
  public:
   PoolResource() {
-    using detail::gpu_backend::check;
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
-    check(cudaGetDevice(&properties.location.id), "gpu::PoolResource");
-    check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
+    detail::check_cuda(cudaGetDevice(&properties.location.id), "gpu::PoolResource");
+    detail::check_cuda(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
     std::uint64_t keep = UINT64_MAX;
-    detail::gpu_backend::ignore(
-        cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
+    detail::ignore_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
   }
 
-  ~PoolResource() override { detail::gpu_backend::ignore(cudaMemPoolDestroy(pool_)); }
+  ~PoolResource() override { detail::ignore_cuda(cudaMemPoolDestroy(pool_)); }
 
   void* allocate(std::size_t bytes, StreamHandle stream) override {
     void* pointer = nullptr;
@@ -50,12 +48,12 @@ class PoolResource final : public MemoryResource<Device> {
       detail::fail<OutOfMemory>("cannot allocate ", bytes, " device bytes: ", free, " of ", total,
                                 " are free");
     }
-    detail::gpu_backend::check(error, "cudaMallocFromPoolAsync");
+    detail::check_cuda(error, "cudaMallocFromPoolAsync");
     return pointer;
   }
 
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle stream) noexcept override {
-    detail::gpu_backend::ignore(cudaFreeAsync(pointer, static_cast<cudaStream_t>(stream)));
+    detail::ignore_cuda(cudaFreeAsync(pointer, static_cast<cudaStream_t>(stream)));
   }
 
  private:
@@ -68,26 +66,24 @@ class PoolResource final : public MemoryResource<Device> {
 class ManagedResource final : public MemoryResource<Device> {
  public:
   void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
-    using detail::gpu_backend::check;
     cudaMemLocation device{cudaMemLocationTypeDevice, 0};
-    check(cudaGetDevice(&device.id), "gpu::ManagedResource");
+    detail::check_cuda(cudaGetDevice(&device.id), "gpu::ManagedResource");
     void* pointer = nullptr;
     const cudaError_t error = cudaMallocManaged(&pointer, bytes, cudaMemAttachGlobal);
     if (error == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       detail::fail<OutOfMemory>("cannot allocate ", bytes, " bytes of managed memory");
     }
-    check(error, "cudaMallocManaged");
+    detail::check_cuda(error, "cudaMallocManaged");
     // A system that cannot take the advice still gives the right results.
     const cudaMemLocation host{cudaMemLocationTypeHost, 0};
-    detail::gpu_backend::ignore(
-        cudaMemAdvise(pointer, bytes, cudaMemAdviseSetPreferredLocation, host));
-    detail::gpu_backend::ignore(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetAccessedBy, device));
+    detail::ignore_cuda(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetPreferredLocation, host));
+    detail::ignore_cuda(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetAccessedBy, device));
     return pointer;
   }
 
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle /*stream*/) noexcept override {
-    detail::gpu_backend::ignore(cudaFree(pointer));
+    detail::ignore_cuda(cudaFree(pointer));
   }
 };
 

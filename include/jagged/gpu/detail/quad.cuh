@@ -1,8 +1,7 @@
 // Four columns of a row, whose format is a run-time value.
 //
 // A backward pass meets a table's format, a gradient's and the state's. It is bound by memory, so a
-// branch that a whole warp takes costs it little, and each rule is compiled once and not nine
-// times.
+// branch that a whole warp takes costs it little, and each rule is compiled once, not nine times.
 #pragma once
 
 #include <jagged/backend/detail/rounding.hpp>

@@ -116,14 +116,12 @@ class RowInRegisters : public RowScalars<Rule> {
   Fragment gradient;
   Fragment elements[element_states<Rule> + 1];
 
-  template <class F>
-  __device__ __forceinline__ void each(const F& f) {
+  __device__ __forceinline__ void each(const auto& f) {
 #pragma unroll
     for (int i = 0; i < 4 * quads; ++i) call(f, i / 4, i % 4, typename RowScalars<Rule>::States());
   }
 
-  template <class F>
-  __device__ __forceinline__ float sum(const F& f) {
+  __device__ __forceinline__ float sum(const auto& f) {
     float total = 0;
 #pragma unroll
     for (int i = 0; i < 4 * quads; ++i) {
@@ -150,15 +148,13 @@ class RowInMemory : public RowScalars<Rule> {
                          float* gradient)
       : RowScalars<Rule>(group, place), place_(place), weights_(weights), gradient_(gradient) {}
 
-  template <class F>
-  __device__ void each(const F& f) {
+  __device__ void each(const auto& f) {
     for (Index col = warp_lane(); col < this->group_.dim; col += warp_threads) {
       call(f, col, typename RowScalars<Rule>::States());
     }
   }
 
-  template <class F>
-  __device__ float sum(const F& f) {
+  __device__ float sum(const auto& f) {
     float total = 0;
     for (Index col = warp_lane(); col < this->group_.dim; col += warp_threads) {
       total += call(f, col, typename RowScalars<Rule>::States());

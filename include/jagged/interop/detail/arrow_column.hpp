@@ -95,8 +95,7 @@ class ArrowColumn {
   template <class Value>
   std::optional<Span<const Value>> values_in_place() const {
     if (!is_same_bits<Value>() || !is_aligned(values_, sizeof(Value))) return std::nullopt;
-    const bool nulls =
-        array_.null_count != 0 || (elements_ != nullptr && elements_->null_count != 0);
+    const bool nulls = array_.null_count != 0 || (elements_ && elements_->null_count != 0);
     for (Index row = 0; nulls && row < size(); ++row) {
       if (bag(row).size() != offset(row + 1) - offset(row)) return std::nullopt;
       refuse_null_values(row);

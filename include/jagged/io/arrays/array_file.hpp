@@ -51,6 +51,9 @@ class ArrayFile {
 
 namespace detail {
 
+/// Of a buffer through which an array passes on its way to or from a file.
+inline constexpr Index staging_bytes = 8 << 20;
+
 inline std::string tensor_place(const std::string& path, std::string_view name) {
   return message(path, ": tensor ", excerpt(name));
 }

@@ -51,10 +51,9 @@ constexpr DType dtype_of_format(Format format) {
 }
 
 /// The type that one library calls `name`.
-inline std::optional<DType> find_dtype(std::string_view DTypeFacts::* library,
-                                       std::string_view name) {
+inline std::optional<DType> find_dtype(std::string_view DTypeFacts::* in, std::string_view name) {
   for (const DTypeFacts& type : dtype_facts) {
-    if (!name.empty() && type.*library == name) return static_cast<DType>(&type - dtype_facts);
+    if (!name.empty() && type.*in == name) return static_cast<DType>(&type - dtype_facts);
   }
   return std::nullopt;
 }

@@ -4,24 +4,17 @@
 #include <jagged/io/arrays/array_file.hpp>
 
 namespace jagged {
-namespace detail {
-
-/// Of a buffer through which an array passes on its way to or from a file.
-inline constexpr Index staging_bytes = 8 << 20;
-
-}  // namespace detail
-
 /// A name, and a view of a list or matrix in `Space` or on the host.
 template <class Space = Host>
 class NamedArray {
  public:
   template <detail::ArrayLike A>
     requires Storable<detail::ValueOf<A>> &&
-                 (std::same_as<detail::SpaceOf<A>, Space> || std::same_as<detail::SpaceOf<A>, Host>)
+                 (std::same_as<detail::SpaceOf<A>, Space> || on_host<detail::SpaceOf<A>>)
   NamedArray(std::string name, const A& array)
       : name_(std::move(name)),
         dtype_(dtype_of<detail::ValueOf<A>>),
-        on_host_(std::same_as<detail::SpaceOf<A>, Host>) {
+        on_host_(on_host<detail::SpaceOf<A>>) {
     const auto bytes = detail::bytes_view(array);
     bytes_ = {bytes.data(), bytes.rows(), bytes.cols(), bytes.row_stride()};
     shape_ = {bytes.rows()};
@@ -34,7 +27,7 @@ class NamedArray {
         dtype_(detail::dtype_of_format(table.format())),
         shape_{table.rows(), table.bytes().cols() / detail::facts(dtype_).bytes},
         bytes_(table.bytes()),
-        on_host_(std::same_as<Space, Host>) {
+        on_host_(on_host<Space>) {
     if (is_quantized(table.format()) && !table.scale_layout()) {
       detail::fail<ShapeError>("table '", table.name(),
                                "' keeps its scales apart, so it is not one ",
@@ -57,8 +50,7 @@ class NamedArray {
     if (bytes.empty()) return;
     if (array.on_host_ && bytes.is_contiguous())
       return sink(detail::text_of({bytes.data(), array.size_in_bytes()}));
-    const Index step =
-        detail::clamped<Index>(detail::staging_bytes / bytes.cols(), 1, bytes.rows());
+    const auto step = detail::clamped<Index>(detail::staging_bytes / bytes.cols(), 1, bytes.rows());
     Matrix<std::uint8_t> buffer(host_allocator(), step, bytes.cols(), uninitialized);
     for (Index first = 0; first < bytes.rows(); first += step) {
       const Index rows = detail::lesser(step, bytes.rows() - first);
@@ -79,7 +71,7 @@ class NamedArray {
 namespace detail {
 
 template <class Exec>
-using NamedArraysFor = List<std::type_identity_t<NamedArray<typename Exec::space_type>>>;
+using NamedArraysFor = List<std::type_identity_t<NamedArray<detail::SpaceFor<Exec>>>>;
 
 template <class Space>
 void require_distinct_names(const std::string& path, Span<const NamedArray<Space>> arrays) {

@@ -43,9 +43,9 @@ inline StoredArray open_npy(const std::string& path) {
 /// Saves a list, matrix or table, atomically. Waits for the executor.
 /// @throws FileError, or ShapeError for bf16, which NumPy lacks.
 template <Executor Exec, class Array>
-  requires std::constructible_from<NamedArray<typename Exec::space_type>, std::string, Array>
+  requires std::constructible_from<NamedArray<detail::SpaceFor<Exec>>, std::string, Array>
 void save_npy(const Exec& exec, const std::string& path, const Array& array) {
-  const NamedArray<typename Exec::space_type> source("", array);
+  const NamedArray<detail::SpaceFor<Exec>> source("", array);
   detail::AtomicFile file(path);
   file.append(detail::npy_preamble(path, source.dtype(), source.shape()));
   stream_bytes(exec, source, [&](std::string_view bytes) { file.append(bytes); });

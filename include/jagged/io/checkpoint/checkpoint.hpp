@@ -6,8 +6,7 @@
 
 namespace jagged {
 
-/// What `save_checkpoint` wrote, mapped. Opening it checks everything but the numbers themselves.
-/// Copies are cheap.
+/// What `save_checkpoint` wrote, mapped. Opening it checks all but the numbers. Copies are cheap.
 ///
 ///     const Checkpoint saved("model.safetensors");
 ///     EmbeddingBagCollection<float> tables(exec, saved.configs(), saved.collection_options());
@@ -36,8 +35,7 @@ class Checkpoint {
   const ArrayFile& file() const { return parts_->main; }
 
   /// The weights, for a collection to serve: in place, except for tables that were saved in shards.
-  template <ExecutorFor<Host> Exec>
-  std::vector<Table<>> tables(const Exec& exec) const {
+  std::vector<Table<>> tables(const ExecutorFor<Host> auto& exec) const {
     std::vector<Table<>> all;
     for (const detail::SavedTable& table : parts_->manifest.tables) {
       const TableConfig& config = table.config;
@@ -46,8 +44,7 @@ class Checkpoint {
         continue;
       }
       detail::with_floating(table.format, [&]<class T>(T /*element*/) {
-        const auto whole =
-            std::make_shared<Matrix<T>>(exec, config.rows, config.dim, uninitialized);
+        auto whole = std::make_shared<Matrix<T>>(exec, config.rows, config.dim, uninitialized);
         all.emplace_back(TableView(*whole, config.name), whole);
       });
       detail::read_block(exec, *parts_, config.name, 0, {}, all.back());
@@ -61,31 +58,22 @@ class Checkpoint {
   std::shared_ptr<const detail::SavedPlanes> parts_;
 };
 
-/// Copies the weights of each of the collection's tables, found by name. Waits.
-/// @throws KeyError or ShapeError if one is missing, or has another shape or type. Nothing has then
-///         changed.
-template <Floating T, class Space, ExecutorFor<Space> Exec>
+/// Copies the weights of each of the collection's tables, found by name. An optimizer, if one is
+/// given, gets its states, step counts, learning rate, loss scale and seed; the rule's other
+/// settings and the other options stay as the program gave them. Waits.
+/// @throws KeyError or ShapeError, with nothing changed, for a missing table or one that differs.
+template <Floating T, class Space, ExecutorFor<Space> Exec, class... Rule>
 void load_checkpoint(const Exec& exec, const Checkpoint& checkpoint,
-                     detail::Collection<T, Space>& tables) {
-  const detail::SavedPlanes& saved = *detail::Access::parts(checkpoint);
-  detail::require_saved<Space>(saved, tables.configs(), format_of<T>, nullptr);
-  detail::load_planes(exec, saved, *detail::Access::plan(tables)->tables, nullptr);
-}
-
-/// The same, and the optimizer's states, step counts, learning rate, loss scale and seed. The
-/// rule's other settings and the other options stay as the program gave them.
-template <Floating T, class Space, ExecutorFor<Space> Exec, class Rule>
-void load_checkpoint(const Exec& exec, const Checkpoint& checkpoint,
-                     detail::Collection<T, Space>& tables, Optimizer<Rule, Space>& optimizer) {
+                     detail::Collection<T, Space>& tables, Optimizer<Rule, Space>&... optimizer) {
   const detail::SavedPlanes& saved = *detail::Access::parts(checkpoint);
   const auto& set = *detail::Access::plan(tables)->tables;
-  auto* const state = detail::Access::parts(optimizer).get();
+  auto* const state = detail::state_if_any<Space>(optimizer...);
   detail::require_saved(saved, tables.configs(), format_of<T>, state);
-  detail::require_same_tables("load_checkpoint", *state->tables, set);
+  if (state != nullptr) detail::require_same_tables("load_checkpoint", *state->tables, set);
   detail::load_planes(exec, saved, set, state);
 }
 
-/// Either, from a path. Returns the checkpoint, for its extras.
+/// The same from a path. Returns the checkpoint, for its extras.
 template <Floating T, class Space, ExecutorFor<Space> Exec, class... Rule>
 Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
                            detail::Collection<T, Space>& tables,

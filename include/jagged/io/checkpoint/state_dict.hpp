@@ -137,8 +137,7 @@ JAGGED_DEFERRED std::vector<Table<>> state_dict_tables(const ArrayFile& file,
   detail::WeightNames names = detail::weight_names(file, options.prefix);
   std::vector<Table<>> tables;
   for (const TableConfig& config : configs) {
-    const std::string name =
-        detail::only_weight(file, config.name, options.prefix, names[config.name]);
+    const auto name = detail::only_weight(file, config.name, options.prefix, names[config.name]);
     const Table<>& table = tables.emplace_back(detail::stored_table(
         file, name, config,
         formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()]));

@@ -10,14 +10,12 @@ namespace jagged {
 struct CriteoFiles {
   /// fp32, samples x 13.
   std::string dense;
-  /// A .npy of samples x 26 ids, or a .npz of 26 members `0` to `25`, each samples x its bags'
-  /// length.
+  /// A .npy of samples x 26 ids, or a .npz of members `0` to `25`, each samples x its bags' length.
   std::string sparse;
   /// One for each sample: 0 or 1, or -1 in a file that has none.
   std::string labels;
 
-  /// Those that begin with `prefix`, such as `data/day_0`. Multi-hot ids are taken if they are
-  /// there.
+  /// Those that begin with `prefix`, such as `data/day_0`. Multi-hot ids are preferred.
   static CriteoFiles of(const std::string& prefix) {
     const std::string multi_hot = prefix + "_sparse_multi_hot.npz";
     return {prefix + "_dense.npy",
@@ -43,8 +41,7 @@ struct IntegerColumns {
   Index count;
 
   /// Calls `function(value)` for some rows. 32-bit ids are cells that wrapped, so are unsigned.
-  template <class Function>
-  void for_each(Index first_row, Index rows, const Function& function) const {
+  void for_each(Index first_row, Index rows, const auto& function) const {
     const auto bytes = array.bytes();
     const bool wide = facts(array.dtype()).bytes == 8;
     for (Index row = first_row; row < first_row + rows; ++row) {
@@ -151,7 +148,7 @@ class CriteoBinaryReader {
   static bool is_missing(Index label) { return label == -1 || label == UINT32_MAX; }
 
   Buffer<std::int32_t> read_labels(const std::vector<Run>& runs, Index count) const {
-    Buffer<std::int32_t> labels(host_allocator(), has_labels_ ? count : 0, uninitialized);
+    auto labels = detail::host_table<std::int32_t>(has_labels_ ? count : 0);
     for (const Run& run : runs) {
       Index i = 0;
       run.day->labels.for_each(run.first, run.rows, [&](Index label) {
@@ -183,8 +180,7 @@ class CriteoBinaryReader {
       for (const detail::IntegerColumns& feature : run.day->ids) total += run.rows * feature.count;
     }
     Matrix<std::int64_t> values(host_allocator(), total, 1, uninitialized);
-    Buffer<std::int64_t> offsets(host_allocator(), count * criteo_sparse_features + 1,
-                                 uninitialized);
+    auto offsets = detail::host_table<std::int64_t>(count * criteo_sparse_features + 1);
     std::int64_t *value = values.data(), *offset = offsets.data();
     const auto& sizes = options_.num_embeddings_per_feature;
     for (std::size_t f = 0; f < criteo_sparse_features; ++f) {

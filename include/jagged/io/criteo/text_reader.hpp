@@ -19,8 +19,7 @@ JAGGED_DEFERRED std::optional<CriteoBatch> next_criteo_batch(CriteoProgress& tex
 
 }  // namespace detail
 
-/// Streams a Criteo file in memory proportional to one batch. docs/criteo.md lists the spellings
-/// that it accepts.
+/// Streams a Criteo file in the memory of one batch. docs/criteo.md lists the accepted spellings.
 ///
 ///     CriteoReader reader("day_0", {.batch_size = 2048, .num_embeddings_per_feature = {100000}});
 ///     while (const auto batch = reader.next()) tables.forward(exec, batch->sparse);

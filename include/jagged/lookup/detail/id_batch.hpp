@@ -45,7 +45,7 @@ struct IdBatch {
         totals(Access::totals(batch)),
         inverse(inverse_of(batch)) {
     require_ids(call, batch.bags());
-    if constexpr (!std::same_as<Space, Host>) {
+    if constexpr (!on_host<Space>) {
       expected_ids = batch.bags().known_extent().value_or(Extent{0, capacity}).size();
     }
   }

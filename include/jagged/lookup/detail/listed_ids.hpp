@@ -67,7 +67,7 @@ ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
            CountIds{listed.list, listed.starts.data() + 1, gate});
   scan_in_place(exec, label, listed.starts.data(), features);
 
-  if constexpr (std::same_as<SpaceFor<Exec>, Host>) {
+  if constexpr (on_host<SpaceFor<Exec>>) {
     listed.most_entries = listed.list.size();
   } else if (strides.num_bags() > 0 && batch.totals.empty()) {
     listed.most_entries = checked_product("ids", batch.capacity, plan.most_uses);

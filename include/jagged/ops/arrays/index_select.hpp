@@ -112,8 +112,7 @@ struct Invert {
 template <Executor Exec, detail::ArrayIn<Exec> In, detail::OutputOf<Exec, detail::ValueOf<In>> Out>
 void index_select(const Exec& exec, const In& rows, const detail::IndicesFor<Exec>& indices,
                   Out&& out) {
-  const MatrixView<const detail::ValueOf<In>, detail::SpaceFor<Exec>> from =
-      detail::as_matrix(rows);
+  const MatrixView<const detail::ValueOf<In>, detail::SpaceOf<In>> from = detail::as_matrix(rows);
   detail::gather_rows(
       exec, from, indices.on(exec),
       detail::require_shape("index_select", "the output", out, indices.size(), from.cols()));

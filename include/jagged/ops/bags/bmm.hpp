@@ -48,14 +48,12 @@ struct JaggedTimesDense {
   T* out;
 
   JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
+    const T* const matrix = m > 0 ? dense + piece.bag * dense_stride : dense;
+    const Index step = transposed ? 1 : n, col_step = transposed ? m : 1;
     for (Index rank = quotient(piece.first, n); rank * n < piece.last; ++rank) {
       const Index row = piece.values.first + rank;
-      const RowTimesMatrix<T> product{x + row * m,
-                                      1,
-                                      m > 0 ? dense + piece.bag * dense_stride : dense,
-                                      transposed ? 1 : n,
-                                      transposed ? m : 1,
-                                      rank < max_length ? m : 0};
+      const Index depth = rank < max_length ? m : 0;
+      const RowTimesMatrix<T> product{x + row * m, 1, matrix, step, col_step, depth};
       product.write(out + row * n, greater<Index>(piece.first - rank * n, 0),
                     lesser(piece.last - rank * n, n));
     }
@@ -97,13 +95,11 @@ class BagProducts {
     check_offsets(exec, label, bounds_);
   }
 
-  template <class A>
-  auto* rows(std::string_view name, A& array, Index width) const {
+  auto* rows(std::string_view name, auto& array, Index width) const {
     return require_like_values(label_, name, array, bounds_.capacity, width);
   }
 
-  template <class A>
-  auto matrices(std::string_view name, A& array, Index m, Index n) const {
+  auto matrices(std::string_view name, auto& array, Index m, Index n) const {
     return require_shape(label_, name, array, bounds_.bags, checked_product(label_, m, n));
   }
 

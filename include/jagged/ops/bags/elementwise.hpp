@@ -83,7 +83,7 @@ void combine_into_jagged(const Exec& exec, Label label, bool multiply,
   const Index width = bags.width();
   const PaddedLayout layout(exec, label, outer, bags.size());
   const Index slot_size = layout.max_length_of(label, as_matrix(dense), width) * width;
-  T* const to = require_like_values(label, "the output", out, bags.capacity(), width);
+  T* const to = require_like_values(label, "the output", out, bags);
   check_offsets(exec, label, bounds_of(bags));
   for_pieces(exec, bounds_of(bags), width, 3 * size_of<T>,
              CombineIntoJagged<T>{layout, values, width, dense.data(), dense.row_stride(),
@@ -95,8 +95,7 @@ void combine_into_dense(const Exec& exec, Label label, bool multiply,
                         const JaggedView<T, Space, Offset>& bags, const T* factors,
                         const Dense& dense, Out& out, LevelsFor<Exec> outer) {
   const PaddedLayout layout(exec, label, outer, bags.size());
-  const Index slot_size =
-      layout.max_length_of(label, as_matrix(dense), bags.width()) * bags.width();
+  const auto slot_size = layout.max_length_of(label, as_matrix(dense), bags.width()) * bags.width();
   const auto to = require_shape(label, "the dense output", out, dense.rows(), dense.cols());
   for_rows(exec, layout.total_slots(), slot_size, 3 * size_of<T>,
            CombineIntoDense<T, Offset>{layout, bounds_of(bags), bags.values().data(), factors,
@@ -154,14 +153,12 @@ void multiply_dense_backward(const Exec& exec, const JaggedView<T, Space, Offset
                              const Dense& dense, const Grad& grad, GradValues&& grad_values,
                              GradDense&& grad_dense, detail::LevelsFor<Exec> outer = {}) {
   constexpr detail::Label label = "multiply_dense_backward";
-  const T* const from =
-      detail::require_like_values(label, "the gradient", grad, bags.capacity(), bags.width());
+  const T* const from = detail::require_like_values(label, "the gradient", grad, bags);
   detail::combine_into_dense(exec, label, true, bags, from, dense, grad_dense, outer);
   detail::combine_into_jagged(exec, label, true, bags, from, dense, grad_values, outer);
 }
 
-/// Jagged plus dense, as dense; `out` may be `dense`. The gradient of the values is `from_padded`
-/// of the result's.
+/// Jagged plus dense, as dense; `out` may be `dense`. `from_padded` gives the values' gradient.
 template <Number T, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::MatrixOf<Exec, T> Dense, detail::OutputOf<Exec, T> Out>
 void add_to_padded(const Exec& exec, const JaggedView<T, Space, Offset>& bags, const Dense& dense,

@@ -110,8 +110,7 @@ Matrix<T, Space> to_padded(const Exec& exec, const JaggedView<T, Space, Offset>&
 }
 
 /// Fills each bag of `out` from the start of its row of `dense`, and with zeros where it is longer.
-/// `out` is indexed by `offsets`, and is a matrix if values are rows; its spare rows are left
-/// alone.
+/// `out` is indexed by `offsets`, and is a matrix if values are rows; spare rows are left alone.
 ///
 /// @throws OffsetError, which a GPU records.
 template <Executor Exec, detail::MatrixLike Dense, detail::IndexListIn<Exec> Offsets,
@@ -148,11 +147,10 @@ JaggedTensor<detail::ValueOf<Dense>, detail::SpaceFor<Exec>, detail::ValueOf<Off
     detail::LevelsFor<Exec> outer = {}) {
   using Space = detail::SpaceFor<Exec>;
   const JaggedView shape(MatrixView<const char, Space>(nullptr, INT64_MAX, 0), offsets);
-  const Extent extent =
-      *shape
-           .with_extent({detail::read_and_wait(exec, shape.offsets().data()),
-                         detail::read_and_wait(exec, shape.offsets().data() + shape.size())})
-           .known_extent();
+  const auto read = [&](Index i) {
+    return detail::read_and_wait(exec, shape.offsets().data() + i);
+  };
+  const Extent extent = *shape.with_extent({read(0), read(shape.size())}).known_extent();
   Matrix<detail::ValueOf<Dense>, Space> values(exec, extent.last, width, uninitialized);
   jagged::fill(exec, values.view().block(0, 0, extent.first, width), {});
   jagged::from_padded(exec, dense, offsets, values, outer);

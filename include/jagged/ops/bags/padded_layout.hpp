@@ -16,9 +16,7 @@ class Level {
   template <detail::SpanLike Offsets>
     requires IndexType<detail::ValueOf<Offsets>> && std::same_as<detail::SpaceOf<Offsets>, Space>
   Level(const Offsets& offsets, Index max_length)
-      : offsets_(Span(offsets).data()),
-        items_(static_cast<Index>(offsets.size()) - 1),
-        max_length_(max_length) {}
+      : offsets_(Span(offsets).data()), items_(std::ssize(offsets) - 1), max_length_(max_length) {}
 
  private:
   friend class detail::PaddedLayout;
@@ -91,10 +89,7 @@ class PaddedLayout {
   }
 
   /// Calls `function` with this, or with a RowPerBag if that is the same.
-  template <class Function>
-  void visit(const Function& function) const {
-    depth_ == 0 ? function(RowPerBag{}) : function(*this);
-  }
+  void visit(const auto& function) const { depth_ == 0 ? function(RowPerBag{}) : function(*this); }
 
   JAGGED_HOST_DEVICE static bool is_none(Index place) { return place == none; }
 

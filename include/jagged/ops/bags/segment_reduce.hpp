@@ -27,9 +27,8 @@ struct JoinTails {
   ReduceArgs<T> args;
   A* groups;
 
-  JAGGED_HOST_DEVICE void operator()(Index group, Index first, Index last,
-                                     Faults /*faults*/) const {
-    for (Index col = first; col < last; ++col) {
+  JAGGED_HOST_DEVICE void operator()(Index group, Index first, Index end, Faults /*faults*/) const {
+    for (Index col = first; col < end; ++col) {
       A total = identity<A>(args.op);
       for (Index t = group * tails_per_group; t < (group + 1) * tails_per_group; ++t) {
         total = combine(args.op, total, args.tails[t * args.width + col]);
@@ -75,7 +74,7 @@ void reduce_bags(const Exec& exec, Label label, Reduction op, const T* values,
   Index tile_items = 256;
   if constexpr (HasReduceTiles<Exec>) tile_items = reduce_tile_items(exec, width);
   Index rows = bounds.capacity;
-  if constexpr (std::same_as<SpaceFor<Exec>, Host>) rows = bounds.safe(0, bounds.bags).size();
+  if constexpr (on_host<SpaceFor<Exec>>) rows = bounds.safe(0, bounds.bags).size();
   const Index tiles = ceil_div(rows + bounds.bags, tile_items), groups = tiles / tails_per_group;
 
   auto tile_bags = scratch<Index>(exec, tiles + 1);
@@ -212,7 +211,7 @@ void segment_reduce_backward(const Exec& exec, const JaggedView<T, Space, Offset
   constexpr detail::Label label = "segment_reduce_backward";
   const Index width = bags.width();
   const auto from = detail::require_shape(label, "the gradient", grad, bags.size(), width);
-  T* const to = detail::require_like_values(label, "the output", out, bags.capacity(), width);
+  T* const to = detail::require_like_values(label, "the output", out, bags);
   const auto bounds = detail::bounds_of(bags);
   detail::check_offsets(exec, label, bounds);
 

@@ -21,9 +21,8 @@ struct PickBag {
   }
 };
 
-template <class Name>
 JAGGED_HOST_DEVICE bool check_inverse_index(Index key, Index sample, Index bag, Index stride,
-                                            const Name& label, Faults faults) {
+                                            const auto& label, Faults faults) {
   if (in_range(bag, stride)) return true;
   faults.report(FaultKind::index, sample, label,
                 "the inverse index of key #, sample # is #, but that key has # bags", key, sample,
@@ -61,13 +60,10 @@ PickSample<Offset> pick_samples(const Exec& exec,
   if (batch.strides().is_variable() && !inverse) {
     fail<ShapeError>("select_samples: a variable batch needs inverse indices");
   }
-  return {bounds_of(batch.bags()),
-          samples.on(exec),
-          samples.size(),
-          batch.stride(),
-          first_bags,
-          inverse ? inverse->data() : nullptr,
-          inverse ? inverse->row_stride() : 0};
+  const auto bags = inverse.value_or(MatrixView<const Offset, Space>());
+  return {bounds_of(batch.bags()), samples.on(exec), samples.size(),
+          batch.stride(),          first_bags,       bags.data(),
+          bags.row_stride()};
 }
 
 template <class Offset>
@@ -104,9 +100,8 @@ PickSlice<Offset> pick_slices(const Exec& exec, Label label,
 
 template <class Space, class Exec>
 Buffer<Index, Space> upload_first_bags(const Exec& exec, const Strides& strides) {
-  std::vector<Index> first_bags;
-  for (Index key = 0; key <= strides.num_keys(); ++key)
-    first_bags.push_back(strides.first_bag(key));
+  auto first_bags = host_table<Index>(strides.num_keys() + 1);
+  for (Index key = 0; key < first_bags.size(); ++key) first_bags[key] = strides.first_bag(key);
   return upload(exec, first_bags);
 }
 
@@ -277,15 +272,13 @@ auto expand_permutation(const Exec& exec, const Offsets& offsets,
   return result.finish();
 }
 
-/// Each value's place in its bag. `out` is indexed by `offsets`; entries outside them are left
-/// alone.
+/// Each value's place in its bag. `out` is indexed by `offsets`; other entries are left alone.
 template <Executor Exec, detail::IndexListIn<Exec> Offsets, detail::IndexListOut<Exec> Out>
 void positions_in_bags(const Exec& exec, const Offsets& offsets, Out&& out) {
   const Span target(out);
   const auto bounds = detail::bounds_of(JaggedView(target, offsets));
   if (!detail::IndexOutput(target.data()).holds(target.size() - 1)) {
-    detail::fail<OverflowError>("positions_in_bags: ", target.size(),
-                                " positions do not fit in 32 bits");
+    detail::fail<OverflowError>("positions_in_bags: ", target.size(), " positions exceed 32 bits");
   }
   detail::check_offsets(exec, "positions_in_bags", bounds);
   detail::for_elements(exec, bounds, 1, detail::WriteRanks{target.data()});

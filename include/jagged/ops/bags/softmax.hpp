@@ -71,8 +71,7 @@ void run_softmax(const Exec& exec, Label label, const JaggedView<T, Space, Offse
 template <Real T, class Space, class Offset, ExecutorFor<Space> Exec, detail::OutputOf<Exec, T> Out>
 void softmax(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Out&& out,
              Index max_length = INT64_MAX) {
-  T* const to =
-      detail::require_like_values("softmax", "the output", out, bags.capacity(), bags.width());
+  T* const to = detail::require_like_values("softmax", "the output", out, bags);
   detail::run_softmax(exec, "softmax", bags, false, bags.values().data(), to, max_length);
 }
 
@@ -89,10 +88,8 @@ template <Real T, class Space, class Offset, ExecutorFor<Space> Exec, detail::Ar
 void softmax_backward(const Exec& exec, const JaggedView<T, Space, Offset>& result,
                       const Grad& grad, Out&& out, Index max_length = INT64_MAX) {
   constexpr detail::Label label = "softmax_backward";
-  const T* const from =
-      detail::require_like_values(label, "the gradient", grad, result.capacity(), result.width());
-  T* const to =
-      detail::require_like_values(label, "the output", out, result.capacity(), result.width());
+  const T* const from = detail::require_like_values(label, "the gradient", grad, result);
+  T* const to = detail::require_like_values(label, "the output", out, result);
   detail::run_softmax(exec, label, result, true, from, to, max_length);
 }
 

@@ -11,20 +11,18 @@ class Indices {
  public:
   Indices() = default;
   Indices(std::initializer_list<Index> items)
-      : size_(static_cast<Index>(items.size())), braced_(items.begin(), items.size()) {}
+      : size_(std::ssize(items)), braced_(items.begin(), items.size()) {}
 
   template <SpanLike Range>
     requires IndexType<ValueOf<Range>> && std::same_as<SpaceOf<Range>, Space>
-  Indices(const Range& range)
-      : array_(Span(range).data()), size_(static_cast<Index>(range.size())) {}
+  Indices(const Range& range) : array_(Span(range).data()), size_(std::ssize(range)) {}
 
   Index size() const { return size_; }
 
   /// The indices where a kernel can read them, for as long as this lives.
-  template <ExecutorFor<Space> Exec>
-  IndexArray on(const Exec& exec) const {
+  IndexArray on(const ExecutorFor<Space> auto& exec) const {
     if (braced_.empty()) return array_;
-    if constexpr (std::same_as<Space, Host>) {
+    if constexpr (on_host<Space>) {
       return braced_.data();
     } else {
       if (uploaded_.empty()) uploaded_ = detail::upload(exec, braced_);
@@ -59,17 +57,14 @@ template <ArrayLike A>
 MatrixView<ElementOf<A>, SpaceOf<A>> require_shape(std::string_view call, std::string_view name,
                                                    A& array, Index rows, Index cols) {
   const auto matrix = as_matrix(array);
-  if (MatrixLike<A> && matrix.rows() == rows && matrix.cols() == cols) return matrix;
   if constexpr (MatrixLike<A>) {
+    if (matrix.rows() == rows && matrix.cols() == cols) return matrix;
     fail<ShapeError>(call, ": ", name, " is ", matrix.rows(), " x ", matrix.cols(),
                      ", but must be ", rows, " x ", cols);
-  } else {
-    if (matrix.rows() != checked_product(call, rows, cols)) {
-      fail<ShapeError>(call, ": ", name, " has ", matrix.rows(), " elements, but must have ",
-                       rows * cols);
-    }
-    return {matrix.data(), rows, cols};
   }
+  if (matrix.rows() == checked_product(call, rows, cols)) return {matrix.data(), rows, cols};
+  fail<ShapeError>(call, ": ", name, " has ", matrix.rows(), " elements, but must have ",
+                   rows * cols);
 }
 
 /// The same for an array that is indexed by offsets, whose rows must therefore be adjacent.
@@ -82,9 +77,12 @@ ElementOf<A>* require_like_values(std::string_view call, std::string_view name, 
   return matrix.data();
 }
 
+auto* require_like_values(Label call, std::string_view name, auto& array, const auto& bags) {
+  return require_like_values(call, name, array, bags.capacity(), bags.width());
+}
+
 /// Whether `index` is one of `count`. Reports it if not.
-template <class Name>
-JAGGED_HOST_DEVICE bool check_index(Index position, Index index, Index count, const Name& label,
+JAGGED_HOST_DEVICE bool check_index(Index position, Index index, Index count, const auto& label,
                                     Faults faults) {
   if (in_range(index, count)) return true;
   faults.report(FaultKind::index, position, label,
@@ -100,8 +98,7 @@ void require_ids(std::string_view call, const JaggedView<Value, Space, Offset>& 
 }
 
 inline void require_max_length(std::string_view call, Index max_length) {
-  if (max_length < 0)
-    fail<ShapeError>(call, ": max_length is ", max_length, ", but cannot be negative");
+  if (max_length < 0) require_count(message(call, ": max_length"), max_length);
 }
 
 /// One value from the executor's space. Waits.

@@ -84,19 +84,17 @@ struct CopyElements {
   }
 };
 
-/// Adds each row of `grad`, laid out like the result's values, to the row of `out` that it came
-/// from.
+/// Adds each row of `grad`, laid out like the result's values, to its source's row of `out`.
 template <class Exec, class Value, class Space, class Offset, class Pick, class Grad, class Out>
 void gather_extents_backward(const Exec& exec, Label label,
                              const JaggedView<Value, Space, Offset>& source, Index bags,
                              const Pick& pick, const Grad& grad, Out& out) {
   const Index width = source.width();
-  Value* const to = require_like_values(label, "the output", out, source.capacity(), width);
+  Value* const to = require_like_values(label, "the output", out, source);
   check_offsets(exec, label, bounds_of(source));
   if (width == 0) return;
   const Index rows = MatrixLike<Grad> ? as_matrix(grad).rows() : as_matrix(grad).rows() / width;
-  const MatrixView<const Value, Space> from =
-      require_shape(label, "the gradient", grad, rows, width);
+  MatrixView<const Value, Space> from = require_shape(label, "the gradient", grad, rows, width);
 
   auto offsets = scratch<Index>(exec, bags + 1);
   const auto starts = measure_picks(exec, label, pick, bags, offsets.data());

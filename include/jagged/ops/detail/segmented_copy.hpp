@@ -76,8 +76,7 @@ class SegmentedCopy {
   /// By default, zeros.
   template <class T>
   void pad_with(T value) {
-    static_assert(sizeof(CopyUnit) % sizeof(T) == 0 && alignof(T) == sizeof(T),
-                  "cannot pad this type");
+    static_assert(sizeof(CopyUnit) % sizeof(T) == 0 && alignof(T) == sizeof(T), "cannot pad T");
     for (std::size_t at = 0; at < sizeof(CopyUnit); at += sizeof(T)) {
       __builtin_memcpy(bytes_of(&style_.padding) + at, &value, sizeof(T));
     }
@@ -95,8 +94,7 @@ class SegmentedCopy {
   }
 
   /// For segments that are BagSegments.
-  template <class Exec, class Segments>
-  void fill_bags(const Exec& exec, const Segments& segments) {
+  void fill_bags(const Executor auto& exec, const auto& segments) {
     align_to(segments.out);
     align_to(segments.value_bytes);
     style_.packed = true;

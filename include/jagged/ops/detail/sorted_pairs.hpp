@@ -21,12 +21,8 @@ class SortedPairs {
       : exec_(exec),
         keys_(scratch<std::uint64_t>(exec, 2 * count)),
         positions_(scratch<Index>(exec, 2 * count)),
-        args_{keys_.data(),
-              positions_.data(),
-              keys_.data() + count,
-              positions_.data() + count,
-              count,
-              static_cast<int>(std::bit_width(static_cast<std::uint64_t>(limit) | 1))} {
+        args_{keys_.data(), positions_.data(), keys_.data() + count, positions_.data() + count,
+              count,        bits_for(limit)} {
     for_each_index(exec, count, StartPairs{args_, static_cast<std::uint64_t>(limit)}, 16);
   }
 

@@ -1,8 +1,7 @@
 // The loops that operations are written over: rows of a matrix, and bags of a jagged tensor.
 //
 // Both cut the elements evenly, whatever the shape, and hand a functor runs of them. A CPU's runs
-// are long, so that the functor's loop is tight; a GPU's are one element, so that a warp reads
-// neighbours.
+// are long, so that the functor's loop is tight; a GPU's are one element, so a warp's are adjacent.
 #pragma once
 
 #include <jagged/backend/optional_calls.hpp>
@@ -56,8 +55,7 @@ struct VisitStrides {
 };
 
 /// Calls `op(first, last, Stride<Step>, faults)`, which takes every Step-th of `[first, last)`, so
-/// that all of `[0, count)` are taken. For items that are too small to keep a GPU's memory busy
-/// singly.
+/// that all of `[0, count)` are taken. For items too small to keep a GPU's memory busy singly.
 template <class Exec, class Op>
 void for_strides(const Exec& exec, Index count, Index item_bytes, const Op& op) {
   using Visit = VisitStrides<Op>;
@@ -119,8 +117,7 @@ struct Bounds {
   }
 
   /// The same, but reports them. `label` is a Label or a literal.
-  template <class Name>
-  JAGGED_HOST_DEVICE Extent checked(Index bag, const Name& label, Faults faults,
+  JAGGED_HOST_DEVICE Extent checked(Index bag, const auto& label, Faults faults,
                                     Index count = 1) const {
     const Extent extent{offsets[bag], offsets[bag + count]};
     if (is_range(extent)) return extent;
@@ -165,8 +162,7 @@ struct Piece {
   Index last;
 };
 
-/// A GPU searches all the offsets once for each tile of this many elements, and then only the
-/// tile's.
+/// A GPU searches all the offsets once for each tile of this many elements, then only the tile's.
 inline constexpr Index search_tile = 1024;
 
 template <class Offset>
@@ -187,8 +183,7 @@ struct VisitPieces {
   const Index* tile_bags;  // or null
   Op op;
 
-  JAGGED_ANY_CALLEE
-  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+  JAGGED_GENERIC void operator()(Index first, Index last, Faults faults) const {
     first += base, last += base;
     const Index low = tile_bags ? tile_bags[first / search_tile] : 0;
     const Index high = tile_bags ? tile_bags[first / search_tile + 1] : bounds.bags;
@@ -210,7 +205,7 @@ template <class Exec, class Offset, class Op>
 void for_pieces(const Exec& exec, Bounds<Offset> bounds, Index width, Index item_bytes,
                 const Op& op) {
   if (bounds.bags == 0 || bounds.capacity == 0 || width == 0) return;
-  if constexpr (std::same_as<SpaceFor<Exec>, Host>) {
+  if constexpr (on_host<SpaceFor<Exec>>) {
     const Extent all = bounds.safe(0, bounds.bags);
     for_ranges(exec, all.size() * width, item_bytes,
                VisitPieces<Offset, Op>{bounds, width, all.first * width, nullptr, op});

@@ -49,8 +49,7 @@ struct BucketizeArgs {
 /// order would put a bag's counters a power of two apart, where they stall one another.
 inline constexpr Index walk_counters = 2048;
 
-/// The bags are cut into parts. A first walk counts each part's ids in each bucket, which tells the
-/// second where they go.
+/// Walks a part of the bags: first to count its ids in each bucket, and then to move them there.
 template <class Id, class Offset, bool Counting>
 struct WalkBags {
   BucketizeArgs<Id, Offset> args;
@@ -283,7 +282,7 @@ auto bucketize(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch
     args.capacity = result.bounds().capacity;
   };
   bool walked = false;
-  if constexpr (std::same_as<Space, Host>) {
+  if constexpr (on_host<Space>) {
     walked = buckets.count() <= detail::walk_counters;
     if (walked) detail::bucketize_by_walking(exec, args, allocate);
   }

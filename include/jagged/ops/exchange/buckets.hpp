@@ -39,8 +39,7 @@ class Buckets {
   /// Bucket `id % count`, local id `id / count`, for any id, read as unsigned.
   static Buckets cyclic(Index count) { return Buckets(count, count).wrapping(); }
 
-  /// This rule, with ids beyond its blocks dealt cyclically as FBGEMM does, instead of being
-  /// errors.
+  /// This rule, with ids beyond its blocks dealt cyclically as FBGEMM does, and not refused.
   Buckets wrapping() const {
     Buckets buckets = *this;
     buckets.wraps_ = true;

@@ -55,8 +55,7 @@ std::vector<std::string> dist_labels(const KeyedJaggedView<Value, Space, Offset>
 template <class Value, class Space, class Offset>
 DistSplits dist_splits(const KeyedJaggedView<Value, Space, Offset>& batch,
                        const IndexList& key_splits) {
-  const std::vector<Index> keys =
-      detail::key_boundaries("dist_splits", key_splits, batch.keys().size());
+  const auto keys = detail::key_boundaries("dist_splits", key_splits, batch.keys().size());
   const std::vector<Index> values = batch.offset_per_key();
   DistSplits splits;
   for (std::size_t rank = 0; rank + 1 < keys.size(); ++rank) {
@@ -92,8 +91,7 @@ void dist_tensors(const Exec&, const KeyedJaggedTensor<Value, Space, Offset>&& t
 namespace detail {
 
 /// The number of bags in each received segment.
-template <class Received>
-std::vector<Index> segment_strides(const Received& received, Index keys) {
+std::vector<Index> segment_strides(const auto& received, Index keys) {
   const Index ranks = received.world_size;
   if (received.strides) {
     if (std::ssize(*received.strides) != keys * ranks) {
@@ -126,8 +124,7 @@ struct CheckReceivedTotal {
 
 /// The batch of this rank's `keys`, key-major, with the senders inside each key in
 /// `stagger_order`. Uniform batches make one whose stride is their sum; variable ones make a
-/// [keys, world size] matrix whose columns are in that order. Does not wait. `dest` is as for
-/// `permute`.
+/// [keys, world size] matrix with columns in that order. Does not wait. `dest` is as for `permute`.
 ///
 /// @throws ShapeError if the stagger does not divide the world size, or the counts disagree.
 /// @throws OffsetError if lengths are negative or do not add up to the values; a GPU records it.
@@ -166,12 +163,11 @@ auto dist_init(const Exec& exec, const Keys& keys,
   detail::Result<Exec, Value, Offset, Dest> result(exec, "dist_init", dest, source.size(), width,
                                                    source.is_weighted());
   runs.gather(exec, "dist_init", width, source.is_weighted(), source.capacity(), result);
-  return result.finish(
-      keys, received.strides
-                ? Strides::variable(keys.size(), received.world_size, placed)
-                : Strides::uniform(keys.size(), detail::prefix_sums("dist_init: stride_per_rank",
-                                                                    received.stride_per_rank)
-                                                    .back()));
+  if (received.strides) {
+    return result.finish(keys, Strides::variable(keys.size(), received.world_size, placed));
+  }
+  const auto samples = detail::prefix_sums("dist_init: stride_per_rank", received.stride_per_rank);
+  return result.finish(keys, Strides::uniform(keys.size(), samples.back()));
 }
 
 }  // namespace jagged

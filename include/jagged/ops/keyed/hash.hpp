@@ -45,8 +45,7 @@ struct HashStrings {
 
 }  // namespace detail
 
-/// Writes the row of each raw id, in the table of its key. `out` is laid out like the ids, and may
-/// be them.
+/// Writes each raw id's row in its key's table. `out` is laid out like the ids, and may be them.
 /// @throws ShapeError; OffsetError, which a GPU records.
 template <std::integral Id, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::IndexListOut<Exec> Out>

@@ -7,8 +7,7 @@ namespace jagged {
 namespace detail {
 
 /// Where each run of keys starts, and where the last ends.
-inline std::vector<Index> key_boundaries(std::string_view call, Span<const Index> counts,
-                                         Index keys) {
+inline auto key_boundaries(std::string_view call, Span<const Index> counts, Index keys) {
   std::vector<Index> starts = prefix_sums(call, counts);
   if (starts.back() != keys) {
     fail<ShapeError>(call, ": the counts add up to ", starts.back(), ", but there are ", keys,
@@ -160,22 +159,17 @@ auto permute(const Exec& exec, const KeyedJaggedView<Value, Space, Offset>& batc
   return list.gather(exec, "permute", dest);
 }
 
-/// A copy with the keys of all `parts`, which is any range of keyed tensors or views. `dest` is as
-/// for `permute`.
+/// A copy with the keys of all `parts`, a range of keyed tensors or views. `dest` is as above.
 ///
 /// @throws ShapeError unless the parts that have keys agree in weights, width, stride (or ranks, if
 ///         variable) and inverse indices.
 template <Executor Exec, class Parts, class Dest = Capacity,
-          class Part = typename Parts::value_type>
-  requires detail::Destination<Dest, typename Part::value_type, detail::SpaceFor<Exec>,
-                               typename Part::offset_type> &&
-           std::derived_from<Part,
-                             KeyedJaggedView<typename Part::value_type, detail::SpaceFor<Exec>,
-                                             typename Part::offset_type>>
+          class Part = typename Parts::value_type, class Value = typename Part::value_type,
+          class Offset = typename Part::offset_type>
+  requires detail::Destination<Dest, Value, detail::SpaceFor<Exec>, Offset> &&
+           std::derived_from<Part, KeyedJaggedView<Value, detail::SpaceFor<Exec>, Offset>>
 auto concat(const Exec& exec, const Parts& parts, const Dest& dest = {}) {
-  std::vector<const KeyedJaggedView<typename Part::value_type, detail::SpaceFor<Exec>,
-                                    typename Part::offset_type>*>
-      views;
+  std::vector<const KeyedJaggedView<Value, detail::SpaceFor<Exec>, Offset>*> views;
   for (const Part& part : parts) views.push_back(&part);
   return detail::concat_parts(exec, views, dest);
 }

@@ -13,13 +13,10 @@ std::vector<Index> read_offset_per_key(const Exec& exec,
   const auto first_bags = detail::upload_first_bags<Space>(exec, batch.strides());
   auto starts = detail::scratch<Offset>(exec, first_bags.size());
   jagged::index_select(exec, batch.offsets(), first_bags, starts);
-  const Buffer<Offset> on_host = starts.to_host(exec);
-  const std::vector<Index> result(on_host.begin(), on_host.end());
-  return batch.with_totals(result).offset_per_key();
+  return batch.with_totals(starts.to_host(exec)).offset_per_key();
 }
 
-/// `a == b` for jagged, keyed jagged or keyed tensors in the executor's space. Copies them to the
-/// host, and so waits.
+/// `a == b` for any of the three tensors, in the executor's space. Waits for copies on the host.
 template <Executor Exec, class A, class B>
   requires ExecutorFor<Exec, typename A::space_type> && ExecutorFor<Exec, typename B::space_type>
 bool equal(const Exec& exec, const A& a, const B& b) {

@@ -108,8 +108,7 @@ class RegroupPlan {
 
  private:
   /// Calls `visit(source, uses)` for each block of the inputs.
-  template <class Visit>
-  friend void each_block(const RegroupPlan& plan, const Visit& visit) {
+  friend void each_block(const RegroupPlan& plan, const auto& visit) {
     for (std::size_t i = 0; i < plan.sources_.size(); ++i) {
       if (plan.sources_[i].width > 0) visit(plan.sources_[i], plan.uses_[i]);
     }
@@ -127,12 +126,10 @@ template <class T, class Exec>
 using MatricesFor = std::type_identity_t<List<MatrixView<T, SpaceFor<Exec>>>>;
 
 /// Checks both sides of a plan, and returns their rows.
-template <class Inputs, class Outputs>
-Index regroup_rows(std::string_view call, const RegroupPlan& plan, const Inputs& inputs,
-                   const Outputs& outputs) {
+Index regroup_rows(std::string_view call, const RegroupPlan& plan, const auto& inputs,
+                   const auto& outputs) {
   const Index rows = !inputs.empty() ? inputs[0].rows() : !outputs.empty() ? outputs[0].rows() : 0;
-  const auto check = [&](std::string_view side, const auto& matrices,
-                         Span<const KeyedColumns> columns) {
+  const auto check = [&](std::string_view side, const auto& matrices, List<KeyedColumns> columns) {
     if (matrices.size() != columns.size()) {
       fail<ShapeError>(call, ": ", matrices.size(), " ", side, "s, but the plan has ",
                        columns.size());

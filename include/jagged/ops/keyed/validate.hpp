@@ -72,8 +72,7 @@ template <class Value, class Space, class Offset, ExecutorFor<Space> Exec>
 void validate(const Exec& exec, const JaggedView<Value, Space, Offset>& bags) {
   detail::check_offsets(exec, "validate", detail::bounds_of(bags));
   if (const auto extent = bags.known_extent()) {
-    const auto ends =
-        detail::upload(exec, List<Index>{0, bags.size(), extent->first, extent->last});
+    auto ends = detail::upload(exec, List<Index>{0, bags.size(), extent->first, extent->last});
     for_each_index(exec, 2,
                    detail::CheckKnownOffsets{bags.offsets().data(), ends.data(), ends.data() + 2});
   }

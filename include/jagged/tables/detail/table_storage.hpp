@@ -40,7 +40,7 @@ JAGGED_NOINLINE Matrix<T, SpaceFor<Exec>> allocate_rows(const Exec& exec, const 
                                                         Placement placement, Index rows,
                                                         Index dim) {
   constexpr Index vector = 16 / size_of<T>;
-  const bool pad = !std::same_as<SpaceFor<Exec>, Host> && dim > vector;
+  const bool pad = !on_host<SpaceFor<Exec>> && dim > vector;
   auto allocator = exec.allocator();
   const char* advice = "";
   if constexpr (HasManagedMemory<Exec>) {
@@ -72,13 +72,10 @@ JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const Tab
   const auto storage = share<Matrix<T, SpaceFor<Exec>>>(allocate_rows<T>(
       exec, message("table '", config.name, "'"), config.placement, block.rows, block.cols));
   const double all_rows = static_cast<double>(greater<Index>(config.rows, 1));
-  const InitialWeights<T> init{
-      storage->data(),
-      block.cols,
-      storage->cols(),
-      table_stream(seed, config.name),
-      config.init_bound.value_or(static_cast<float>(__builtin_sqrt(1 / all_rows))),
-      block.origin};
+  const float bound = config.init_bound.value_or(static_cast<float>(__builtin_sqrt(1 / all_rows)));
+  const std::uint64_t noise = table_stream(seed, config.name);
+  const InitialWeights<T> init{storage->data(), block.cols, storage->cols(),
+                               noise,           bound,      block.origin};
   for_each_index(exec, block.rows * init.calls_per_row(), init, 64);
   owner = storage;
   return TableView(storage->view().block(0, 0, block.rows, block.cols), config.name)

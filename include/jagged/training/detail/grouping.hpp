@@ -132,7 +132,7 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
   const IdList& list = listed.list;
   // A graph may be replayed with as many ids as the buffer holds.
   Index room = listed.most_entries;
-  if (!std::same_as<Space, Host> && list.batch_size > 0) room = greater(room, list.num_ids);
+  if (!on_host<Space> && list.batch_size > 0) room = greater(room, list.num_ids);
   out.strides = batch.strides;
   out.block_bits = plan.pooled ? block_bits(label, list.num_features * list.ranks, list.batch_size)
                                : block_bits(label, 1, room);
@@ -150,7 +150,7 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
 /// On the host, where they can be read: the stretch of each table, if features are in that order.
 template <class Exec>
 Buffer<SortSegment, SpaceFor<Exec>> segments_by_table(const Exec& exec, const IdList& list) {
-  if constexpr (std::same_as<SpaceFor<Exec>, Host>) {
+  if constexpr (on_host<SpaceFor<Exec>>) {
     const auto serial = [&](Index f) { return f < 0 ? -1 : list.features[f].first_serial; };
     Index count = 0;
     for (Index f = 0; f < list.num_features; ++f) {

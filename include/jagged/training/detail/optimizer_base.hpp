@@ -10,18 +10,15 @@ class OptimizerBase {
  public:
   /// These apply from the next step that is queued, be it in a graph that was captured earlier.
   /// With sharded tables, every rank must make the same calls.
-  template <ExecutorFor<Space> Exec>
-  void set_learning_rate(const Exec& exec, float rate) {
+  void set_learning_rate(const ExecutorFor<Space> auto& exec, float rate) {
     write_learning_rate(exec, *parts_, require_not_negative("Optimizer: learning_rate", rate));
   }
-  template <ExecutorFor<Space> Exec>
-  void set_loss_scale(const Exec& exec, float scale) {
+  void set_loss_scale(const ExecutorFor<Space> auto& exec, float scale) {
     jagged::fill(exec, parts_->loss_scale(), require_positive("Optimizer: loss_scale", scale));
   }
 
   /// Waits for the executor, and throws any error that it has recorded.
-  template <ExecutorFor<Space> Exec>
-  Progress read_progress(const Exec& exec) const {
+  Progress read_progress(const ExecutorFor<Space> auto& exec) const {
     return read_and_wait(exec, parts_->progress().data());
   }
 

@@ -28,8 +28,7 @@ GivenGradient given_gradient(const G& grad) {
           matrix.cols(),           matrix.row_stride(),   !MatrixLike<G>};
 }
 
-template <class Exec>
-void store_gradient(const Exec& exec, const BackwardArgs& args) {
+void store_gradient(const Executor auto& exec, const BackwardArgs& args) {
   if (args.terms.count > 0) run_update(exec, UpdateArgs<StoreGradient>{args, {}, nullptr});
 }
 
@@ -68,8 +67,7 @@ class OutputGradient {
   Index entries() const { return by_entry() ? given_.rows : INT64_MAX; }
 
   /// Where the terms of the ids find their rows. `gate` has been set by work that is queued.
-  template <class Exec>
-  GradientRows rows(const Exec& exec, const Gate* gate, float limit) {
+  GradientRows rows(const Executor auto& exec, const Gate* gate, float limit) {
     const BoundPlan<Space>& bound = *ids_.plan;
     GradientRows rows{given_.data, given_.format, given_.stride, nullptr, ids_.block_bits, limit};
     if (!bound.pooled) return rows;
@@ -89,13 +87,8 @@ class OutputGradient {
         blocks.push_back(
             {starts[to_size(f)] + first * bound.columns.width(f), bound.columns.width(f)});
       });
-      rows = {bytes_of(bag_sums_.data()),
-              Format::fp32,
-              0,
-              nullptr,
-              ids_.block_bits,
-              0,
-              /*scaled=*/false};
+      rows = {bytes_of(bag_sums_.data()), Format::fp32, 0, nullptr, ids_.block_bits, 0};
+      rows.scaled = false;
     }
     blocks_ = detail::upload(exec, blocks);
     rows.blocks = blocks_.data();
@@ -112,8 +105,7 @@ class OutputGradient {
     if (given_.flat) given_ = {given_.data, given_.format, rows, cols, cols, false};
   }
 
-  template <class Visit>
-  void for_blocks(const Visit& visit) const {
+  void for_blocks(const auto& visit) const {
     const Buffer<Index>& keys = ids_.plan->key_positions;
     for (Index f = 0; f < std::ssize(keys); ++f) {
       for (Index rank = 0; rank < ids_.strides.num_ranks(); ++rank) visit(f, keys[f], rank);

@@ -20,24 +20,19 @@ struct MarkRunHeads {
   }
 };
 
-/// The distinct rows of each table.
-struct RowList {
-  Index* rows;
-  Index* offsets;
-};
-
 struct WriteDistinctRows {
   Terms terms;
   const Index* slots;
-  RowList out;
+  Index* rows;
+  Index* offsets;  // of each table's
 
   JAGGED_HOST_DEVICE void operator()(Index i) const {
     if (i < terms.count && slots[i + 1] > slots[i]) {
       const Index serial = terms.serials[i];
-      out.rows[slots[i]] = serial - terms.tables[terms.table_of(serial)].first_serial;
+      rows[slots[i]] = serial - terms.tables[terms.table_of(serial)].first_serial;
     }
     if (i > terms.num_tables) return;
-    out.offsets[i] =
+    offsets[i] =
         slots[first_above(terms.serials, Index{0}, terms.count, terms.tables[i].first_serial - 1)];
   }
 };
@@ -145,11 +140,10 @@ void assign_sums(const Exec& exec, const Allocator<Space>& allocator, RowGradien
   for_each_index(exec, terms.count, MarkRunHeads{terms, slots.data() + 1}, 16);
   scan_in_place(exec, "SparseGradient", slots.data(), terms.count);
   Index most = lesser(terms.count, tables.first_serial(tables.size()) - tables.size());
-  if constexpr (std::same_as<Space, Host>) most = slots[terms.count];
+  if constexpr (on_host<Space>) most = slots[terms.count];
   grow_sums(allocator, sums, most);
   for_each_index(exec, greater(terms.count, terms.num_tables + 1),
-                 WriteDistinctRows{terms, slots.data(), {sums.rows.data(), sums.offsets.data()}},
-                 32);
+                 WriteDistinctRows{terms, slots.data(), sums.rows.data(), sums.offsets.data()}, 32);
   for_each_index(exec, 1, CountRows{pass, slots.data() + terms.count, sums.gate.data()});
   sums.most_rows = most;
 

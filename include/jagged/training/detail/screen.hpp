@@ -14,10 +14,9 @@ struct FindNotFinite {
     if (rows_in_use != nullptr && row >= *rows_in_use) return;
     const std::byte* const start =
         gradient.data + row * gradient.stride * element_bytes(gradient.format);
+    const std::uint32_t exponent = gradient.format == Format::fp16 ? 0x7c00 : 0x7f80;
     const bool any = gradient.format == Format::fp32 ? any_of<float>(start, first, last, 0x7f800000)
-                     : gradient.format == Format::fp16
-                         ? any_of<Half>(start, first, last, 0x7c00)
-                         : any_of<BFloat16>(start, first, last, 0x7f80);
+                                                     : any_of<Half>(start, first, last, exponent);
     if (any) gate->close();
   }
 

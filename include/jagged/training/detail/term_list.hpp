@@ -53,8 +53,7 @@ TableList table_list(const TableSet<Space>& tables) {
   return {tables.uploaded.data(), tables.size(), tables.first_serial(tables.size()), tables.widest};
 }
 
-/// Serials take 32 bits whenever all rows can be numbered in that many, whatever the type of the
-/// ids.
+/// Serials take 32 bits if all rows can be numbered in that many, whatever the type of the ids.
 template <class Space>
 class TermList {
  public:
@@ -71,20 +70,15 @@ class TermList {
   }
 
   /// `segments`, if there are any, are stretches of terms whose serials already lie apart.
-  template <class Exec>
-  void sort(const Exec& exec, Span<const SortSegment, Space> segments = {}) {
+  void sort(const Executor auto& exec, Span<const SortSegment, Space> segments = {}) {
     if (count_ == 0) return;
     narrow() ? sort_as<std::uint32_t>(exec, segments) : sort_as<std::uint64_t>(exec, segments);
   }
 
   Terms terms() const {
-    return {
-        narrow() ? IndexArray(serials<std::int32_t>() + first_) : serials<std::int64_t>() + first_,
-        words_.data() + first_,
-        count_,
-        tables_.tables,
-        tables_.count,
-        tables_.widest};
+    const auto all = narrow() ? IndexArray(serials<std::int32_t>()) : serials<std::int64_t>();
+    const Index* const words = words_.data() + first_;
+    return {all + first_, words, count_, tables_.tables, tables_.count, tables_.widest};
   }
 
  private:
@@ -97,14 +91,11 @@ class TermList {
 
   template <class Serial, class Exec>
   void sort_as(const Exec& exec, Span<const SortSegment, Space> segments) {
-    SortArgs<Serial> args{serials<Serial>(),
-                          words_.data(),
-                          serials<Serial>() + count_,
-                          words_.data() + count_,
-                          count_,
-                          static_cast<int>(std::bit_width(to_size(tables_.spare_serial) | 1)),
-                          segments.data(),
-                          segments.size()};
+    Serial* const keys = serials<Serial>();
+    SortArgs<Serial> args{keys,          words_.data(),
+                          keys + count_, words_.data() + count_,
+                          count_,        bits_for(tables_.spare_serial)};
+    args.segments = segments.data(), args.num_segments = segments.size();
     run_sort_pairs(exec, args);
     first_ = args.values - words_.data();
   }

@@ -95,12 +95,9 @@ JAGGED_NOINLINE void write_seed(const Exec& exec, TrainingState<SpaceFor<Exec>>&
   for (std::size_t t = 0; t < states.size(); ++t) {
     const auto table = static_cast<Index>(t);
     const Origin origin = (*state.tables)[table].origin();
-    states[t] = {state.elements[t].data(),
-                 state.elements[t].cols(),
-                 state.scalars[t].data(),
-                 table_stream(~seed, state.tables->names[table]),
-                 origin.row,
-                 origin.col};
+    const std::uint64_t noise = table_stream(~seed, state.tables->names[table]);
+    auto &elements = state.elements[t], &scalars = state.scalars[t];
+    states[t] = {elements.data(), elements.cols(), scalars.data(), noise, origin.row, origin.col};
   }
   jagged::copy(exec, upload(exec, states), state.states);
   state.options.seed = seed;
@@ -133,8 +130,7 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
         jagged::fill(exec, matrix, 0.0f);
         return matrix;
       };
-      // State for each weight lies where its table does. State for each row is small, and stays
-      // near.
+      // State for each weight lies where its table does. That for each row is small, so is near.
       state->elements.push_back(zeros(table.placement(), rule.element_states, table.dim()));
       state->scalars.push_back(zeros(Placement::device, rule.row_states, 1));
     }

@@ -17,8 +17,7 @@ struct BatchInFlight {
 
   /// What this rank's channels look up. For sequences each id becomes a bag of its own, so that one
   /// pooled lookup serves both, whatever the shards' widths.
-  template <class Exec>
-  void arrive(const Exec& exec) {
+  void arrive(const Executor auto& exec) {
     if (local) return;
     const auto& [batch, route] = received.emplace(pending->wait(exec));
     routed.channels.reset();

@@ -10,8 +10,7 @@ struct LocalShards {
   std::vector<Channel> channels;
   std::vector<Share> owners;  // of each table's memory
   Index replicas = 0;         // the first so many tables are replicated
-  /// A key for each channel. It only sums: a mean is taken at the sample's rank, which knows the
-  /// bag.
+  /// A key for each channel. It only sums: the sample's rank, which knows the bag, takes a mean.
   SharedPlan<Space> plan;
 };
 

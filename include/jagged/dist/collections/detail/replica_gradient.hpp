@@ -48,8 +48,7 @@ template <class Space>
 class ReplicaGradient {
  public:
   /// The first `replicas` of `tables` are replicated.
-  template <class Exec>
-  ReplicaGradient(const Exec& exec, const TableSet<Space>& tables, Index replicas)
+  ReplicaGradient(const Executor auto& exec, const TableSet<Space>& tables, Index replicas)
       : list_(table_list(tables)), serials_(tables.first_serial(replicas)) {
     std::vector<GradientBlock> blocks;
     Index most_rows = 0;
@@ -70,10 +69,8 @@ class ReplicaGradient {
     keep_table(exec, sums, sums_);
   }
 
-  /// Turns this rank's terms of the replicated tables into those of all ranks, which lie in `list`.
-  /// Collective.
-  template <class Exec>
-  BackwardArgs sum(const Exec& exec, const Communicator& comm, BackwardArgs args,
+  /// Turns this rank's terms of the replicas into those of all ranks, in `list`. Collective.
+  BackwardArgs sum(const Executor auto& exec, const Communicator& comm, BackwardArgs args,
                    TermList<Space>& list) {
     BackwardArgs own{args.terms, args.gradient, args.gate, args.first_table, args.last_table};
     own.terms.tables = sums_.data();

@@ -35,13 +35,12 @@ class ReturnTrip {
         const Index cols = own[to_size(f)].shard.cols;
         Block block{to, flat.start(p, f), strides.stride(f, p), cols, cols};
         if (is_relayed(own[to_size(f)])) {
-          inside_node_.owner.push_back(block);
-          inside_node_.owner.back().peer = first_of_node + to % node;
+          in_node_.owner.push_back(block);
+          in_node_.owner.back().peer = first_of_node + to % node;
           if (to % node != self % node) continue;
           block.offset = std::exchange(size_, size_ + block.size());
           for (Index i = 0; i < node; ++i) {
-            inside_node_.sample.push_back(
-                {first_of_node + i, block.offset, block.rows, cols, cols, i});
+            in_node_.sample.push_back({first_of_node + i, block.offset, block.rows, cols, cols, i});
           }
         }
         across_.owner.push_back(block);
@@ -73,9 +72,8 @@ class ReturnTrip {
   void forward(const Exec& exec, const Communicator& comm, float* channels, float* samples,
                Format traffic) const {
     using Pending = PendingRows<SpaceFor<Exec>>;
-    if (!inside_node_.owner.empty()) {
-      Pending(exec, comm, channels, inside_node_.owner, channels, inside_node_.sample, traffic)
-          .wait(exec);
+    if (!in_node_.owner.empty()) {
+      Pending(exec, comm, channels, in_node_.owner, channels, in_node_.sample, traffic).wait(exec);
     }
     Pending(exec, comm, channels, across_.owner, samples, across_.sample, traffic).wait(exec);
   }
@@ -86,15 +84,14 @@ class ReturnTrip {
     using Pending = PendingRows<SpaceFor<Exec>>;
     Pending(exec, comm, samples, across_.sample, channels, across_.owner, traffic, factor)
         .wait(exec);
-    if (!inside_node_.owner.empty()) {
-      Pending(exec, comm, channels, inside_node_.sample, channels, inside_node_.owner, traffic)
-          .wait(exec);
+    if (!in_node_.owner.empty()) {
+      Pending(exec, comm, channels, in_node_.sample, channels, in_node_.owner, traffic).wait(exec);
     }
   }
 
  private:
   Index size_;
-  Ends inside_node_;
+  Ends in_node_;
   Ends across_;
 };
 

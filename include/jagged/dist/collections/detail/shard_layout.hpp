@@ -1,8 +1,7 @@
 // What every rank works out alike from the tables and the plan.
 //
 // A *channel* is one feature in one shard of its table. Every sharding is then the same thing: each
-// id goes down the channels whose rows hold it, and each channel's sums come back to the columns
-// that it has.
+// id goes down the channels whose rows hold it, and each channel's sums come back to its columns.
 #pragma once
 
 #include <algorithm>
@@ -37,8 +36,7 @@ JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, boo
   ShardLayout layout;
   layout.features = settle_features(configs, pooled);
   if (plan.world_size != world_size) {
-    fail<ShapeError>("ShardingPlan: it is for ", plan.world_size, " ranks, but there are ",
-                     world_size);
+    fail<ShapeError>("ShardingPlan: it is for ", plan.world_size, " ranks, not ", world_size);
   }
   check_nodes("ShardingPlan", plan.world_size, plan.ranks_per_node);
   layout.plan = {plan.world_size, plan.ranks_per_node, entries_for(plan, configs)};

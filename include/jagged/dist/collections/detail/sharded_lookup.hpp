@@ -152,9 +152,8 @@ Trip<Space> plan_trip(const Exec& exec, const ShardedParts<Space>& tables,
   }
   const Strides& strides = flight.local->strides();
   const FlatLayout flat(*tables.local.plan, strides);
-  const ReturnTrip blocks(flight, tables.comm->rank(), tables.local.channels, flat, strides,
-                          places);
-  return {flat, blocks, scratch<float>(exec, blocks.size()),
+  const ReturnTrip way(flight, tables.comm->rank(), tables.local.channels, flat, strides, places);
+  return {flat, way, scratch<float>(exec, way.size()),
           scratch<float>(exec, flight.shared_bags ? size : 0)};
 }
 

@@ -28,26 +28,22 @@ class Transfers {
   /// The messages are all in `Memory`.
   template <class Memory, class Exec>
   Transfers(const Exec& exec, const Communicator& comm, Messages messages, Memory /*tag*/) {
-    constexpr bool on_host = std::same_as<Memory, Host>;
     const bool ordered = comm.reach() == Communicator::Reach::stream;
-    if (ordered && std::same_as<Space, Host>) {
-      fail<ShapeError>(
-          "this communicator reaches only device memory, so it needs a GPU's executor");
+    if (ordered && on_host<Space>) {
+      fail<ShapeError>("this communicator reaches only device memory, so needs a GPU's executor");
     }
-    copy_to_self<on_host>(exec, comm.rank(), messages);
+    copy_to_self<on_host<Memory>>(exec, comm.rank(), messages);
     if (messages.sends.empty() && messages.receives.empty()) return;
-    if (on_host ? ordered : comm.reach() == Communicator::Reach::host)
-      stage(exec, messages, on_host);
-    if (!on_host && !ordered) exec.synchronize();
+    if (on_host<Memory> ? ordered : comm.reach() == Communicator::Reach::host)
+      stage(exec, messages, on_host<Memory>);
+    if (!on_host<Memory> && !ordered) exec.synchronize();
     pending_ = comm.start(messages.sends, messages.receives, exec.allocator().stream);
   }
 
   Transfers(const Transfers&) = delete;
   Transfers& operator=(const Transfers&) = delete;
-  ~Transfers() = default;
 
-  template <class Exec>
-  void wait(const Exec& exec) {
+  void wait(const Executor auto& exec) {
     if (!pending_) return;
     pending_->wait(exec.allocator().stream);
     pending_ = nullptr;
@@ -56,8 +52,7 @@ class Transfers {
   }
 
  private:
-  template <class Exec>
-  static void move(const Exec& exec, const void* from, void* to, Index bytes) {
+  static void move(const Executor auto& exec, const void* from, void* to, Index bytes) {
     copy_bytes(exec, experimental::ByteCopy{from, bytes, to, bytes, bytes, 1});
   }
 
@@ -77,8 +72,7 @@ class Transfers {
     std::erase_if(messages.receives, is_own);
   }
 
-  template <class Exec>
-  void stage(const Exec& exec, Messages& messages, bool to_device) {
+  void stage(const Executor auto& exec, Messages& messages, bool to_device) {
     Index bytes = 0;
     for (const auto* list : {&messages.sends, &messages.receives}) {
       for (const Message& message : *list) bytes += message.bytes;

@@ -3,31 +3,31 @@
 
 #include <jagged/backend/optional_calls.hpp>
 #include <jagged/backend/scan_args.hpp>
+#include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/tuning.cuh>
 
 namespace jagged::detail::gpu_backend {
 
 template <class Op>
-__global__ __launch_bounds__(tuning::block_threads,
+__global__ __launch_bounds__(block_threads,
                              tuning::loop_resident_blocks) void for_each_kernel(Index count, Op op,
                                                                                 Faults faults) {
-  const Index step = Index{gridDim.x} * tuning::block_threads;
-  for (Index i = Index{blockIdx.x} * tuning::block_threads + threadIdx.x; i < count; i += step) {
+  const Index step = Index{gridDim.x} * block_threads;
+  for (Index i = Index{blockIdx.x} * block_threads + threadIdx.x; i < count; i += step) {
     experimental::invoke_at(op, i, faults);
   }
 }
 
 /// Queues `op(i)` or `op(i, faults)` for each `i` in `[0, count)`; neighbours share a warp.
 template <class Op>
-void for_each_index(const gpu::Executor& exec, Index count, const Op& op,
-                    Index /*item_bytes*/ = 8) {
+void for_each_index(const gpu::Executor& exec, Index count, const Op& op, Index /*bytes*/ = 8) {
   const LaunchContext context = launch_context(exec);
   const Index blocks =
-      lesser(ceil_div<Index>(count, tuning::block_threads),
+      lesser(ceil_div<Index>(count, block_threads),
              Index{context.multiprocessors} * tuning::loop_blocks_per_multiprocessor);
-  launch("for_each_index", for_each_kernel<Op>, blocks, tuning::block_threads, context.stream,
-         count, op, context.faults);
+  launch("for_each_index", for_each_kernel<Op>, blocks, block_threads, context.stream, count, op,
+         context.faults);
 }
 
 __host__ __device__ inline int reduce_lanes(Index width) {
@@ -35,7 +35,7 @@ __host__ __device__ inline int reduce_lanes(Index width) {
 }
 
 inline Index reduce_tile_items(const gpu::Executor& /*exec*/, Index width) {
-  return tuning::block_threads / reduce_lanes(width) * tuning::reduce_items_per_thread;
+  return block_threads / reduce_lanes(width) * tuning::reduce_items_per_thread;
 }
 
 // Defined in scan.cuh and reduce.cuh.
@@ -45,7 +45,7 @@ JAGGED_DEFERRED void run_scan(const gpu::Executor& exec, const ScanArgs& args);
 template <class Key>
 void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key>& args);
 
-inline bool is_capturing(const gpu::Executor& exec) { return is_capturing(exec.stream()); }
+inline bool is_capturing(const gpu::Executor& exec) { return is_captured(exec.stream()); }
 
 struct AddSkipped {
   unsigned long long* skipped;
@@ -60,16 +60,16 @@ JAGGED_DEFERRED void count_skipped_ids(const gpu::Executor& exec, Index count) {
 inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {
   constexpr Index max_pitch = INT32_MAX;  // cudaDevAttrMaxPitch, on every supported GPU
   if (copy.rows > 1 && greater(copy.from_pitch, copy.to_pitch) <= max_pitch) {
-    return check(cudaMemcpy2DAsync(copy.to, to_size(copy.to_pitch), copy.from,
-                                   to_size(copy.from_pitch), to_size(copy.row_bytes),
-                                   to_size(copy.rows), cudaMemcpyDefault, exec.stream()),
-                 "copy");
+    return check_cuda(cudaMemcpy2DAsync(copy.to, to_size(copy.to_pitch), copy.from,
+                                        to_size(copy.from_pitch), to_size(copy.row_bytes),
+                                        to_size(copy.rows), cudaMemcpyDefault, exec.stream()),
+                      "copy");
   }
   for (Index row = 0; row < copy.rows; ++row) {
-    check(cudaMemcpyAsync(static_cast<std::byte*>(copy.to) + row * copy.to_pitch,
-                          static_cast<const std::byte*>(copy.from) + row * copy.from_pitch,
-                          to_size(copy.row_bytes), cudaMemcpyDefault, exec.stream()),
-          "copy");
+    check_cuda(cudaMemcpyAsync(static_cast<std::byte*>(copy.to) + row * copy.to_pitch,
+                               static_cast<const std::byte*>(copy.from) + row * copy.from_pitch,
+                               to_size(copy.row_bytes), cudaMemcpyDefault, exec.stream()),
+               "copy");
   }
 }
 
@@ -81,7 +81,7 @@ struct Parcel {
 
 JAGGED_DEFERRED __global__ void unpack_kernel(const __grid_constant__ Parcel parcel, std::byte* to,
                                               int size) {
-  for (int i = static_cast<int>(threadIdx.x); i < size; i += tuning::block_threads) {
+  for (int i = static_cast<int>(threadIdx.x); i < size; i += block_threads) {
     to[i] = parcel.bytes[i];
   }
 }
@@ -89,12 +89,12 @@ JAGGED_DEFERRED __global__ void unpack_kernel(const __grid_constant__ Parcel par
 /// Sends a small host table inside kernel parameters. A copy from pageable memory could wait for
 /// the stream, and in a graph would read the table again on replay, long after it has gone.
 JAGGED_DEFERRED void upload_bytes(const gpu::Executor& exec, const void* from, void* to,
-                                  Index size) {
-  for (Index at = 0; at < size; at += Parcel::capacity) {
-    const Index count = lesser(size - at, Parcel::capacity);
+                                  Index end) {
+  for (Index at = 0; at < end; at += Parcel::capacity) {
+    const Index count = lesser(end - at, Parcel::capacity);
     Parcel parcel{};
     std::memcpy(parcel.bytes, static_cast<const std::byte*>(from) + at, to_size(count));
-    launch("upload", unpack_kernel<>, 1, tuning::block_threads, exec.stream(), parcel,
+    launch("upload", unpack_kernel<>, 1, block_threads, exec.stream(), parcel,
            static_cast<std::byte*>(to) + at, static_cast<int>(count));
   }
 }

@@ -5,7 +5,7 @@
 
 #include <jagged/core/error.hpp>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail {
 
 inline std::string version_text(int version) {
   return message(version / 1000, ".", version % 1000 / 10);
@@ -41,7 +41,7 @@ inline std::string explain(cudaError_t error) {
 }
 
 /// Throws a failure, and leaves it no longer pending for the caller's own cudaGetLastError.
-inline void check(cudaError_t error, std::string_view call) {
+inline void check_cuda(cudaError_t error, std::string_view call) {
   if (error == cudaSuccess) return;
   const std::string cause = explain(error);
   cudaGetLastError();
@@ -49,13 +49,13 @@ inline void check(cudaError_t error, std::string_view call) {
 }
 
 /// For destructors, which may run after the runtime has shut down.
-inline void ignore(cudaError_t error) noexcept {
+inline void ignore_cuda(cudaError_t error) noexcept {
   if (error != cudaSuccess) cudaGetLastError();
 }
 
-inline bool is_capturing(cudaStream_t stream) {
+inline bool is_captured(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream, &status), "cudaStreamIsCapturing");
+  check_cuda(cudaStreamIsCapturing(stream, &status), "cudaStreamIsCapturing");
   return status != cudaStreamCaptureStatusNone;
 }
 
@@ -69,7 +69,7 @@ void launch(std::string_view name, void (*kernel)(Parameters...), Index blocks, 
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(static_cast<unsigned>(threads));
   config.stream = stream;
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail

@@ -13,13 +13,11 @@
 namespace jagged::detail::gpu_backend {
 
 /// Makes CUB's two calls: one for the size of its temporary storage, and one with it.
-template <class Algorithm>
-void run_cub(const gpu::Executor& exec, std::string_view name, const Algorithm& algorithm) {
+void run_cub(const gpu::Executor& exec, std::string_view name, const auto& algorithm) {
   std::size_t bytes = 0;
-  check(algorithm(nullptr, bytes), name);
-  Buffer<std::byte, Device> storage(exec.scratch(), greater<Index>(static_cast<Index>(bytes), 1),
-                                    uninitialized);
-  check(algorithm(storage.data(), bytes), name);
+  check_cuda(algorithm(nullptr, bytes), name);
+  auto storage = scratch<std::byte>(exec, greater<Index>(static_cast<Index>(bytes), 1));
+  check_cuda(algorithm(storage.data(), bytes), name);
 }
 
 struct ScanTerm {
@@ -39,8 +37,7 @@ struct ScanResult {
   }
 };
 
-/// Thrust's tabulate_output_iterator would do, but its value type is void, whose size CUB's tuning
-/// takes.
+/// Thrust's tabulate_output_iterator would do, but CUB takes the size of its value type, void.
 struct ScanOutput {
   using iterator_category = std::random_access_iterator_tag;
   using value_type = std::uint64_t;

@@ -5,17 +5,17 @@
 
 namespace jagged::detail::gpu_backend {
 
+using tuning::block_threads;
 inline constexpr int warp_threads = 32;
 inline constexpr unsigned whole_warp = 0xffffffff;
-inline constexpr int block_warps = tuning::block_threads / warp_threads;
+inline constexpr int block_warps = block_threads / warp_threads;
 
 __device__ __forceinline__ int thread() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int warp_lane() { return static_cast<int>(threadIdx.x % warp_threads); }
 __device__ __forceinline__ int block_warp() { return static_cast<int>(threadIdx.x / warp_threads); }
 
 /// `first_above` in a fifth of the trips to memory. All lanes must call it alike.
-template <class Array>
-__device__ Index warp_first_above(const Array& sorted, Index first, Index last, Index value) {
+__device__ Index warp_first_above(const auto& sorted, Index first, Index last, Index value) {
   while (first < last) {
     const Index step = (last - first + warp_threads - 1) >> 5;
     const Index probe = first + (warp_lane() + 1) * step - 1;

@@ -93,9 +93,8 @@ JAGGED_DEFERRED class JsonField {
 
   /// `least` to `most` of them.
   std::vector<Index> sizes(Index least, Index most) const {
-    require(
-        value_.is_array() && in_range(static_cast<Index>(value_.size()) - least, most - least + 1),
-        least == most ? message("a list of ", most) : message("a list of at most ", most));
+    require(value_.is_array() && in_range(std::ssize(value_) - least, most - least + 1),
+            least == most ? message("a list of ", most) : message("a list of at most ", most));
     std::vector<Index> all;
     for (const JsonField& item : items()) all.push_back(item.size());
     return all;

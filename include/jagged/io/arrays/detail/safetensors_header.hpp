@@ -40,8 +40,7 @@ JAGGED_DEFERRED std::vector<TensorEntry> tensor_entries(const std::string& path,
   std::vector<TensorEntry> entries;
   for (auto item = header.begin(); item != header.end(); ++item) {
     if (item.key() == metadata_key) continue;
-    const auto ends =
-        JsonField<>(*item, tensor_place(path, item.key()))["data_offsets"].sizes(2, 2);
+    auto ends = JsonField<>(*item, tensor_place(path, item.key()))["data_offsets"].sizes(2, 2);
     entries.push_back({ends[0], ends[1], item.key()});
   }
   std::stable_sort(entries.begin(), entries.end(), [](const TensorEntry& a, const TensorEntry& b) {

@@ -83,8 +83,7 @@ inline Region find_directory(const Region& file) {
     return file.part(file.from(at)[end_directory_start], file.from(at)[end_directory_size],
                      "its directory");
   }
-  const Region end =
-      file.from(file.from(at - locator_bytes)[locator_end64_start]).marked(end64_mark);
+  const auto end = file.from(file.from(at - locator_bytes)[locator_end64_start]).marked(end64_mark);
   return file.part(end[end64_directory_start], end[end64_directory_size], "its directory");
 }
 
@@ -168,8 +167,7 @@ class Writer {
   explicit Writer(const std::string& path) : file_(path) {}
 
   /// `write(sink)` gives the member's `size` bytes to `sink`, in any number of pieces.
-  template <class Write>
-  void add(const std::string& name, Index size, const Write& write) {
+  void add(const std::string& name, Index size, const auto& write) {
     if (name.size() > 0xffff) fail<ShapeError>(file_.path(), ": ", excerpt(name), " is too long");
     if (!is_utf8(name)) fail<ShapeError>(file_.path(), ": ", excerpt(name), " is not UTF-8");
     const Index start = file_.size();

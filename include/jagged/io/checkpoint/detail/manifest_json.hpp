@@ -71,8 +71,7 @@ std::string manifest_text(const std::string& path, const Manifest& manifest) {
                     {"optimizer", manifest.optimizer ? to_json(*manifest.optimizer) : Json()}});
 }
 
-JAGGED_DEFERRED std::optional<float> optional_real(const JsonField<>& from,
-                                                   const std::string& key) {
+JAGGED_DEFERRED std::optional<float> optional_real(const JsonField<>& from, const char* key) {
   return from.has(key) ? std::optional(from[key].real()) : std::nullopt;
 }
 
@@ -91,8 +90,7 @@ JAGGED_DEFERRED SavedOptimizer read_optimizer(const JsonField<>& from) {
 }
 
 /// The blocks must lie in bands of rows, and cover the plane once.
-JAGGED_DEFERRED std::vector<SavedBlock> read_plane(const JsonField<>& from, Index rows,
-                                                   Index cols) {
+JAGGED_DEFERRED auto read_plane(const JsonField<>& from, Index rows, Index cols) {
   std::vector<SavedBlock> blocks;
   for (const JsonField<>& item : from.items()) {
     const auto r = item["rows"].sizes(2, 2), c = item["cols"].sizes(2, 2);

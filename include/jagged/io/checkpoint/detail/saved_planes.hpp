@@ -78,6 +78,14 @@ JAGGED_DEFERRED void require_saved_rule(const SavedPlanes& planes, const RuleFac
                    rule.row_states, "); load only the tables to change the rule");
 }
 
+template <class Space, class... Optimizer>
+TrainingState<Space>* state_if_any(const Optimizer&... optimizer) {
+  static_assert(sizeof...(optimizer) <= 1, "a checkpoint has one optimizer");
+  TrainingState<Space>* state = nullptr;
+  ((state = Access::parts(optimizer).get()), ...);
+  return state;
+}
+
 /// That it has these tables, and the state of any `optimizer`'s rule.
 template <class Space>
 void require_saved(const SavedPlanes& planes, const std::vector<TableConfig>& configs,
@@ -85,13 +93,11 @@ void require_saved(const SavedPlanes& planes, const std::vector<TableConfig>& co
   if (optimizer != nullptr) require_saved_rule(planes, optimizer->groups.front().rule);
   for (const TableConfig& config : configs) {
     const SavedTable& saved = planes.table(config.name);
-    if (saved.config.rows == config.rows && saved.config.dim == config.dim &&
-        saved.format == format) {
-      continue;
-    }
+    const TableConfig& was = saved.config;
+    if (was.rows == config.rows && was.dim == config.dim && saved.format == format) continue;
     fail<ShapeError>(planes.main.path(), ": table '", config.name, "' was saved as ",
-                     to_string(saved.format), " ", saved.config.rows, " x ", saved.config.dim,
-                     ", but is ", to_string(format), " ", config.rows, " x ", config.dim, " here");
+                     to_string(saved.format), " ", was.rows, " x ", was.dim, ", but is ",
+                     to_string(format), " ", config.rows, " x ", config.dim, " here");
   }
 }
 

@@ -150,8 +150,7 @@ JAGGED_DEFERRED std::optional<CriteoLayout> named_layout(const LineReader<>& fil
 /// How badly rows fit with `lead` columns before the features, whatever those hold. A score, so
 /// that a few malformed cells cannot outweigh where the ids begin in all the other rows.
 JAGGED_DEFERRED Index misfit(const std::vector<Cells>& rows, std::size_t lead, char delimiter) {
-  const std::vector<CriteoColumn> columns =
-      positional_layout(delimiter, CriteoColumns::none).columns;
+  const auto columns = positional_layout(delimiter, CriteoColumns::none).columns;
   Index score = 0;
   CriteoRow ignored;
   for (const Cells& cells : rows) {
@@ -184,8 +183,7 @@ JAGGED_DEFERRED bool starts_with_ids(const std::vector<Cells>& rows) {
          values[values.size() - 2] > 1;
 }
 
-/// Goes by the header's width, or else by where the ids begin: lost trailing tabs make the width of
-/// a row unreliable.
+/// Goes by the header's width, or else by where the ids begin, as a row may lack its last tabs.
 JAGGED_DEFERRED CriteoColumns likeliest_columns(const LineReader<>& file, Index line, Cells header,
                                                 const std::vector<Cells>& rows, char delimiter) {
   using enum CriteoColumns;

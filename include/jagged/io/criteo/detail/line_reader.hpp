@@ -84,8 +84,7 @@ JAGGED_DEFERRED class LineReader {
     refill();
   }
 
-  template <class... Parts>
-  [[noreturn]] void fail_at(Index line, Index column, const Parts&... cause) const {
+  [[noreturn]] void fail_at(Index line, Index column, const auto&... cause) const {
     fail<ParseError>(name_, ": line ", line, ", column ", column, ": ", cause...);
   }
 

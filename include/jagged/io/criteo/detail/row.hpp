@@ -62,8 +62,7 @@ JAGGED_DEFERRED const char* parse_cell(std::string_view cell, CriteoColumn colum
                : "is not an id of 1 to 8 hexadecimal digits";
   }
   if (column.kind == Kind::ignored) return nullptr;
-  const ParsedInteger parsed =
-      cell.empty() ? ParsedInteger{} : parse_integer(cell, delimiter == ',');
+  const auto parsed = cell.empty() ? ParsedInteger{} : parse_integer(cell, delimiter == ',');
   if (column.kind == Kind::dense) {
     row.dense[column.index] = parsed.value;
     return parsed.problem;
@@ -83,8 +82,7 @@ JAGGED_DEFERRED std::optional<CellProblem> parse_cells(Span<const std::string_vi
   if (cells.size() > columns.size()) return wrong_count(columns.size(), columns.size(), "");
   for (Index c = 0; c < columns.size(); ++c) {
     if (c == cells.size() && c < layout.min_cells) {
-      return wrong_count(c, columns.size(),
-                         "; it stops too early, among the integers, to be padded");
+      return wrong_count(c, columns.size(), "; it stops too early, among the integers");
     }
     const std::string_view cell = c < cells.size() ? cells[c] : std::string_view();
     if (columns[c].kind == CriteoColumn::Kind::empty) {

@@ -88,8 +88,7 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   }
 
   Buffer<std::int32_t> take_labels() {
-    Buffer<std::int32_t> labels(host_allocator(), has_labels ? std::ssize(rows_) : 0,
-                                uninitialized);
+    auto labels = host_table<std::int32_t>(has_labels ? std::ssize(rows_) : 0);
     for (Index i = 0; i < labels.size(); ++i) {
       labels[i] = rows_[to_size(i)].label;
       totals.clicks += labels[i];
@@ -124,7 +123,7 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
     const bool fill = options_.empty_cells == EmptyCells::id_zero;
     const Index bags = std::ssize(rows_) * criteo_sparse_features;
     Matrix<std::int64_t> values(host_allocator(), fill ? bags : present, 1, uninitialized);
-    Buffer<std::int64_t> offsets(host_allocator(), bags + 1, uninitialized);
+    auto offsets = host_table<std::int64_t>(bags + 1);
     Index count = 0;
     std::int64_t* offset = offsets.data();
     for (std::size_t f = 0; f < criteo_sparse_features; ++f) {

@@ -55,8 +55,7 @@ class AtomicFile {
     }
   }
 
-  /// The contents reach the disk before the name does, so a loss of power leaves one file whole
-  /// too.
+  /// The contents reach the disk before the name does, so a loss of power leaves a whole file.
   void commit() {
     const std::size_t slash = target_.rfind('/');
     const std::string folder = slash == std::string::npos ? "." : target_.substr(0, slash + 1);

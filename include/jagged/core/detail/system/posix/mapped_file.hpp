@@ -42,10 +42,8 @@ class MappedFile {
     const Descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat status{};
     if (file.get() < 0 || ::fstat(file.get(), &status) != 0) fail_on_file(path_, "open", errno);
-    if (!S_ISREG(status.st_mode)) {
-      fail<FileError>(path_, ": cannot map a ",
-                      S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
-    }
+    if (S_ISDIR(status.st_mode)) fail<FileError>(path_, ": cannot map a folder");
+    if (!S_ISREG(status.st_mode)) fail<FileError>(path_, ": cannot map a pipe or device");
     if (status.st_size == 0) return;
     start_ = ::mmap(nullptr, to_size(status.st_size), PROT_READ, MAP_SHARED, file.get(), 0);
     if (start_ == MAP_FAILED) fail_on_file(path_, "map", errno);

@@ -22,7 +22,7 @@ target_include_directories(jagged INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 
 set_property(GLOBAL PROPERTY JAGGED_INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
 include(cmake/jaggedComponents.cmake)
-foreach(component openmp storage dlpack)
+foreach(component openmp storage zlib dlpack)
   jagged_find_component(${component} missing)
 endforeach()
 if(JAGGED_WITH_CUDA)

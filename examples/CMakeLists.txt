@@ -18,7 +18,8 @@ endif()
 
 # Header-only: this is the first thing that people run, and it calls little of the library.
 add_library(criteo_lookup_parts OBJECT criteo_lookup/on_cpu.cpp criteo_lookup/reading.cpp criteo_lookup/main.cpp)
-target_link_libraries(criteo_lookup_parts PUBLIC jagged_program $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
+target_link_libraries(criteo_lookup_parts PUBLIC jagged_program $<TARGET_NAME_IF_EXISTS:jagged::openmp>
+                                                 $<TARGET_NAME_IF_EXISTS:jagged::zlib>)
 set_source_files_properties(criteo_lookup/main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # only parses flags
 
 add_executable(criteo_lookup criteo_lookup/no_gpu.cpp)

@@ -26,6 +26,8 @@ has() {
     libdlpack-dev) has_header dlpack/dlpack.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libeigen3-dev) has_header eigen3/Eigen/Core ;;
+    zlib1g-dev) has_header zlib.h ;;
+    iproute2) command -v ip >/dev/null ;;
     libopenmpi-dev) command -v mpicxx >/dev/null && mpicxx -E -include mpi.h -x c++ /dev/null >/dev/null 2>&1 ;;
     openmpi-bin) command -v mpirun >/dev/null ;;
     g++-aarch64-linux-gnu | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;

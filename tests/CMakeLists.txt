@@ -72,7 +72,10 @@ endfunction()
 jagged_suite(core
     BOTH core/half_test.cpp core/memory_test.cpp core/status_test.cpp tensor/transfer_test.cpp
     CPU cpu/executor_test.cpp tensor/tensor_test.cpp tensor/host_tools_test.cpp
-    GPU gpu/executor_test.cu)
+    GPU gpu/executor_test.cu gpu/streams_test.cu)
+if(TARGET test_core_gpu)
+  target_link_options(test_core_gpu PRIVATE LINKER:--wrap=cudaGetDevice,--wrap=cudaSetDevice)
+endif()
 jagged_suite(lookup
     BOTH lookup/lookup_test.cpp lookup/cases_test.cpp lookup/collection_test.cpp
     CPU cpu/lookup_test.cpp
@@ -85,7 +88,7 @@ jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training
     BOTH lookup/sequence_test.cpp training/backward_test.cpp training/optimizer_test.cpp
          training/cases_test.cpp training/step_driver_test.cpp parity/training_test.cpp
-         fuzz/lookup_test.cpp
+         training/finite_test.cpp training/sparse_gradient_test.cpp fuzz/lookup_test.cpp
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)
@@ -93,13 +96,14 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
   target_link_libraries(test_support INTERFACE jagged::storage jagged::dlpack)
   jagged_suite(serving
       BOTH tables/quantized_test.cpp parity/serving_test.cpp io/checkpoint_test.cpp
-           examples/extension_test.cpp
-      CPU examples/ranking_test.cpp)
+           tables/narrowing_test.cpp examples/extension_test.cpp
+      CPU examples/ranking_test.cpp examples/metrics_test.cpp)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
                          core/out_of_memory_test.cpp core/standard_files_test.cpp
-                         fuzz/parsers_test.cpp)
-  
+                         fuzz/parsers_test.cpp io/durable_test.cpp io/names_test.cpp
+                         io/ordinary_files_test.cpp)
+  target_link_libraries(test_files_cpu PRIVATE $<TARGET_NAME_IF_EXISTS:jagged::zlib>)
 else()
   jagged_add_test(cpu/serving sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
 endif()

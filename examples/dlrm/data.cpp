@@ -1,5 +1,7 @@
 #include "data.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -164,4 +166,27 @@ Pass open_pass(const Settings& settings, Split split, Index rank, Index ranks, I
     if (step) step->own.sparse = multi_hot(settings, step->own.sparse);
     return step;
   };
+}
+
+void check_paths(const Settings& settings) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> texts = settings.validation;
+  if (!settings.train.empty()) texts.push_back(settings.train);
+  for (const std::string& path : texts) {
+    if (path == "-" || fs::is_other(path)) {
+      throw std::invalid_argument(
+          path + " must be a file, and no pipe, as every rank reads it more than once");
+    }
+    if (!text_pass(settings, {path}, 0, 1)()) throw std::invalid_argument(path + " has no samples");
+  }
+  for (const Split split : {Split::train, Split::validation}) {
+    if (open_pass(settings, split, 0, 1)()) continue;
+    throw std::invalid_argument(settings.in_memory_binary_criteo_path + " has no samples to " +
+                                (split == Split::train ? "train" : "validate") + " on");
+  }
+  if (settings.checkpoint.empty()) return;
+  const fs::path folder = fs::absolute(settings.checkpoint).parent_path();
+  fs::create_directories(folder);
+  if (access(folder.c_str(), W_OK) != 0)
+    throw std::invalid_argument("--checkpoint: cannot write in " + folder.string());
 }

@@ -24,3 +24,6 @@ enum class Split : bool { train, validation };
 /// Begins after `steps_done` steps.
 Pass open_pass(const Settings& settings, Split split, Index rank, Index ranks,
                Index steps_done = 0);
+
+/// Throws now what the run would only find after it has trained.
+void check_paths(const Settings& settings);

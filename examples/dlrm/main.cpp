@@ -71,6 +71,7 @@ void add_flags(CLI::App& app, Settings& s) {
   app.add_option("--checkpoint", s.checkpoint,
                  "Save here after each epoch, and resume from here if it exists");
   number("--checkpoint_every", s.checkpoint_every, "Also save every so many steps");
+  number("--time_limit", s.time_limit, "Seconds to wait for another rank");
   number("--stop_after", s.stop_after, "Save and stop after this many steps");
 }
 
@@ -112,7 +113,8 @@ int describe_node(Settings& settings, Index ranks) {
 }
 
 int run(int argc, char** argv) {
-  const jagged::MpiCommunicator comm(MPI_COMM_WORLD);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   Settings settings;
   CLI::App app("Trains DLRM on Criteo click logs. `examples/run dlrm --ranks N` starts N ranks.",
                "dlrm_train");
@@ -120,9 +122,11 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return comm.rank() == 0 ? app.exit(error) : error.get_exit_code();
+    return rank == 0 ? app.exit(error) : error.get_exit_code();
   }
   complete(app, settings);
+  const jagged::MpiCommunicator comm(MPI_COMM_WORLD,
+                                     {.time_limit = std::chrono::seconds(settings.time_limit)});
   const int local_rank = describe_node(settings, comm.size());
   if (comm.rank() == 0 && settings.train.empty() && settings.in_memory_binary_criteo_path.empty()) {
     std::puts("input: synthetic data (give --train and --validation to read real data)");

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
 #include <limits>
-#include <numeric>
 #include <vector>
 
 inline float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
@@ -13,33 +11,54 @@ inline double log_loss(double logit, int label) {
   return std::max(logit, 0.0) - logit * label + std::log1p(std::exp(-std::abs(logit)));
 }
 
-/// Counts of each label by logit, in bins so fine that the AUC is right to about 1e-5. They take
-/// constant memory, and ranks can add them.
+/// What ranks can add up.
+struct Tally {
+  double negatives = 0;
+  double ordered = 0;  // pairs whose click has the greater logit; a tie counts half
+  double loss = 0;
+};
+
+/// The exact AUC, from every logit. Each rank keeps its negatives, and needs all ranks' clicks,
+/// which are few.
 class Metrics {
  public:
   void add(float logit, int label) {
-    const float place =
-        (std::fmin(std::fmax(logit, -reach), reach) + reach) / (2 * reach) * (bins - 1);
-    ++sums[2 * static_cast<std::size_t>(place) + (label != 0 ? 1 : 0)];
-    sums.back() += log_loss(logit, label);
+    (label != 0 ? clicks : others_).push_back(logit);
+    loss_ += log_loss(logit, label);
   }
 
-  /// NaN unless there are both labels.
-  double auc() const {
-    double negatives = 0, positives = 0, ordered = 0;
-    for (std::size_t bin = 0; bin < bins; ++bin) {
-      ordered += sums[2 * bin + 1] * (negatives + sums[2 * bin] / 2);
-      negatives += sums[2 * bin], positives += sums[2 * bin + 1];
+  /// Of this rank's samples.
+  Tally tally() const {
+    const auto is_nan = [](float logit) { return std::isnan(logit); };
+    Tally own{static_cast<double>(others_.size()), 0, loss_};
+    if (std::ranges::any_of(clicks, is_nan) || std::ranges::any_of(others_, is_nan)) {
+      own.ordered = std::numeric_limits<double>::quiet_NaN();
+      return own;
     }
-    return negatives * positives > 0 ? ordered / (negatives * positives)
-                                     : std::numeric_limits<double>::quiet_NaN();
+    std::vector<float> sorted = clicks;
+    std::ranges::sort(sorted);
+    for (const float logit : others_) {
+      const auto [first, last] = std::equal_range(sorted.begin(), sorted.end(), logit);
+      own.ordered +=
+          static_cast<double>(sorted.end() - last) + static_cast<double>(last - first) / 2;
+    }
+    return own;
   }
 
-  double mean_loss() const {
-    return sums.back() / std::accumulate(sums.begin(), sums.end() - 1, 0.0);
+  /// NaN unless there are both labels, or if a logit is.
+  double auc(const Tally& all) const {
+    const double pairs = all.negatives * static_cast<double>(clicks.size());
+    return pairs > 0 ? all.ordered / pairs : std::numeric_limits<double>::quiet_NaN();
+  }
+  double auc() const { return auc(tally()); }
+
+  double mean_loss(const Tally& all) const {
+    return all.loss / (all.negatives + static_cast<double>(clicks.size()));
   }
 
-  static constexpr std::size_t bins = 1 << 16;
-  static constexpr float reach = 12;
-  std::vector<double> sums = std::vector<double>(2 * bins + 1);
+  std::vector<float> clicks;
+
+ private:
+  std::vector<float> others_;
+  double loss_ = 0;
 };

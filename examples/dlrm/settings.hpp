@@ -40,6 +40,7 @@ struct Settings {
   std::string checkpoint;
   Index checkpoint_every = 0;
   Index stop_after = 0;
+  Index time_limit = 600;
 
   // Found out, not given.
   Index ranks_per_node = 1;

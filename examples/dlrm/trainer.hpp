@@ -15,6 +15,7 @@
 
 #include "data.hpp"
 #include "dense_model.hpp"
+#include "gather.hpp"
 #include "metrics.hpp"
 
 inline std::vector<jagged::TableConfig> table_configs(const Settings& settings) {
@@ -49,12 +50,12 @@ class Trainer {
         pooled_(exec, staging.rows(), staging.cols()) {}
 
   void run() {
+    together([&] { check_paths(settings_); });
     if (!settings_.init.empty()) initialize();
     bool saved = false;
     together([&] { saved = std::filesystem::exists(settings_.checkpoint); });
     if (saved) resume();
-    together(
-        [&] { open_pass(settings_, Split::validation, 0, 1); });  // a bad path is better found now
+
     while (epoch_ < settings_.epochs && train_epoch()) {
       ++epoch_, step_ = 0;
       save();
@@ -102,12 +103,16 @@ class Trainer {
     together([&] { pass = open_pass(settings_, split, comm_.rank(), comm_.size(), steps_done); });
     for (auto next = start_next(pass); next;) {
       Started now = std::move(*std::exchange(next, start_next(pass)));
-      tables_.forward(exec_, now.input, rows_of(pooled_.view(), now));
-      jagged::copy(exec_, rows_of(pooled_.view(), now), rows_of(staging_, now));
-      exec_.synchronize();
-      if (!visit(now, dense_.forward(now.data.own.dense, rows_of(staging_, now)))) return false;
+      if (!visit(now, predict(now))) return false;
     }
     return true;
+  }
+
+  std::vector<float> predict(Started& batch) {
+    tables_.forward(exec_, batch.input, rows_of(pooled_.view(), batch));
+    jagged::copy(exec_, rows_of(pooled_.view(), batch), rows_of(staging_, batch));
+    exec_.synchronize();
+    return dense_.forward(batch.data.own.dense, rows_of(staging_, batch));
   }
 
   static auto rows_of(auto matrix, const Started& batch) {
@@ -122,6 +127,7 @@ class Trainer {
         Split::train, step_, [&](Started& batch, const std::vector<float>& logits) {
           loss += learn(batch, logits), samples += static_cast<double>(batch.data.samples);
           ++step_;
+          last_ = std::move(batch);
           if (every(settings_.print_every)) {
             const std::chrono::duration<double> took =
                 std::chrono::steady_clock::now() -
@@ -153,8 +159,7 @@ class Trainer {
     jagged::all_reduce(host_, comm_, grads);
     loss = grads.back();
     grads.pop_back();
-    if (!std::isfinite(loss))
-      throw std::runtime_error("the loss is no longer finite; try a lower --learning_rate");
+    if (!std::isfinite(loss)) diverged();
 
     jagged::copy(exec_, rows_of(staging_, batch), rows_of(pooled_.view(), batch));
     optimizer_.step(exec_, tables_, batch.input, rows_of(pooled_.view(), batch));
@@ -175,15 +180,34 @@ class Trainer {
                        metrics.add(logit, batch.data.own.labels[i++]);
                      return true;
                    });
-    std::vector<float> sums(metrics.sums.begin(), metrics.sums.end());
-    jagged::all_reduce(host_, comm_, sums);
-    metrics.sums.assign(sums.begin(), sums.end());
-    say(prefix + "validation auc: " + std::to_string(metrics.auc()));
-    say(prefix + "validation logloss: " + std::to_string(metrics.mean_loss()));
+    metrics.clicks = gather(comm_, metrics.clicks);
+    Tally all;
+    for (const Tally& part : gather(comm_, std::vector{metrics.tally()})) {
+      all.negatives += part.negatives, all.ordered += part.ordered, all.loss += part.loss;
+    }
+    say(prefix + "validation auc: " + std::to_string(metrics.auc(all)));
+    say(prefix + "validation logloss: " + std::to_string(metrics.mean_loss(all)));
   }
 
-  void save() const {
+  /// A step can leave finite weights that give no finite loss, or an absurd one. So the last batch
+  /// is scored again, before those replace a good checkpoint.
+  void require_sound_model() {
+    if (!last_) return;
+    std::vector<float> loss{0};
+    Index i = 0;
+    for (const float logit : predict(*last_))
+      loss[0] += static_cast<float>(log_loss(logit, last_->data.own.labels[i++]));
+    jagged::all_reduce(host_, comm_, loss);
+    if (!(loss[0] < 1e6 * static_cast<double>(last_->data.samples))) diverged();
+  }
+
+  [[noreturn]] static void diverged() {
+    throw std::runtime_error("the loss is no longer finite; try a lower --learning_rate");
+  }
+
+  void save() {
     if (settings_.checkpoint.empty()) return;
+    require_sound_model();
     jagged::CheckpointExtras<Space> extras{{{"dense_state", squares_}},
                                            {{"epoch", std::to_string(epoch_)},
                                             {"batches", std::to_string(step_ * comm_.size())},
@@ -239,6 +263,7 @@ class Trainer {
   DenseModel dense_;
   std::vector<float> squares_;  // Adagrad's state for the dense layers
   jagged::Matrix<float, Space> pooled_;
+  std::optional<Started> last_;  // that was trained on
   Index epoch_ = 0;
   Index step_ = 0;
   Index steps_left_ = settings_.stop_after;

@@ -53,11 +53,25 @@ const char* caught(const Action& action) try {
   return (message = error.what()).c_str();
 }
 
+/// A view does not know which GPU it is on.
+void require_here([[maybe_unused]] const Exec& exec, [[maybe_unused]] const DLTensor* tensor) {
+#ifdef __CUDACC__
+  if (tensor == nullptr || tensor->device.device_type != kDLCUDA ||
+      tensor->device.device_id == exec.device())
+    return;
+  throw ShapeError("a tensor is on GPU " + std::to_string(tensor->device.device_id) +
+                   ", but the lookup runs on GPU " + std::to_string(exec.device()));
+#endif
+}
+
 LookupPlan<jagged::FloatFormats, Space> bind_tables(const Exec& exec, const Lookup& lookup) {
+  for (const DLTensor* tensor : {lookup.ids, lookup.offsets, lookup.weights})
+    require_here(exec, tensor);
   std::vector<TableView<Space>> tables;
   std::vector<Feature> features;
   std::vector<std::string> keys;
   for (Index t = 0; t < lookup.num_tables; ++t) {
+    require_here(exec, lookup.tables[t]);
     tables.push_back(table_from_dlpack<Space>(*lookup.tables[t]));
     features.push_back(
         {keys.emplace_back(std::to_string(t)), t, lookup.mean ? Pooling::mean : Pooling::sum});

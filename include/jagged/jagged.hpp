@@ -56,3 +56,7 @@ JAGGED_UPDATES(JAGGED_DECLARE, cpu_backend)
 #include <jagged/cpu/detail/sort.hpp>
 #include <jagged/io/criteo/detail/text_batches.hpp>
 #endif
+
+#ifdef JAGGED_ZLIB
+#include <jagged/io/detail/zlib.hpp>
+#endif

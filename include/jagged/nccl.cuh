@@ -1,25 +1,46 @@
 // All of <jagged/gpu.cuh>, and a Communicator over NCCL. It has not yet run on NCCL itself.
 #pragma once
 
+#include <jagged/dist/comm/detail/time_limit.hpp>
 #include <jagged/gpu.cuh>
 #include <jagged/sharding.hpp>
 
 #include <nccl.h>
 
-static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 8, 0),
-              "several messages to a peer in one group need NCCL 2.8");
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 13, 4), "ncclGetLastError needs NCCL 2.13.4");
 
 namespace jagged::experimental {
 
+struct NcclOptions {
+  /// For each wait on other ranks, which includes the time by which they are behind this one.
+  std::chrono::duration<double> time_limit = detail::default_time_limit;
+  /// The same ranks over host memory, such as an MpiCommunicator, for the rounds. Without one, a
+  /// round queues behind the next batch's ids, which then cannot travel while this batch trains.
+  const Communicator* host = nullptr;
+};
+
 /// The ranks of a blocking `ncclComm_t` of yours, on the current device. Messages travel on a
-/// stream of its own, so that they overlap the executor's work; events order the two.
+/// stream of its own, so that they overlap the executor's work.
+///
+/// A network error, or a rank that does not answer in time, is a CommunicationError that names the
+/// rank, as is every later call. NCCL's kernels would spin for ever, and with them every wait for
+/// the device; so this has then called `ncclCommAbort`, and the `ncclComm_t` is gone.
 class NcclCommunicator final : public Communicator {
  public:
-  explicit NcclCommunicator(ncclComm_t ranks) : ranks_(ranks) {
+  explicit NcclCommunicator(ncclComm_t ranks, NcclOptions options = {})
+      : ranks_(ranks), options_(options) {
+    detail::require_time_limit("NcclCommunicator", options.time_limit);
     check(ncclCommUserRank(ranks, &rank_), "ncclCommUserRank");
     check(ncclCommCount(ranks, &size_), "ncclCommCount");
-    detail::check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking),
-                       "NcclCommunicator");
+    if (options.host != nullptr &&
+        (options.host->rank() != rank_ || options.host->size() != size_)) {
+      detail::fail<ShapeError>("NcclCommunicator: the host's communicator has other ranks");
+    }
+    void* receipts = nullptr;
+    check_cuda(cudaMalloc(&receipts, detail::to_size(size_ + 1)));
+    receipts_.reset(static_cast<char*>(receipts));
+    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+    check_cuda(cudaMemsetAsync(receipts_.get() + size_, 1, 1, stream_));
   }
 
   ~NcclCommunicator() override { detail::ignore_cuda(cudaStreamDestroy(stream_)); }
@@ -27,58 +48,121 @@ class NcclCommunicator final : public Communicator {
   Index rank() const override { return rank_; }
   Index size() const override { return size_; }
   Reach reach() const override { return Reach::stream; }
+  const Communicator& for_host_memory() const override {
+    return options_.host != nullptr ? *options_.host : *this;
+  }
+
+  /// Whether the `ncclComm_t` is gone, and so must not be destroyed.
+  bool aborted() const { return !failure_.empty(); }
 
   std::unique_ptr<Pending> start(Span<const Message> sends, Span<const Message> receives,
                                  StreamHandle stream) const override {
-    auto event = std::make_unique<Event>();
-    event->record(stream);
-    event->wait(stream_);
+    throw_any_failure();
+    auto group = std::make_unique<Group>(*this, peers_of(sends), peers_of(receives));
+    check_cuda(cudaEventRecord(group->event, static_cast<cudaStream_t>(stream)));
+    check_cuda(cudaStreamWaitEvent(stream_, group->event, 0));
+    check_cuda(cudaMemsetAsync(receipts_.get(), 0, detail::to_size(size_), stream_));
 
     // A group must be ended even if one of its calls fails.
     check(ncclGroupStart(), "ncclGroupStart");
     ncclResult_t result = ncclSuccess;
-    const auto post = [&](Span<const Message> messages, const auto& call) {
-      for (const Message& m : messages) {
-        if (result != ncclSuccess) return;
-        result = call(m.data, detail::to_size(m.bytes), ncclUint8, static_cast<int>(m.peer), ranks_,
-                      stream_);
-      }
+    const auto post = [&](const auto& call, const Message& m) {
+      if (result != ncclSuccess) return;
+      result = call(m.data, detail::to_size(m.bytes), ncclUint8, static_cast<int>(m.peer), ranks_,
+                    stream_);
     };
-    post(sends, ncclSend);
-    post(receives, ncclRecv);
+    for (const Message& send : sends) post(ncclSend, send);
+    for (const Message& receive : receives) post(ncclRecv, receive);
+    // NCCL does not say whom it waits for. So each peer's messages end in a byte that shows it.
+    for (const Index peer : group->to) post(ncclSend, {peer, receipts_.get() + size_, 1});
+    for (const Index peer : group->from) post(ncclRecv, {peer, receipts_.get() + peer, 1});
     const ncclResult_t ended = ncclGroupEnd();
     check(result, "ncclSend or ncclRecv");
     check(ended, "ncclGroupEnd");
-    event->record(stream_);
-    return event;
+    check_cuda(cudaEventRecord(group->event, stream_));
+    group->under_way = true;
+    return group;
   }
 
  private:
-  class Event final : public Pending {
-   public:
-    Event() { check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)); }
-
-    ~Event() override {
-      if (!awaited_) detail::ignore_cuda(cudaEventSynchronize(event_));
-      detail::ignore_cuda(cudaEventDestroy(event_));
+  struct Group final : Pending {
+    Group(const NcclCommunicator& owner, std::vector<Index> send_to,
+          std::vector<Index> receive_from)
+        : comm(owner), to(std::move(send_to)), from(std::move(receive_from)) {
+      check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     }
 
-    void record(StreamHandle stream) {
-      check_cuda(cudaEventRecord(event_, static_cast<cudaStream_t>(stream)));
-      awaited_ = false;
+    ~Group() override {
+      try {
+        if (under_way) comm.finish(*this);
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call throws it
+      }
+      detail::ignore_cuda(cudaEventDestroy(event));
     }
 
-    void wait(StreamHandle stream) override {
-      check_cuda(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event_, 0));
-      awaited_ = true;
+    void wait(StreamHandle /*stream*/) override {
+      under_way = false;
+      comm.finish(*this);
     }
 
-   private:
-    static void check_cuda(cudaError_t error) { detail::check_cuda(error, "NcclCommunicator"); }
-
-    cudaEvent_t event_ = nullptr;
-    bool awaited_ = true;
+    const NcclCommunicator& comm;
+    std::vector<Index> to;
+    std::vector<Index> from;
+    cudaEvent_t event = nullptr;
+    bool under_way = false;
   };
+
+  struct FreeDevice {
+    void operator()(char* bytes) const { detail::ignore_cuda(cudaFree(bytes)); }
+  };
+
+  static std::vector<Index> peers_of(Span<const Message> messages) {
+    std::set<Index> peers;
+    for (const Message& message : messages) peers.insert(message.peer);
+    return {peers.begin(), peers.end()};
+  }
+
+  /// On the host, as only polling shows a network error.
+  void finish(const Group& group) const {
+    throw_any_failure();
+    ncclResult_t error = ncclSuccess;
+    const bool ended = detail::poll_until(options_.time_limit, [&] {
+      const cudaError_t state = cudaEventQuery(group.event);
+      if (state != cudaErrorNotReady) check_cuda(state);
+      check(ncclCommGetAsyncError(ranks_, &error), "ncclCommGetAsyncError");
+      return state == cudaSuccess || error != ncclSuccess;
+    });
+    if (ended && error == ncclSuccess) return;
+    const std::vector<Index> silent = silent_peers(group);
+    failure_ = ended ? detail::message("while waiting for ", detail::name_ranks(silent), ": ",
+                                       ncclGetErrorString(error), ": ", ncclGetLastError(ranks_))
+                     : detail::no_answer(silent, options_.time_limit);
+    ncclCommAbort(ranks_);
+    throw_any_failure();
+  }
+
+  /// Those whose receipt has not come; or if all have, those that may not be receiving.
+  std::vector<Index> silent_peers(const Group& group) const {
+    std::vector<char> came(detail::to_size(size_));
+    cudaStream_t aside = nullptr;
+    if (cudaStreamCreateWithFlags(&aside, cudaStreamNonBlocking) == cudaSuccess) {
+      detail::ignore_cuda(cudaMemcpyAsync(came.data(), receipts_.get(), came.size(),
+                                          cudaMemcpyDeviceToHost, aside));
+      detail::ignore_cuda(cudaStreamSynchronize(aside));
+      detail::ignore_cuda(cudaStreamDestroy(aside));
+    }
+    std::vector<Index> silent = group.from;
+    std::erase_if(silent, [&](Index peer) { return came[detail::to_size(peer)] != 0; });
+    return silent.empty() ? group.to : silent;
+  }
+
+  void throw_any_failure() const {
+    if (aborted())
+      detail::fail<CommunicationError>("NcclCommunicator: ", failure_,
+                                       "; it has been aborted, so end the job");
+  }
+
+  static void check_cuda(cudaError_t error) { detail::check_cuda(error, "NcclCommunicator"); }
 
   static void check(ncclResult_t result, const char* call) {
     if (result != ncclSuccess)
@@ -86,9 +170,12 @@ class NcclCommunicator final : public Communicator {
   }
 
   ncclComm_t ranks_;
+  NcclOptions options_;
   cudaStream_t stream_ = nullptr;
   int rank_ = 0;
   int size_ = 0;
+  std::unique_ptr<char, FreeDevice> receipts_;  // one from each rank, and then the 1 that is sent
+  mutable std::string failure_;
 };
 
 }  // namespace jagged::experimental

@@ -1,7 +1,7 @@
 // All of <jagged/jagged.hpp>, and exchanges, plans and sharded collections over any Communicator.
 #pragma once
 
-#include <jagged/dist/collections/sharded_collections.hpp>
+#include <jagged/dist/collections/sharded_id_weights_backward.hpp>
 #include <jagged/dist/collections/sharded_optimizer.hpp>
 #include <jagged/dist/plan/planner.hpp>
 #include <jagged/jagged.hpp>

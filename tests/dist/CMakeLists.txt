@@ -3,7 +3,7 @@ if(NOT TARGET jagged::mpi OR NOT TARGET jagged::storage OR NOT TARGET jagged::dl
   return()
 endif()
 
-set(files dist/exchange_test.cpp dist/sharded_test.cpp dist/checkpoint_test.cpp)
+set(files dist/exchange_test.cpp dist/sharded_test.cpp dist/numbers_test.cpp dist/checkpoint_test.cpp)
 add_library(test_world_mpi OBJECT ../support/world_mpi.cpp)
 target_link_libraries(test_world_mpi PUBLIC test_support jagged::mpi)
 
@@ -17,6 +17,9 @@ foreach(ranks 2 3 6)
 endforeach()
 jagged_add_test(cpu/dist_checkpoint_story ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint_story
                 $<TARGET_FILE:test_dist_cpu>)
+set(lost_rank ${CMAKE_CURRENT_SOURCE_DIR}/lost_rank)
+jagged_add_test(cpu/dist_stalled_rank ${lost_rank} stall "no answer from rank 1 " 3 $<TARGET_FILE:test_dist_cpu>)
+jagged_add_test(cpu/dist_cut_link ${lost_rank} link "rank 1 " 3 $<TARGET_FILE:test_dist_cpu>)
 
 if(TARGET jagged::gpu)
   jagged_join_sources(dist.cu ${files})
@@ -34,10 +37,20 @@ if(TARGET jagged::nccl)
   target_include_directories(test_world_nccl PUBLIC ${JAGGED_NCCL_INCLUDE_DIR})
   add_executable(test_dist_nccl)
   target_link_libraries(test_dist_nccl PRIVATE test_dist_kernels test_world_nccl jagged::nccl)
-  jagged_add_test(gpu/dist_nccl ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus $<TARGET_FILE:test_dist_nccl>)
+  jagged_add_test(gpu/dist_nccl ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus 2 $<TARGET_FILE:test_dist_nccl>)
+  jagged_add_test(gpu/dist_nccl_to_itself ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus 1
+                  $<TARGET_FILE:test_dist_nccl> [to_itself])
   add_executable(test_dist_stand_in ../support/nccl_stand_in.cu)
   target_link_libraries(test_dist_stand_in PRIVATE test_dist_kernels test_need_gpu test_world_nccl)
-  jagged_add_test(gpu/dist_nccl_stand_in ${on_ranks} 2 ${on_gpu} $<TARGET_FILE:test_dist_stand_in>)
+  target_link_options(test_dist_stand_in PRIVATE LINKER:--wrap=cudaEventQuery)
+  set(stand_in ${on_gpu} $<TARGET_FILE:test_dist_stand_in>)
+  jagged_add_test(gpu/dist_nccl_stand_in ${on_ranks} 2 ${stand_in})
+  jagged_add_test(gpu/dist_nccl_stand_in_to_itself ${on_ranks} 1 ${stand_in} [to_itself])
+  jagged_add_test(gpu/dist_nccl_stand_in_beside_mpi env ROUNDS_OVER_MPI=1 ${on_ranks} 2 ${stand_in} "per-id*")
+  jagged_add_test(gpu/dist_nccl_stalled_rank env STAND_IN_FAULT=stall
+                  ${lost_rank} stall "no answer from rank 1 " 3 ${stand_in})
+  jagged_add_test(gpu/dist_nccl_network_error env STAND_IN_FAULT=network
+                  ${lost_rank} stall "waiting for rank 1: .*lost its link" 2 ${stand_in})
 endif()
 
 jagged_optimize(0 test_dist_cpu test_dist_kernels test_world_nccl)

@@ -1,4 +1,5 @@
 // The hidden cases are one story on several world sizes, which checkpoint_story tells.
+#include <unistd.h>
 #include <csignal>
 
 #include <sys/resource.h>
@@ -140,7 +141,8 @@ TEST_CASE("trains, saves, trains on, and loses a rank while saving", "[.save_and
     const rlimit room{bytes, bytes};
     setrlimit(RLIMIT_FSIZE, &room);
   }
-  save_checkpoint(run.exec, "story", run.tables, run.optimizer);
+  save_checkpoint(run.exec, "story", run.tables, run.optimizer,
+                  {.metadata = {{"filler", std::string(4000, 'x')}}});
   FAIL("the save should never have ended");
 }
 
@@ -152,6 +154,26 @@ TEST_CASE("resumes from the last whole checkpoint", "[.resume]") {
   run.train(4, 8);
   CHECK(run.matches());
   save_checkpoint(run.exec, "story", run.tables, run.optimizer);
+}
+
+TEST_CASE("trains, saves, and hears of a rank that has stalled or lost its link",
+          "[.lose_a_rank]") {
+  Run run(0);
+  run.train(0, 4);
+  save_checkpoint(run.exec, "story", run.tables, run.optimizer);
+  run.train(4, 5);
+  // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c)
+  if (rank() == 1) REQUIRE(std::system(std::getenv("FAULT")) == 0);
+  for (int call = 0; call < 2; ++call) {
+    try {
+      run.train(5, 6);
+    } catch (const CommunicationError& error) {
+      std::printf("%d heard: %s\n", static_cast<int>(rank()), error.what());
+    }
+  }
+  std::fflush(stdout);
+  sleep(2);  // for the others to speak, before the launcher ends them
+  std::_Exit(1);
 }
 
 }  // namespace dist_checkpoint_test

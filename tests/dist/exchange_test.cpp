@@ -138,4 +138,20 @@ TEST_CASE("ranks that disagree all throw", "[several_ranks]") {
               "rank " + last + ": line 3");
 }
 
+#ifdef __CUDACC__
+TEST_CASE("NCCL carries messages of odd sizes from a rank to itself, in order", "[.to_itself]") {
+  const Exec exec = make_executor();
+  std::vector<std::uint8_t> bytes(1 + 7 + 4099);
+  std::iota(bytes.begin(), bytes.end(), std::uint8_t{1});
+  auto from = to_backend(exec, bytes);
+  Buffer<std::uint8_t, Space> to(exec, from.size());
+  const auto pieces = [](std::uint8_t* at) {
+    return std::vector<Message>{{rank(), at, 1}, {rank(), at + 1, 7}, {rank(), at + 8, 4099}};
+  };
+  const auto sends = pieces(from.data()), receives = pieces(to.data());
+  world().start(sends, receives, stream())->wait(stream());
+  CHECK(to_vector(exec, to) == bytes);
+}
+#endif
+
 }  // namespace dist_exchange_test

@@ -119,4 +119,41 @@ TEST_CASE("a plan is printed, saved, edited and checked") {
   CHECK_ERROR(KeyError, detail::entries_for(plan, {{"shops", 1, 1}}), "lacks table 'shops'");
 }
 
+TEST_CASE("there is a plan whenever some division between device and host has room") {
+  const auto table = [](const char* name, double gigabytes) {
+    return TableConfig{name, static_cast<Index>(gigabytes * 2.5e6), 100};
+  };
+  const ShardingPlan plan = plan_sharding({table("a", 40), table("b", 33), table("c", 33)},
+                                          {.host_memory = 48e9}, {.pooling_factors = {10, 1, 1}});
+  for (const TablePlan& entry : plan.tables)
+    CHECK((entry.placement == Placement::managed) == (entry.name == "a"));
+
+  const std::vector tables{table("a", 50), table("b", 45), table("c", 41),
+                           table("d", 30), table("e", 22), table("f", 18.9)};
+  const TrainingJob job{.pooling_factors = {1, 1, 50, 50, 1, 1}};
+  const Topology tight{.world_size = 2, .ranks_per_node = 2, .host_memory = 71.5e9};
+  double host = 0;
+  for (const RankLoad& load :
+       estimate_loads(plan_sharding(tables, tight, job), tables, tight, job)) {
+    CHECK(load.device_bytes <= 68e9);
+    host += load.host_bytes;
+  }
+  CHECK(host == Approx(70.9e9));
+  CHECK_ERROR(
+      OutOfMemory,
+      plan_sharding(tables, {.world_size = 2, .ranks_per_node = 2, .host_memory = 70.5e9}, job),
+      "does not fit");
+}
+
+TEST_CASE("the planner splits by columns only when it may") {
+  const auto sharding = [](bool may) {
+    return plan_sharding({{"t", 100000, 64}}, {.world_size = 2, .ranks_per_node = 2},
+                         {.optimizer = needs_of<Adagrad>, .split_columns = may})
+        .tables[0]
+        .sharding;
+  };
+  CHECK(sharding(true) == Sharding::column_wise);
+  CHECK(sharding(false) != Sharding::column_wise);
+}
+
 }  // namespace planner_test

@@ -47,6 +47,33 @@ def follow_torchrec(test, kind, ranks, steps, *more):
 
 
 class cpu(unittest.TestCase):
+    def test_a_diverged_run_resumes_from_its_last_good_checkpoint(self):
+        flags = [*ON_TEXT, "--sgd", "--batch_size=100", "--checkpoint_every=1"]
+        flags += ["--checkpoint", Path(WORK.name, "new", "folder", "run")]
+        run(1, *flags)
+        diverged = start(1, *flags, "--epochs=2", "--learning_rate=1e20")
+        self.assertIn("no longer finite", diverged.stderr)
+        output, _, logloss = run(1, *flags, "--epochs=2", "--learning_rate=0.01")
+        self.assertIn("resumed after 1 epochs and 0 steps", output)
+        self.assertLess(logloss, 1)
+
+    def test_refuses_unusable_data_before_it_trains(self):
+        empty, pipe = Path(WORK.name, "empty"), Path(WORK.name, "pipe")
+        empty.touch()
+        os.mkfifo(pipe)
+        for train, validation, cause in [
+            (DATA, empty, "empty has no samples"),
+            (empty, DATA, "empty has no samples"),
+            (DATA, "-", "- must be a file"),
+            (DATA, pipe, "pipe must be a file"),
+        ]:
+            result = start(
+                1, *MODEL, "--train", train, "--validation", validation, "--print_every=1"
+            )
+            self.assertNotEqual(result.returncode, 0)
+            self.assertIn(cause, result.stderr)
+            self.assertEqual(result.stdout, "")
+
     def test_follows_torchrec(self):
         for kind, ranks in [("dot", 1), ("dot", 2), ("dcn", 1), ("dcn", 2)]:
             self.assertLess(max(follow_torchrec(self, kind, ranks, 50)), 1e-3)

@@ -209,4 +209,22 @@ TEST_CASE("a collection too big for the device", "[.][capped]") {
         std::vector<float>(128, -0.5f));
 }
 
+TEST_CASE(
+    "a graph whose key feeds two tables is replayed with more ids than it was captured with") {
+  const test::Exec exec = test::make_executor();
+  EmbeddingBagCollection<float, Device> tables(
+      exec, {{.name = "a", .rows = 1, .dim = 1, .features = {"k"}, .init_bound = 0},
+             {.name = "b", .rows = 1, .dim = 1, .features = {"k"}, .init_bound = 0}});
+  Optimizer optimizer(exec, tables, Sgd{1});
+  const Buffer<Index, Device> ids(exec, 50);
+  auto offsets = test::to_backend<Index>(exec, {0, 1});
+  const auto batch = KeyedJaggedView({"k"}, JaggedView(ids, offsets)).with_totals({0, 1});
+  test::Placed<float> grad(exec, {{1, 2}}, 2);
+  exec.reserve_scratch(1 << 20);
+  const test::Graph graph([&] { optimizer.step(exec, tables, batch, grad.view()); });
+  fill(exec, offsets.view().subspan(1, 1), 50);
+  graph.replay();
+  CHECK(test::to_rows(exec, tables.weights("b"))[0][0] == -100);
+}
+
 }  // namespace gpu_training_test

@@ -118,4 +118,60 @@ TEST_CASE("columns that are not bags are refused") {
   CHECK_ERROR(ShapeError, list.bags(), "released");
 }
 
+/// A column from its buffers, of which the first is the nulls'.
+struct Built {
+  Built(const char* format, Index length, std::vector<const void*> all, Built* child = nullptr)
+      : buffers(std::move(all)),
+        child_schema(child ? &child->schema : nullptr),
+        child_array(child ? &child->array : nullptr) {
+    const Index children = child ? 1 : 0;
+    schema = {format, "c", nullptr, 0, children, &child_schema, nullptr, [](ArrowSchema*) {},
+              nullptr};
+    array = {length,         -1,           0,       std::ssize(buffers), children,
+             buffers.data(), &child_array, nullptr, [](ArrowArray*) {},  nullptr};
+  }
+
+  template <class Value = Index>
+  auto nested() const {
+    return to_nested(from_arrow<Value>(schema, array));
+  }
+
+  std::vector<const void*> buffers;
+  ArrowSchema* child_schema;
+  ArrowArray* child_array;
+  ArrowSchema schema{};
+  ArrowArray array{};
+};
+
+TEST_CASE("columns of nulls, and lists of them, are empty bags") {
+  Built nulls("n", 2, {});
+  CHECK(nulls.nested() == Rows<Index>(2));
+  const std::int32_t offsets[] = {0, 0, 0, 2};
+  CHECK(Built("+l", 3, {nullptr, offsets}, &nulls).nested<float>() == Rows<float>(3));
+}
+
+TEST_CASE("views of lists and of strings, as Polars exports them, are copied") {
+  const Index values[] = {1, 2, 3, 4};
+  Built child("l", 4, {nullptr, values});
+  const std::int32_t starts[] = {2, 0, 1}, sizes[] = {2, 0, 2}, too_long[] = {3, 0, 2};
+  const Index wide_starts[] = {3, 0}, wide_sizes[] = {1, 4};
+  CHECK(Built("+vl", 3, {nullptr, starts, sizes}, &child).nested() ==
+        Rows<Index>{{3, 4}, {}, {2, 3}});
+  CHECK(Built("+vL", 2, {nullptr, wide_starts, wide_sizes}, &child).nested() ==
+        Rows<Index>{{4}, {1, 2, 3, 4}});
+  CHECK_ERROR(OffsetError, Built("+vl", 3, {nullptr, starts, too_long}, &child).nested(), "row 0");
+
+  const std::string data = "..thirteen long";
+  const std::int32_t views[] = {2, 'h' | 'i' << 8, 0, 0, 99, 0, 7, 7, 13, 0, 0, 2};
+  const std::uint8_t valid = 0b101;
+  Index data_size = 15;
+  const Built strings("vu", 3, {&valid, views, data.data(), &data_size});
+  CHECK(strings.nested<char>() == Rows<char>{{'h', 'i'}, {}, {data.begin() + 2, data.end()}});
+  --data_size;
+  CHECK_ERROR(OffsetError, strings.nested<char>(), "row 2 is outside its buffers");
+}
+
+// nanoarrow declares none of the three structs if it finds ours.
+static_assert(sizeof(ArrowArrayStream) == 5 * sizeof(void*));
+
 }  // namespace arrow_test

@@ -84,4 +84,31 @@ TEST_CASE("a tensor with no elements has no address") {
   none->deleter(none);
 }
 
+#ifndef DLPACK_MAJOR_VERSION
+struct DLManagedTensorVersioned {
+  struct {
+    std::uint32_t major, minor;
+  } version;
+  void* manager_ctx;
+  void (*deleter)(DLManagedTensorVersioned*);
+  std::uint64_t flags;
+  DLTensor dl_tensor;
+};
+#endif
+
+TEST_CASE("a versioned tensor says that it is read-only, and its version is checked") {
+  Matrix<float> matrix(cpu::Executor(), 2, 3);
+  for (const bool read_only : {false, true}) {
+    auto* const tensor = read_only ? to_dlpack<DLManagedTensorVersioned>(std::as_const(matrix))
+                                   : to_dlpack<DLManagedTensorVersioned>(matrix);
+    CHECK(tensor->flags == (read_only ? 1 : 0));
+    CHECK(table_from_dlpack(*tensor).is_writable() == !read_only);
+    CHECK(matrix_from_dlpack<const float>(*tensor).data() == matrix.data());
+    if (read_only) CHECK_ERROR(ShapeError, matrix_from_dlpack<float>(*tensor), "read-only");
+    tensor->version.major = 2;
+    CHECK_ERROR(ShapeError, span_from_dlpack<const float>(*tensor), "version 2");
+    tensor->deleter(tensor);
+  }
+}
+
 }  // namespace dlpack_test

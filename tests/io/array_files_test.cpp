@@ -64,7 +64,7 @@ TEST_CASE("a table that NumPy left askew is looked up in place, after its file h
 }
 
 constexpr const char* our_files[] = {"ours.npy", "ours.npz", "ours.safetensors",
-                                     "ours_state_dict.safetensors", "checkpoint_1.safetensors"};
+                                     "ours_state_dict.safetensors", "checkpoint_2.safetensors"};
 
 void write_ours(const std::string& folder) {
   const Exec exec;
@@ -132,10 +132,15 @@ TEST_CASE("we write the bytes that NumPy and safetensors have read") {
   CHECK(folder.files() == 6);
 }
 
+TEST_CASE("what NumPy wrote in another order, or compressed, reads as any other") {
+  check_counting<std::int64_t>(open_npy(recorded_file("fortran.npy")));
+  check_counting<std::int32_t>(open_npy(recorded_file("big_endian.npy")));
+#ifdef JAGGED_ZLIB
+  check_counting<std::int64_t>(open_npz(recorded_file("compressed.npz"))["w"]);
+#endif
+}
+
 TEST_CASE("a bad file is refused with its cause") {
-  CHECK_ERROR(ParseError, open_npy(recorded_file("fortran.npy")), "fortran.npy", "column-major");
-  CHECK_ERROR(ParseError, open_npy(recorded_file("big_endian.npy")), "big-endian");
-  CHECK_ERROR(ParseError, open_npz(recorded_file("compressed.npz")), "tensor 'w'", "compressed");
   CHECK_ERROR(ParseError, open_npz(recorded_file("pickled.pt")), "torch.save");
   const char* const kinds = "open_npy reads .npy, open_npz .npz, and open_safetensors safetensors";
   CHECK_ERROR(ParseError, open_safetensors(recorded_file("pickled.pt")), "not a safetensors",
@@ -150,7 +155,7 @@ TEST_CASE("a bad file is refused with its cause") {
       {"(2, 3), }             ", "(2000000000000, 3), } ",
        "takes 24000000000000 bytes, but there are 24"},
       {"(2, 3), }                   ", "(9000000000000000000, 3), } ", "too large"},
-      {"(2, 3)", "(1, 3)", "takes 12 bytes, but there are 24"},
+      {"(2, 3)", "(3, 3)", "takes 36 bytes, but there are 24"},
       {"(2, 3)", "(-2,3)", "negative"},
       {"(2, 3)", "[2, 3]", "expected '('"},
       {"'shape'", "'shope'", "unknown or repeated key 'shope'"},
@@ -194,7 +199,7 @@ TEST_CASE("every cut file is refused, and no damaged one is read out of bounds")
   };
   reference::Random random(1);
   for (const std::string name :
-       {"version3.npy", "zip64.npz", "ours.safetensors", "checkpoint_1.safetensors"}) {
+       {"version3.npy", "zip64.npz", "ours.safetensors", "checkpoint_2.safetensors"}) {
     const std::string whole = contents_of(recorded_file(name));
     for (std::size_t size = 0; size < whole.size(); ++size) {
       const TempFile cut(whole.substr(0, size));

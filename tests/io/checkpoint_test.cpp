@@ -143,7 +143,7 @@ TEST_CASE("format version 1 opens whole") {
 TEST_CASE("a manifest that lies is refused") {
   const TempFolder folder;
   const Rows<std::string> lies{
-      {R"("version": 1)", R"("version": 2)", "format version 2, but this release reads 1"},
+      {R"("version": 1)", R"("version": 3)", "format version 3, but this release reads 1 to 2"},
       {R"("rows": 2)", R"("rows": 900000000000)", "do not cover 900000000000 x 3"},
       {R"("rows": 2)", R"("rows": -2)", "tables[0]: rows: it is '-2'"},
       {"[1, 3]", "[0, 3]", "do not cover 2 x 3 once"},

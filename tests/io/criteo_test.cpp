@@ -1,5 +1,6 @@
 #include <cmath>
 #include <functional>
+#include <map>
 
 #include <jagged/io/criteo/detail/cells.hpp>
 #include <jagged/jagged.hpp>
@@ -289,6 +290,7 @@ TEST_CASE("what is ambiguous or foreign is refused, with the cure") {
   cells[0] = "1", cells[20] = "0000abcd";
   CHECK_ERROR(ParseError, read(join({cells})), "line 1", "cannot tell", "CriteoOptions::columns");
   CHECK(read(join({cells}), {.columns = CriteoColumns::none}).ids[7] == 0xabcd);
+  cells.resize(21);
   CHECK(read(join({cells}), {.columns = CriteoColumns::label, .on_warning = [](auto&) {}}).ids[6] ==
         0xabcd);
 
@@ -389,6 +391,71 @@ TEST_CASE("damaged files are read or refused, and nothing worse") {
     }
   }
   CHECK(refused > 1000);
+}
+
+/// A row of the label 1, the integers 1 to 13 and the ids 1 to 26, with some cells replaced.
+std::string counting_row(char delimiter, const std::map<int, std::string>& others = {}) {
+  std::string row;
+  for (int c = 0; c < 40; ++c) {
+    char id[16];
+    std::snprintf(id, sizeof id, "a%07d", c - 13);
+    row += others.contains(c) ? others.at(c) : c == 0 ? "1" : c <= 13 ? std::to_string(c) : id;
+    row += c < 39 ? delimiter : '\n';
+  }
+  return row;
+}
+
+TEST_CASE("a row that has lost a cell is refused, unless its file trims empty ones") {
+  const std::string kept = counting_row('\t', {{39, ""}}), full = counting_row('\t');
+  for (const std::string& damaged : {kept, full}) {
+    const test::TempFile file(kept + test::edited(damaged, "a0000001\t", "") + kept + kept);
+    CHECK_ERROR(ParseError, CriteoReader(file.path(), {.batch_size = 2}).next(), "line 2",
+                "lost a cell");
+  }
+  CHECK(read(full + test::edited(kept, "\t\n", "\n") + full) == read(full + kept + full));
+}
+
+TEST_CASE("a header's numbers say which column is which") {
+  const std::string row = counting_row(',');
+  const auto file = [&](const std::string& label, const std::string& dense,
+                        const std::string& sparse, int sparse_from, bool label_first) {
+    std::vector<std::string_view> cells;
+    detail::split_cells(std::string_view(row).substr(0, row.size() - 1), ',', cells);
+    std::vector<std::pair<std::string, std::string>> columns{{label, "1"}};
+    for (int c = 1; c < 40; ++c)
+      columns.emplace_back(
+          c <= 13 ? dense + std::to_string(c) : sparse + std::to_string(c - 14 + sparse_from),
+          cells[c]);
+    std::sort(columns.begin() + (label_first ? 1 : 0), columns.end());
+    std::string header, values;
+    for (const auto& [name, value] : columns) header += "," + name, values += "," + value;
+    return header.substr(1) + "\n" + values.substr(1) + "\n";
+  };
+  for (const bool label_first : {true, false}) {
+    CHECK(read(file("label", "integer_feature_", "categorical_feature_", 1, label_first)) ==
+          read(row));
+  }
+  CHECK_ERROR(ParseError, read(file("label", "f", "f", 14, true)), "'f2' after 'f19'");
+  for (const char* label : {"is_paid", "VALID"})
+    CHECK_ERROR(ParseError, read(file(label, "I", "C", 1, true)), "the label?");
+  for (const char* id : {"Id", "row_id", "sampleId"})
+    CHECK(read(file(id, "I", "C", 1, true)).labels.empty());
+}
+
+TEST_CASE("numbers read as a spreadsheet shows them") {
+  const auto first = [](char delimiter, const std::string& cell) {
+    return read(counting_row(delimiter) + counting_row(delimiter, {{1, cell}})).dense[13];
+  };
+  CHECK(first(',', "\"17,668.0\"") == 17668);
+  CHECK(first(',', "\"1,017,668\"") == 1017668);
+  for (const char* cell : {"17.668,0", "17.668,000", "17\u00a0668", "17\u202f668,00", "17'668",
+                           "17\xa0"
+                           "668"})
+    CHECK(first(';', cell) == 17668);
+  CHECK(first('\t', "\u22121") == -1);
+  CHECK_ERROR(ParseError, first(';', "17.668"), "ambiguous");
+  for (const char* cell : {"17.668,5", "17.66,0", "17,668,0", "1 2"})
+    CHECK_ERROR(ParseError, first(';', cell), "not an integer");
 }
 
 }  // namespace criteo_test

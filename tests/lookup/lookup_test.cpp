@@ -158,19 +158,26 @@ TEMPLATE_TEST_CASE("the kernels read and round every 16-bit value as the scalar 
   std::vector<Index> ids(512);
   for (int i = 0; i < 0x10000; ++i) all.data()[i].bits = static_cast<std::uint16_t>(i);
   for (int i = 0; i < 512; ++i) ids[i] = i;
-  const auto table = all.to(exec);
   using Batch = KeyedJaggedTensor<std::int32_t>;
   const auto batch = Batch::from_lengths({"a"}, std::vector<std::int32_t>(ids.begin(), ids.end()),
                                          std::vector(512, 1), std::vector(512, 1.5f));
-  const LookupPlan plan(exec, {table}, {{"a", 0}}, batch.keys());
-  const auto out = pooled_lookup<TestType>(exec, plan, batch.to(exec)).to_host(exec);
-
-  Index wrong = 0;
-  for (int i = 0; i < 0x10000; ++i) {
-    const float expected = TestType(all.data()[i] * 1.5f), actual = out.values().data()[i];
-    wrong += std::isnan(expected) ? !std::isnan(actual) : actual != expected;
+  const auto wrong_as = [&]<class Out>(Out /*type*/) {
+    const auto table = all.to(exec);
+    const LookupPlan plan(exec, {table}, {{"a", 0}}, batch.keys());
+    const auto out = pooled_lookup<Out>(exec, plan, batch.to(exec)).to_host(exec);
+    Index wrong = 0;
+    for (int i = 0; i < 0x10000; ++i) {
+      const float expected = Out(all.data()[i] * 1.5f), actual = out.values().data()[i];
+      wrong += std::isnan(expected) ? !std::isnan(actual) : actual != expected;
+    }
+    return wrong;
+  };
+  CHECK(wrong_as(0.0f) == 0);
+  if constexpr (std::is_same_v<TestType, Half>) {
+    CHECK_ERROR(ValueError, wrong_as(Half()), "beyond fp16");
+    for (Half& x : all.flat()) x = std::isinf(Half(x * 1.5f)) ? Half(0.0f) : x;
   }
-  CHECK(wrong == 0);
+  CHECK(wrong_as(TestType()) == 0);
 }
 
 }  // namespace lookup_test

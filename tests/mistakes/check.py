@@ -17,6 +17,13 @@ def errors(*arguments, given=None):
     return re.split(r"\n(?=\S+ error: )", "\n" + "\n".join(lines))[1:]
 
 
+if "clang" in sys.argv[1]:
+    dangling = SOURCE.with_name("dangling.cpp")
+    report = subprocess.run([*COMMAND[:-1], dangling], capture_output=True, text=True).stderr
+    lines = enumerate(dangling.read_text().splitlines(), 1)
+    marked = [str(number) for number, line in lines if line.endswith("// dangles")]
+    assert re.findall(r"dangling.cpp:(\d+):.*Wdangling", report) == marked, report
+
 expected = {
     number: match[1]
     for number, line in enumerate(SOURCE.read_text().splitlines(), 1)

@@ -44,8 +44,13 @@ TEST_CASE("our quantized bytes are those of FBGEMM and PyTorch, and theirs are r
     const Table<> mapped = file[name].table(40, how);
     CHECK(mapped.bytes().data() == file[name].bytes().data());
     const auto theirs = mapped.to(exec);
-    CHECK(to_rows<int>(exec, quantize(exec, rows, how).bytes()) ==
-          to_rows<int>(exec, theirs.bytes()));
+    Rows<int> ours = to_rows<int>(exec, quantize(exec, rows, how).bytes()),
+              expected = to_rows<int>(exec, theirs.bytes());
+    // FBGEMM's subnormal scale loses these tiny rows; tables/narrowing_test.cpp checks ours.
+    for (const int r : name == "fbgemm_8" ? std::vector{5, 6, 8} : std::vector<int>()) {
+      CHECK(std::exchange(ours[r], {}) != std::exchange(expected[r], {}));
+    }
+    CHECK(ours == expected);
     if (file.contains(name + ".values")) {
       CHECK(agree(to_rows(exec, dequantize(exec, theirs)), file[name + ".values"].matrix<float>(),
                   0));

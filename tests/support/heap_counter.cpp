@@ -7,11 +7,12 @@
 namespace {
 
 thread_local std::int64_t ordinary = 0, blocks = 0, until_failure = -1;
+thread_local bool stays_out = false;
 
 void* take(std::size_t bytes, std::size_t alignment) {
   void* pointer = nullptr;
   const bool fails = until_failure == 0;
-  if (until_failure >= 0) --until_failure;
+  if (until_failure >= 0 && !(fails && stays_out)) --until_failure;
   if (fails) return nullptr;
   if (posix_memalign(&pointer, alignment, bytes) != 0) return nullptr;
   ++blocks;
@@ -29,7 +30,8 @@ void* or_throw(void* pointer) { return pointer != nullptr ? pointer : throw std:
 
 std::int64_t test::heap_allocations() { return ordinary; }
 std::int64_t test::heap_blocks() { return blocks; }
-std::int64_t test::fail_allocation_after(std::int64_t count) {
+std::int64_t test::fail_allocation_after(std::int64_t count, bool for_good) {
+  stays_out = for_good;
   return std::exchange(until_failure, count);
 }
 

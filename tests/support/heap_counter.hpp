@@ -12,7 +12,7 @@ std::int64_t heap_allocations();
 std::int64_t heap_blocks();
 
 /// Lets `count` allocations succeed and fails the next; -1 fails none. Returns what was left of the
-/// last count, which is -1 once its failure has come.
-std::int64_t fail_allocation_after(std::int64_t count);
+/// last count, which is -1 once its failure has come. `for_good` fails all later ones too.
+std::int64_t fail_allocation_after(std::int64_t count, bool for_good = false);
 
 }  // namespace test

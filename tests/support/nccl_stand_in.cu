@@ -1,5 +1,8 @@
 // The few calls of NCCL that we use, over MPI, so that our side of them can run without two GPUs.
 // Like NCCL it takes only device memory, in the order of its stream, and only inside a group.
+// With STAND_IN_FAULT=stall or network, a group that has not ended in two seconds never does.
+#include <cstdlib>
+#include <string>
 #include <vector>
 
 #include <cuda_runtime.h>
@@ -18,6 +21,8 @@ struct Call {
 
 std::vector<Call> group;
 bool open = false;
+bool stuck = false;  // a group has not ended, as NCCL's kernel would not
+ncclResult_t async_error = ncclSuccess;
 
 ncclResult_t post(void* data, std::size_t count, ncclDataType_t type, int peer, bool sending,
                   cudaStream_t stream) {
@@ -64,11 +69,38 @@ ncclResult_t ncclGroupEnd() {
       MPI_Irecv(bytes.data(), count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests.emplace_back());
     }
   }
-  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
-  for (auto& [data, bytes, peer, sending, stream] : group) {
-    if (!sending) cudaMemcpyAsync(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream);
+  const char* const fault = std::getenv("STAND_IN_FAULT");
+  const double end = MPI_Wtime() + 2;
+  ncclResult_t result = ncclSuccess;
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    auto& [data, bytes, peer, sending, stream] = group[i];
+    int done = 0, count = 0;
+    MPI_Status status;
+    do {
+      MPI_Test(&requests[i], &done, &status);
+    } while (done == 0 && (fault == nullptr || MPI_Wtime() < end));
+    stuck |= done == 0;
+    if (sending || done == 0) continue;
+    MPI_Get_count(&status, MPI_BYTE, &count);
+    if (count != std::ssize(bytes)) result = ncclInvalidUsage;  // which MPI would allow
+    cudaMemcpyAsync(data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream);
+    cudaStreamSynchronize(stream);
   }
-  group.clear();
+  if (stuck && fault == std::string("network")) async_error = ncclRemoteError;
+  if (!stuck) group.clear();
   open = false;
-  return ncclSuccess;
+  return result;
 }
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* error) {
+  return *error = async_error, ncclSuccess;
+}
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return "the stand-in lost its link"; }
+ncclResult_t ncclCommAbort(ncclComm_t /*comm*/) { return stuck = false, ncclSuccess; }
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's --wrap
+extern "C" cudaError_t __real_cudaEventQuery(cudaEvent_t event);
+extern "C" cudaError_t __wrap_cudaEventQuery(cudaEvent_t event) {
+  return stuck ? cudaErrorNotReady : __real_cudaEventQuery(event);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

@@ -3,6 +3,7 @@
 
 #include <mpi.h>
 
+#include <jagged/mpi.hpp>
 #include <jagged/nccl.cuh>
 
 #include "support/world.hpp"
@@ -31,6 +32,8 @@ ncclComm* const ranks = join();
 }  // namespace
 
 const jagged::Communicator& test::world() {
-  static const jagged::experimental::NcclCommunicator comm(ranks);
+  static const jagged::MpiCommunicator host(MPI_COMM_WORLD);
+  static const jagged::experimental::NcclCommunicator comm(
+      ranks, {time_limit(), std::getenv("ROUNDS_OVER_MPI") != nullptr ? &host : nullptr});
   return comm;
 }

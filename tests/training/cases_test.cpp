@@ -264,11 +264,10 @@ TEST_CASE("stochastic rounding makes nothing infinite that nearest rounding woul
     return std::ranges::count(all, x) == std::ssize(all);
   };
   CHECK(all_are(rounded<Half>(exec, 65504, 15), 65504));
-  CHECK(all_are(rounded<Half>(exec, -65504, -16), -INFINITY));
+  CHECK_ERROR(ValueError, rounded<Half>(exec, -65504, -16), "would not be finite");
   CHECK(all_are(rounded<BFloat16>(exec, 0x1.fep127f, 0x1p118f), 0x1.fep127f));
-  CHECK(std::ranges::all_of(rounded<Half>(exec, 1, NAN), [](float w) { return std::isnan(w); }));
-  CHECK(
-      std::ranges::all_of(rounded<BFloat16>(exec, 1, NAN), [](float w) { return std::isnan(w); }));
+  CHECK_ERROR(ValueError, rounded<Half>(exec, 1, NAN), "would not be finite");
+  CHECK_ERROR(ValueError, rounded<BFloat16>(exec, 1, NAN), "would not be finite");
 }
 
 TEST_CASE("a managed table trains like any other, beside them") {

@@ -28,7 +28,7 @@ TEST_CASE("groups with different rules step as their optimizers do, and are refu
     };
     detail::step_from_lookup(exec, *state, plan->tables,
                              detail::grouped_by_row(exec, plan, {"backward", batch}),
-                             detail::given_gradient(grad.view()), {}, update);
+                             detail::given_gradient(grad.view()), update);
   };
   const auto batch_ending_in = [&](Index id) {
     return test::Batch::from_lengths({"a", "b", "c"}, {8, 0, 8, 6, 6, 1, 0, id}, {2, 1, 1, 2, 1, 1})

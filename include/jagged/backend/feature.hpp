@@ -59,4 +59,23 @@ JAGGED_HOST_DEVICE inline void report_bad_id(Faults faults, const BoundFeature& 
                 place, id, feature.rows);
 }
 
+/// Reports a row of fp16 results that holds an infinity. `place` is its sample, or in a sequence
+/// its entry. Threads may share the work, each taking every `step`th column from `first`.
+JAGGED_HOST_DEVICE inline void check_fp16_row(Faults faults, const BoundFeature& feature,
+                                              Index place, const Half* row, int first = 0,
+                                              int step = 1) {
+  int infinite = 0, col = first;
+  const auto check = [&](int at) { infinite |= (row[at].bits & 0x7fff) == 0x7c00; };
+#ifndef __CUDA_ARCH__
+  for (; step == 1 && feature.dim - col >= 16; col += 16) {  // which compilers vectorize
+    for (int i = 0; i < 16; ++i) check(col + i);
+  }
+#endif
+  JAGGED_NO_UNROLL
+  for (; col < feature.dim; col += step) check(col);
+  if (infinite == 0) return;
+  faults.report(FaultKind::value, INT64_MAX / 2 + place, feature.label,
+                "result # is beyond fp16; look it up as float or BFloat16", place);
+}
+
 }  // namespace jagged::detail

@@ -62,6 +62,29 @@ JAGGED_HOST_DEVICE constexpr int element_bytes(Format format) {
   return format == Format::fp32 ? 4 : 2;
 }
 
+/// The bits of the least float that is infinite once it is rounded to a format of floats.
+JAGGED_HOST_DEVICE constexpr std::int32_t overflow_bits(Format format) {
+  return format == Format::fp32 ? 0x7f800000 : format == Format::fp16 ? 0x477ff000 : 0x7f7f8000;
+}
+
+/// Whether `x` is finite in such a format. By the bits, which no compiler flag can assume away.
+JAGGED_HOST_DEVICE inline bool fits(float x, Format format) {
+  return (bit_cast<std::int32_t>(x) & INT32_MAX) < overflow_bits(format);
+}
+
+/// Whether `x` is finite, but would not be as a `T`.
+template <class T, class Wide>
+JAGGED_HOST_DEVICE bool overflows(Wide x) {
+  if constexpr (!Floating<T> || std::same_as<T, Wide>) {
+    return false;
+  } else if constexpr (std::same_as<Wide, double>) {
+    return (bit_cast<Index>(x) >> 52 & 0x7ff) != 0x7ff &&
+           !fits(static_cast<float>(x), format_of<T>);
+  } else {
+    return is_finite(x) && !fits(x, format_of<T>);
+  }
+}
+
 /// The size of `count` values, with no scale or bias.
 JAGGED_HOST_DEVICE constexpr Index value_bytes(Format format, Index count) {
   return count * bits_per_value(format) / 8;

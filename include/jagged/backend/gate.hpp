@@ -15,12 +15,15 @@ struct Gate {
   float loss_scale = 1;  // that the gradient carries
   Index rows = 0;        // that a gradient with one for each entry must have
 
-  /// Any number of threads may call it at once.
-  JAGGED_HOST_DEVICE void close() {
+  /// Any number of threads may make the same one of these calls at once.
+  JAGGED_HOST_DEVICE void close() { set(1); }
+  JAGGED_HOST_DEVICE void open() { set(0); }
+
+  JAGGED_HOST_DEVICE void set(std::int32_t state) {
 #ifdef __CUDA_ARCH__
-    closed = 1;
+    closed = state;
 #else
-    __atomic_store_n(&closed, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&closed, state, __ATOMIC_RELAXED);
 #endif
   }
 

@@ -20,7 +20,7 @@ concept HasSegmentedCopy =
 
 template <class Exec>
 concept HasReduceTiles =
-    requires(const Exec& exec, Index width) { reduce_tile_items(exec, width); };
+    requires(const Exec& exec, Index width) { reduce_tile_items(exec, width, sizeof(float)); };
 
 template <class Exec>
 concept HasUpload =
@@ -28,6 +28,12 @@ concept HasUpload =
 
 template <class Exec>
 concept HasCapture = requires(const Exec& exec) { is_capturing(exec); };
+
+struct BackwardArgs;
+
+template <class Exec>
+concept HasPartialSums =
+    requires(const Exec& exec, const BackwardArgs& args) { sum_partials(exec, args); };
 
 template <class Exec>
 concept HasManagedMemory = requires(const Exec& exec) { exec.managed_allocator(); };

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/format.hpp>
 #include <jagged/core/half.hpp>
 #include <jagged/core/status.hpp>
 
@@ -27,13 +28,30 @@ namespace detail {
 
 /// What sums of `T` are kept in.
 template <class T>
-using Accumulator =
-    std::conditional_t<std::integral<T>, Index, std::conditional_t<Floating<T>, float, double>>;
+using Accumulator = std::conditional_t<
+    std::same_as<T, std::int64_t>, __int128_t,
+    std::conditional_t<std::integral<T>, Index, std::conditional_t<Floating<T>, float, double>>>;
+
+/// A result as a `T`. Reports one that `T` cannot hold.
+template <class T>
+JAGGED_HOST_DEVICE T narrowed(Accumulator<T> result, Index place, const Label& label,
+                              Faults faults) {
+  if constexpr (std::integral<T>) {
+    if (result != static_cast<T>(result)) {
+      faults.report(FaultKind::overflow, place, label, "result # is too large for # bits", place,
+                    8 * size_of<T>);
+    }
+  } else if (overflows<T>(result)) {
+    faults.report(FaultKind::overflow, place, label, "result # is too large for its 16-bit type",
+                  place);
+  }
+  return static_cast<T>(result);
+}
 
 template <class A>
 JAGGED_HOST_DEVICE A identity(Reduction op) {
   if (op != Reduction::max && op != Reduction::min) return 0;
-  if constexpr (std::integral<A>) {
+  if constexpr (!std::floating_point<A>) {
     return op == Reduction::max ? INT64_MIN : INT64_MAX;
   } else {
     const A infinity = bit_cast<float>(0x7f800000);
@@ -46,16 +64,12 @@ JAGGED_HOST_DEVICE bool is_nan(A x) {
   return x != x;  // NOLINT(misc-redundant-expression): device code has no std::isnan
 }
 
-/// A NaN wins a maximum or a minimum. A 64-bit sum wraps.
+/// A NaN wins a maximum or a minimum.
 template <class A>
 JAGGED_HOST_DEVICE A combine(Reduction op, A a, A b) {
   if (op == Reduction::max) return b > a || is_nan(b) ? b : a;
   if (op == Reduction::min) return b < a || is_nan(b) ? b : a;
-  if constexpr (std::integral<A>) {
-    return static_cast<A>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
-  } else {
-    return a + b;
-  }
+  return a + b;
 }
 
 struct ReduceTile {
@@ -116,7 +130,7 @@ struct ReduceArgs {
                       bag, total);
       }
     }
-    out[bag * out_stride + col] = static_cast<T>(total);
+    out[bag * out_stride + col] = narrowed<T>(total, bag, label, faults);
   }
 };
 

@@ -10,10 +10,11 @@
 #pragma once
 
 #include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/detail/norm.hpp>
 #include <jagged/backend/detail/random.hpp>
 #include <jagged/backend/feature.hpp>
-#include <jagged/backend/gate.hpp>
 #include <jagged/backend/rule.hpp>
+#include <jagged/backend/trial.hpp>
 
 namespace jagged::detail {
 
@@ -106,8 +107,11 @@ struct BackwardArgs {
   const Step* step = nullptr;          // or null, for a rule that ignores it and writes fp32
   const TableState* states = nullptr;  // or null, for a rule with no state that writes fp32
   bool stochastic = false;
-  float max_norm = 0;  // or 0
-  // Unless null, the run that begins at term `i` goes not to its table but to row `slots[i]` here.
+  bool has_fp16 = false;   // among the tables
+  float max_norm = 0;      // or 0
+  Trial* trial = nullptr;  // unless null, rows are not stored, and those not finite are noted here
+  float* partials = nullptr;  // from `sum_partials`, if that was called ahead
+  // Unless null, the run that begins at term `i` goes not to its table but `slots[i]` strides on.
   const Index* slots = nullptr;
   float* slot_rows = nullptr;
   Index slot_stride = 0;
@@ -155,8 +159,8 @@ struct UpdateArgs : BackwardArgs {
     if (unscale != 1) row.each([=](auto& /*w*/, auto& g, auto&...) { g *= unscale; });
     formula(row, numbers);
     if (max_norm == 0) return;
-    const float norm = math::sqrt(row.sum([](auto w, auto...) { return w * w; }));
-    if (norm > max_norm) row.each([shrink = max_norm / norm](auto& w, auto&...) { w *= shrink; });
+    const float norm = small_norm<0>(row), most = max_norm * norm_unit;
+    if (norm > most) row.each([shrink = most / norm](auto& w, auto&...) { w *= shrink; });
   }
 };
 

@@ -16,14 +16,15 @@
 
 #define JAGGED_HOST_CALLS(X) namespace jagged::detail {                                            \
     X(append<>) X(join<>) X(copy_names<>) X(summarize_names<>) X(prefix_sums<>) X(find_table<>)    \
-    X(refuse_keys<>) }
+    X(refuse_keys<>) X(printable<>) X(add_label<>) }
 
 #define JAGGED_CRITEO(X) namespace jagged::detail { X(open_criteo_text<>) X(next_criteo_batch<>) }
 #define JAGGED_PLANNER(X) namespace jagged { X(plan_sharding<>) X(estimate_loads<>) X(shards_of<>) }
 
 #define JAGGED_FILES(X) namespace jagged::detail {                                                 \
     X(read_safetensors<>) X(safetensors_start<>) X(read_manifest<>) X(manifest_text<>)             \
-    X(open_planes<>) X(read_plan<>) X(write_plan<>) X(add_table<>) X(remove_unused_shards<>) }
+    X(open_planes<>) X(read_plan<>) X(write_plan<>) X(remove_unused_shards<>)                \
+    X(for_saved_pieces<>) X(for_all_pieces<>) X(stored_tables<>) }
 
 #define JAGGED_CALLS(X, Exec) namespace jagged::detail {                                           \
     X(upload_table<Exec>) X(make_table_set<Exec>) X(bind_plan<Exec>) X(make_collection<Exec>)      \
@@ -31,6 +32,7 @@
     X(pool_samples<Exec, float>) X(pool_flat<Exec>) X(list_ids<Exec>)                              \
     X(pool_into_new<Formats<float>, float, Exec, Exec::space_type, std::int64_t, std::int64_t>)    \
     X(make_training_state<Exec>) X(write_seed<Exec>) X(write_learning_rate<Exec>)                  \
+    X(show_sums<Exec>)                                                                             \
     X(group_by_row<Exec>) X(step_from_lookup<Exec>) X(step_from_sums<Exec>) X(add_lookup<Exec>)    \
     X(add_sums<Exec>) X(zero_sums<Exec>) X(clear_sums<Exec>) X(differentiate_id_weights<Exec>) }
 
@@ -39,7 +41,7 @@
     X(sharded_step<Exec>) X(start_batch<Exec, std::int64_t, std::int64_t>) }
 
 #define JAGGED_STORAGE(X, Exec) namespace jagged::detail {                                         \
-    X(write_safetensors<Exec>) X(save_whole_tables<Exec>) X(load_planes<Exec>)                     \
+    X(write_safetensors<Exec>) X(save_whole_tables<Exec>) X(load_whole_tables<Exec>)                     \
     X(save_shards<Exec>) X(load_shards<Exec>) }
 
 #define JAGGED_UPDATES(X, backend) namespace jagged::detail::backend {                             \

@@ -122,13 +122,13 @@ class Buffer {
     return *this;
   }
 
-  T* data() { return static_cast<T*>(parts_.data()); }
-  const T* data() const { return static_cast<T*>(parts_.data()); }
+  T* data() JAGGED_LIFETIMEBOUND { return static_cast<T*>(parts_.data()); }
+  const T* data() const JAGGED_LIFETIMEBOUND { return static_cast<T*>(parts_.data()); }
   Index size() const { return static_cast<Index>(parts_.bytes() / sizeof(T)); }
   bool empty() const { return size() == 0; }
 
-  Span<T, Space> view() { return {data(), size()}; }
-  Span<const T, Space> view() const { return {data(), size()}; }
+  Span<T, Space> view() JAGGED_LIFETIMEBOUND { return {data(), size()}; }
+  Span<const T, Space> view() const JAGGED_LIFETIMEBOUND { return {data(), size()}; }
 
   // clang-format off
   T& operator[](Index i) requires on_host<Space> { return data()[i]; }

@@ -60,6 +60,13 @@
 #define JAGGED_NOINLINE __attribute__((noinline))
 #define JAGGED_SET_UP JAGGED_DEFERRED JAGGED_NOINLINE
 
+// Has clang warn if an accessor's result outlives the temporary owner that it came from.
+#if defined(__clang__) && !defined(__CUDACC__)
+#define JAGGED_LIFETIMEBOUND [[clang::lifetimebound]]
+#else
+#define JAGGED_LIFETIMEBOUND
+#endif
+
 // For a shared loop that a GPU, by unrolling it, would make spill.
 #ifdef __CUDA_ARCH__
 #define JAGGED_NO_UNROLL _Pragma("unroll 1")

@@ -97,7 +97,7 @@ namespace detail {
 
 template <class Error>
 [[noreturn]] JAGGED_COLD JAGGED_NOINLINE void throw_joined(MessageParts parts) {
-  throw Error(join(parts));
+  throw Error(printable(join(parts)));
 }
 
 template <class Error, class... Parts>
@@ -108,6 +108,12 @@ template <class Error, class... Parts>
 JAGGED_DEFERRED [[noreturn]] void fail_on_file(const std::string& path, std::string_view action,
                                                int error) {
   fail<FileError>(path, ": cannot ", action, ": ", std::generic_category().message(error));
+}
+
+/// The system would take a path to end at its first NUL, and so use another file.
+inline const std::string& checked_path(const std::string& path) {
+  if (path.find('\0') != path.npos) fail<FileError>(path, ": a path cannot hold a NUL");
+  return path;
 }
 
 inline Index require_count(std::string_view what, Index count) {

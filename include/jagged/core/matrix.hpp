@@ -35,18 +35,18 @@ class Matrix {
   Matrix(const ExecutorFor<Space> auto& exec, Index rows, Index cols)
       : Matrix(Buffer<T, Space>(exec, area(rows, cols)), rows, cols) {}
 
-  T* data() { return elements_.data(); }
-  const T* data() const { return elements_.data(); }
+  T* data() JAGGED_LIFETIMEBOUND { return elements_.data(); }
+  const T* data() const JAGGED_LIFETIMEBOUND { return elements_.data(); }
   Index rows() const { return rows_; }
   Index cols() const { return cols_; }
   Index row_stride() const { return cols_; }
 
-  MatrixView<T, Space> view() { return *this; }
-  MatrixView<const T, Space> view() const { return *this; }
+  MatrixView<T, Space> view() JAGGED_LIFETIMEBOUND { return *this; }
+  MatrixView<const T, Space> view() const JAGGED_LIFETIMEBOUND { return *this; }
 
   /// All elements, row after row.
-  Span<T, Space> flat() { return elements_; }
-  Span<const T, Space> flat() const { return elements_; }
+  Span<T, Space> flat() JAGGED_LIFETIMEBOUND { return elements_; }
+  Span<const T, Space> flat() const JAGGED_LIFETIMEBOUND { return elements_; }
 
   // clang-format off
   T& operator()(Index row, Index col) requires on_host<Space> { return view()(row, col); }

@@ -31,7 +31,7 @@ class Status {
   static constexpr int text_capacity = 496;
 
   [[noreturn]] JAGGED_COLD void raise() {
-    const std::string text = text_;
+    const std::string text = detail::printable(text_);  // whose label may be cut in a character
     const detail::FaultKind kind = kind_;
     __atomic_store_n(&state_, clear, __ATOMIC_RELEASE);
     if (kind == detail::FaultKind::offsets) throw OffsetError(text);

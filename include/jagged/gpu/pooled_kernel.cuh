@@ -358,6 +358,13 @@ __global__ __launch_bounds__(block_threads, tuning::blocks_per_multiprocessor) v
   constexpr bool any_floats = (Floating<Rows> || ...);
   static_cast<void>((pool_if_of<Rows, Id, any_floats>(args, tile, shared) || ...));
   if (thread() == 0 && shared.bad_ids > 0) handle_bad_ids(args, tile, faults, skipped_ids, shared);
+  if constexpr (std::same_as<Out, Half>) {
+    __syncthreads();
+    for (int bag = block_warp(); bag < tile.bags; bag += block_warps) {
+      check_fp16_row(faults, tile.feature, tile.first_sample + bag,
+                     tile.out + bag * tile.out_stride, warp_lane(), warp_threads);
+    }
+  }
 }
 
 }  // namespace jagged::detail::gpu_backend

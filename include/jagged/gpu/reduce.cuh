@@ -39,7 +39,7 @@ struct ItemsThrough {
 
 template <class A>
 struct ReduceStorage {
-  static constexpr int capacity = block_threads * tuning::reduce_items_per_thread;
+  static constexpr int capacity = block_threads * reduce_items(sizeof(A));
   using Scan = cub::BlockScan<Carry<A>, block_threads, cub::BLOCK_SCAN_WARP_SCANS>;
 
   A items[capacity];  // [row][lane]: the tile's values, and then the totals of its bags
@@ -77,7 +77,7 @@ __device__ __forceinline__ A walk_items(Reduction op, A* column, int lanes, cons
                                         int bag, int last_bag, int row, int num_values) {
   A total = identity<A>(op);
 #pragma unroll
-  for (int k = 0; k < tuning::reduce_items_per_thread; ++k) {
+  for (int k = 0; k < reduce_items(sizeof(A)); ++k) {
     const bool is_end = bag < last_bag && ends[bag] <= row;
     const bool is_value = !is_end && row < num_values;
     if (is_end) column[(num_values + bag) * lanes] = total;
@@ -92,7 +92,7 @@ template <class T>
 __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void reduce_kernel(
     const __grid_constant__ ReduceArgs<T> args, Faults faults) {
   using A = Accumulator<T>;
-  constexpr int per_thread = tuning::reduce_items_per_thread;
+  constexpr int per_thread = reduce_items(sizeof(A));
   __shared__ ReduceStorage<A> shared;
 
   const int lanes = reduce_lanes(args.width), groups = block_threads / lanes;

@@ -94,6 +94,14 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void s
   (copy_staged<Rows>(shared, count, static_cast<int>(args.dim),
                      static_cast<Out*>(args.out) + first * args.out_stride, args.out_stride),
    ...);
+  if constexpr (std::same_as<Out, Half>) {
+    __syncthreads();
+    for (Index entry = first + block_warp(); entry < first + count; entry += block_warps) {
+      check_fp16_row(faults, args.list.features[args.list.feature_of(entry)], entry,
+                     static_cast<Half*>(args.out) + entry * args.out_stride, warp_lane(),
+                     warp_threads);
+    }
+  }
 }
 
 template <class... Rows, class Id, class Out>

@@ -1,6 +1,7 @@
 // Backward passes on the GPU: their scratch and their grids.
 #pragma once
 
+#include <jagged/backend/optional_calls.hpp>
 #include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/update_kernel.cuh>
 
@@ -10,33 +11,41 @@ inline Index chunks_of(const Terms& terms, int level) {
   return ceil_div(terms.count, Index{1} << Partials::chunk_bits(level));
 }
 
-JAGGED_DEFERRED void sum_partials(const gpu::Executor& exec, const BackwardArgs& args,
-                                  const Partials& partials) {
-  for (int level = 0; level < Partials::levels; ++level) {
-    launch("backward", partials_kernel<>,
-           ceil_div<Index>(chunks_of(args.terms, level) - 1, block_warps), block_threads,
-           exec.stream(), args, partials, level);
-  }
+inline Partials partials_at(float* rows, const Terms& terms) {
+  const Index pitch = round_up<Index>(terms.widest, 4);
+  return {{rows, rows + chunks_of(terms, 0) * pitch}, pitch};
 }
+
+JAGGED_DEFERRED Buffer<float, Device> sum_partials(const gpu::Executor& exec,
+                                                   const BackwardArgs& args) {
+  const Terms& terms = args.terms;
+  auto rows = scratch<float>(
+      exec, (chunks_of(terms, 0) + chunks_of(terms, 1)) * round_up<Index>(terms.widest, 4));
+  for (int level = 0; level < Partials::levels && terms.count > 0; ++level) {
+    launch("backward", partials_kernel<>, ceil_div<Index>(chunks_of(terms, level) - 1, block_warps),
+           block_threads, exec.stream(), args, partials_at(rows.data(), terms), level);
+  }
+  return rows;
+}
+
+static_assert(HasPartialSums<gpu::Executor>);
 
 template <class Rule>
 void run_update(const gpu::Executor& exec, const UpdateArgs<Rule>& args) {
   const LaunchContext context = launch_context(exec);
-  const Index pitch = round_up<Index>(args.terms.widest, 4);
-  const Index chunks[] = {chunks_of(args.terms, 0), chunks_of(args.terms, 1)};
-  const Index blocks = ceil_div<Index>(chunks[0], block_warps);
+  auto own = args.partials != nullptr ? Buffer<float, Device>() : sum_partials(exec, args);
+  const Partials partials =
+      partials_at(args.partials != nullptr ? args.partials : own.data(), args.terms);
+  const Index blocks = ceil_div<Index>(chunks_of(args.terms, 0), block_warps);
   const Index wide_blocks =
       args.terms.widest <= max_tile_columns
           ? 0
           : lesser(blocks, Index{context.multiprocessors} * tuning::stateful_blocks);
-  auto scratch =
-      detail::scratch<float>(exec, (chunks[0] + chunks[1] + 2 * wide_blocks * block_warps) * pitch);
-  const Partials partials{{scratch.data(), scratch.data() + chunks[0] * pitch}, pitch};
-
-  sum_partials(exec, args, partials);
+  auto workspace =
+      scratch<float>(exec, workspace_rows<Rule> * wide_blocks * block_warps * partials.pitch);
   launch("backward", update_kernel<Rule>, blocks, block_threads, context.stream, args, partials);
   launch("backward", wide_update_kernel<Rule>, wide_blocks, block_threads, context.stream, args,
-         partials, partials.rows[1] + chunks[1] * pitch);
+         partials, workspace.data());
 }
 
 /// A group of lanes, as wide as the widest table needs, takes each term.

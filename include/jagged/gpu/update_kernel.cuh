@@ -201,6 +201,19 @@ __device__ __forceinline__ RowPlace place_of(const UpdateArgs<Rule>& args, const
                     run.row, term, element_states<Rule>, row_states<Rule>);
 }
 
+/// Ends the trial of a row.
+template <class Rule, class Row>
+__device__ __forceinline__ void judge(const UpdateArgs<Rule>& args, const StagedRun& run,
+                                      Row& row) {
+  const BoundTable& table = args.terms.tables[run.table];
+  float misfits = row.sum([format = table.format](float w, float /*g*/, auto... states) {
+    return (fits(w, format) && ... && is_finite(states)) ? 0.0f : 1.0f;
+  });
+#pragma unroll
+  for (int s = 0; s < row_states<Rule>; ++s) misfits += is_finite(row.state(s)) ? 0.0f : 1.0f;
+  if (misfits > 0) args.trial->spoil(table.first_serial + run.row);
+}
+
 template <class Rule>
 inline constexpr int update_blocks =
     element_states<Rule> > 0 ? tuning::stateful_blocks : tuning::blocks_per_multiprocessor;
@@ -230,6 +243,10 @@ __global__ __launch_bounds__(block_threads, update_blocks<Rule>) void update_ker
     row.weights = widen(weights, args.format(table));
 
     args.apply(row, 1 / args.loss_scale());
+    if (args.trial != nullptr) {
+      judge(args, run, row);
+      continue;
+    }
 
     // Again, or it would hold registers all through the sums.
     const RowPlace to = place_of(args, run, chunk.first_term(run));
@@ -243,14 +260,18 @@ __global__ __launch_bounds__(block_threads, update_blocks<Rule>) void update_ker
   }
 }
 
-/// `workspaces` has two rows of `partials.pitch` floats for each warp of the grid.
+/// The rows of a warp's workspace: weights, gradient, and in a trial the states.
+template <class Rule>
+inline constexpr Index workspace_rows = 2 + element_states<Rule>;
+
+/// `workspaces` has so many rows of `partials.pitch` floats for each warp of the grid.
 template <class Rule>
 __global__ __launch_bounds__(block_threads, tuning::stateful_blocks) void wide_update_kernel(
     const __grid_constant__ UpdateArgs<Rule> args, const __grid_constant__ Partials partials,
     float* workspaces) {
   __shared__ Chunk<true>::Storage storage[block_warps];
   if (args.gate->closed) return;
-  float* const weights = workspaces + first_warp() * 2 * partials.pitch;
+  float* const weights = workspaces + first_warp() * workspace_rows<Rule> * partials.pitch;
   float* const gradient = weights + partials.pitch;
   for (Index first = first_warp() * warp_threads; first < args.terms.count;
        first += Index{gridDim.x} * block_threads) {
@@ -259,16 +280,31 @@ __global__ __launch_bounds__(block_threads, tuning::stateful_blocks) void wide_u
       const StagedRun& run = chunk.run(r);
       const BoundTable& table = args.terms.tables[run.table];
       const Format format = args.format(table);
-      const RowPlace place = place_of(args, run, chunk.first_term(run));
+      RowPlace place = place_of(args, run, chunk.first_term(run));
       RowGroup group{warp_threads, 0, table.dim};
       for (; group.first_col < group.dim; group.first_col += max_tile_columns) {
         const RawFragment raw = group.load(place.weights, format);
         group.store(gradient, chunk.sum(args, partials, run, group));
         group.store(weights, widen(raw, format));
       }
+      if (element_states<Rule> > 0 && args.trial != nullptr) {
+        float* const copies = gradient + partials.pitch;
+#pragma unroll 1
+        for (int col = warp_lane(); col < table.dim; col += warp_threads) {
+          for (int s = 0; s < element_states<Rule>; ++s) {
+            copies[s * partials.pitch + col] = place.elements[s * place.element_plane + col];
+          }
+        }
+        place.elements = copies, place.element_plane = partials.pitch;
+      }
       __syncwarp();
       RowInMemory<Rule> row(group, place, weights, gradient);
       args.apply(row, 1 / args.loss_scale());
+      if (args.trial != nullptr) {
+        judge(args, run, row);
+        __syncwarp();
+        continue;
+      }
       row.store_scalars(place);
       __syncwarp();
       const std::uint64_t seed = format == Format::fp32 ? 0 : args.noise(run.table, run.row);

@@ -49,7 +49,7 @@ JaggedTensor<Value, Host, Offset> join_columns(const std::vector<ArrowColumn>& c
 
 }  // namespace detail
 
-/// A bag for each row of a column of lists (`list`, `large_list` or `fixed_size_list`), of strings
+/// A bag for each row of a column of lists (also large, of fixed size, or views), of strings
 /// (bags of bytes) or of numbers (bags of one). A null is an empty bag. It may be a slice.
 ///
 /// The values stay in place if they are of type `Value` and no null covers any. The offsets do too

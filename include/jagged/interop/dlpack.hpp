@@ -45,28 +45,55 @@ void require_space(const DLTensor& tensor) {
                    ", but a view on ", on_host<Space> ? "the host" : "a GPU", " was asked for");
 }
 
-template <class Array>
+inline constexpr std::uint64_t dlpack_read_only = 1;
+
+/// A DLManagedTensorVersioned, which headers before DLPack 1.0 lack.
+template <class Managed>
+concept Versioned = requires(const Managed& tensor) { tensor.version.major; };
+
+const DLTensor& checked_version(const Versioned auto& tensor) {
+  if (tensor.version.major == 1) return tensor.dl_tensor;
+  fail<ShapeError>("from_dlpack: the tensor has DLPack version ", tensor.version.major,
+                   ", but must have 1");
+}
+
+template <class T>
+const DLTensor& checked_access(const Versioned auto& tensor) {
+  const DLTensor& plain = checked_version(tensor);
+  if (std::is_const_v<T> || (tensor.flags & dlpack_read_only) == 0) return plain;
+  fail<ShapeError>("from_dlpack: the tensor is read-only, so the view's elements must be const");
+}
+
+template <class Array, class Managed>
 struct Exported {
   Array array;
   std::shared_ptr<const void> owner;
   std::int64_t shape[2] = {};
   std::int64_t strides[2] = {};
-  DLManagedTensor tensor = {};
+  Managed tensor = {};
 };
 
-template <class Array>
-DLManagedTensor* export_dlpack(Array array, DLDevice device, std::shared_ptr<const void> owner) {
-  using Context = Exported<Array>;
+template <class Managed, class Array>
+Managed* export_dlpack(Array array, DLDevice device, std::shared_ptr<const void> owner) {
+  using Context = Exported<Array, Managed>;
   auto context = std::make_unique<Context>(Context{std::move(array), std::move(owner)});
   const auto matrix = as_matrix(context->array);
   context->shape[0] = matrix.rows(), context->shape[1] = matrix.cols();
   context->strides[0] = matrix.row_stride(), context->strides[1] = 1;
-  context->tensor = {
-      {matrix.empty() ? nullptr : const_cast<ValueOf<Array>*>(matrix.data()), device,
-       MatrixLike<Array> ? 2 : 1, dlpack_type(dtype_of<ValueOf<Array>>), context->shape,
-       context->strides, 0},
-      context.get(),
-      [](DLManagedTensor* self) { delete static_cast<Context*>(self->manager_ctx); }};
+  Managed& out = context->tensor;
+  out.dl_tensor = {matrix.empty() ? nullptr : const_cast<ValueOf<Array>*>(matrix.data()),
+                   device,
+                   MatrixLike<Array> ? 2 : 1,
+                   dlpack_type(dtype_of<ValueOf<Array>>),
+                   context->shape,
+                   context->strides,
+                   0};
+  out.manager_ctx = context.get();
+  out.deleter = [](Managed* self) { delete static_cast<Context*>(self->manager_ctx); };
+  if constexpr (requires { out.flags; }) {
+    out.version = {1, 0};
+    out.flags = std::is_const_v<ElementOf<Array>> ? dlpack_read_only : 0;
+  }
   return &context.release()->tensor;
 }
 
@@ -85,7 +112,7 @@ auto moved_or_viewed(A&& array) {
 }  // namespace detail
 
 /// A view of a tensor with two dimensions, or of one with one as a column. `T` may be const. Pass
-/// the `dl_tensor` of a DLManagedTensor or DLManagedTensorVersioned, and keep that alive. A view
+/// a DLManagedTensorVersioned, or the `dl_tensor` of a DLManagedTensor, and keep that alive. A view
 /// does not know which GPU it is on, so compare `device.device_id` with yours.
 ///
 /// @throws ShapeError for another type, space or alignment, or unless it is row-major.
@@ -129,8 +156,7 @@ Span<T, Space> span_from_dlpack(const DLTensor& tensor) {
   return {column.data(), column.rows()};
 }
 
-/// The same for a table of fp32, fp16 or bf16, whichever it is. It is writable, so use
-/// `read_only()` if the producer says that the tensor is not.
+/// The same for a table of fp32, fp16 or bf16, whichever it is.
 template <class Space = Host>
 TableView<Space> table_from_dlpack(const DLTensor& tensor, std::string name = {}) {
   const auto over = [&]<class T>(T /*element*/) {
@@ -142,23 +168,41 @@ TableView<Space> table_from_dlpack(const DLTensor& tensor, std::string name = {}
   detail::refuse_type(tensor, "fp32, fp16 or bf16");
 }
 
+// The same, after checking the version. A tensor that is flagged read-only stays so.
+
+template <class T, class Space = Host>
+MatrixView<T, Space> matrix_from_dlpack(const detail::Versioned auto& tensor) {
+  return matrix_from_dlpack<T, Space>(detail::checked_access<T>(tensor));
+}
+
+template <class T, class Space = Host>
+Span<T, Space> span_from_dlpack(const detail::Versioned auto& tensor) {
+  return span_from_dlpack<T, Space>(detail::checked_access<T>(tensor));
+}
+
+template <class Space = Host>
+TableView<Space> table_from_dlpack(const detail::Versioned auto& tensor, std::string name = {}) {
+  const auto table = table_from_dlpack<Space>(detail::checked_version(tensor), std::move(name));
+  return (tensor.flags & detail::dlpack_read_only) != 0 ? table.read_only() : table;
+}
+
 /// A tensor over a list or matrix, whose consumer calls its `deleter`. An owner that is moved in
-/// lives until then, as does `owner`; any other memory must outlive it. DLPack's plain tensors
-/// cannot say that they are read-only.
-template <detail::ArrayLike A>
+/// lives until then, as does `owner`; any other memory must outlive it. Only with
+/// `to_dlpack<DLManagedTensorVersioned>` can it say that const elements are read-only.
+template <class Managed = DLManagedTensor, detail::ArrayLike A>
   requires Storable<detail::ValueOf<A>> && on_host<detail::SpaceOf<A>>
-[[nodiscard]] DLManagedTensor* to_dlpack(A&& array, std::shared_ptr<const void> owner = nullptr) {
-  return detail::export_dlpack(detail::moved_or_viewed(std::forward<A>(array)), {kDLCPU, 0},
-                               std::move(owner));
+[[nodiscard]] Managed* to_dlpack(A&& array, std::shared_ptr<const void> owner = nullptr) {
+  return detail::export_dlpack<Managed>(detail::moved_or_viewed(std::forward<A>(array)),
+                                        {kDLCPU, 0}, std::move(owner));
 }
 
 /// The same on GPU number `device`.
-template <detail::ArrayLike A>
+template <class Managed = DLManagedTensor, detail::ArrayLike A>
   requires Storable<detail::ValueOf<A>> && std::same_as<detail::SpaceOf<A>, Device>
-[[nodiscard]] DLManagedTensor* to_dlpack(A&& array, int device,
-                                         std::shared_ptr<const void> owner = nullptr) {
-  return detail::export_dlpack(detail::moved_or_viewed(std::forward<A>(array)), {kDLCUDA, device},
-                               std::move(owner));
+[[nodiscard]] Managed* to_dlpack(A&& array, int device,
+                                 std::shared_ptr<const void> owner = nullptr) {
+  return detail::export_dlpack<Managed>(detail::moved_or_viewed(std::forward<A>(array)),
+                                        {kDLCUDA, device}, std::move(owner));
 }
 
 }  // namespace jagged

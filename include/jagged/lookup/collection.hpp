@@ -55,6 +55,13 @@ JAGGED_SET_UP Keys distinct_keys(const std::vector<Feature>& features) {
   return distinct.finish();
 }
 
+JAGGED_SET_UP void require_distinct_outputs(const Keys& names) {
+  const Index twice = first_repeat(names);
+  if (twice < 0) return;
+  fail<KeyError>("two outputs would be named '", names[twice],
+                 "', as a key that feeds several tables gives `key@table`; rename one");
+}
+
 /// A collection's contents, whatever its type.
 template <class Space>
 struct CollectionParts {
@@ -63,6 +70,7 @@ struct CollectionParts {
   std::vector<Feature> features;
   std::vector<Share> owners;  // of each table's memory
   SharedPlan<Space> plan;
+  Share settled;
 };
 
 /// `table_of(config, position, owner)` gives each table, and a share in its memory.
@@ -83,8 +91,10 @@ JAGGED_NOINLINE Shared<const CollectionParts<SpaceFor<Exec>>> make_collection(
   }
   parts->plan = bind_plan(exec, make_table_set(exec, std::move(views)), parts->features,
                           distinct_keys(parts->features), options.bad_ids, has_kernel);
+  require_distinct_outputs(parts->plan->columns.keys());
   parts->configs.swap(configs);
   parts->options = options;
+  parts->settled = settle(exec);
   return parts;
 }
 

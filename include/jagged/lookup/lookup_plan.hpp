@@ -11,8 +11,8 @@ namespace jagged {
 ///     const LookupPlan plan(exec, {users, items}, {{"user", 0}, {"item", 1}}, batch.keys());
 ///
 /// Immutable and cheap to copy; threads may share it. It holds the tables' addresses, so they must
-/// outlive its use. On a GPU it is uploaded on the executor's stream, after which other streams
-/// must be ordered. Naming only the formats in use shortens compilation.
+/// outlive its use. Any stream of its GPU may use it, and it may be dropped while work
+/// is queued. Naming only the formats in use shortens compilation.
 template <class FormatList = FloatFormats, class Space = Host>
 class LookupPlan {
  public:
@@ -25,7 +25,12 @@ class LookupPlan {
   LookupPlan(const Exec& exec, std::type_identity_t<List<TableView<Space>>> tables,
              List<Feature> features, const Keys& batch_keys, BadIds bad_ids = BadIds::error)
       : bound_(detail::bind_plan(exec, detail::make_table_set(exec, tables.to_vector()), features,
-                                 batch_keys, bad_ids, FormatList::contains)) {}
+                                 batch_keys, bad_ids, FormatList::contains)) {
+    if constexpr (!on_host<Space>) {
+      bound_->order.after_write(exec);
+      bound_->tables->order.order = bound_->order.order;
+    }
+  }
 
   const Keys& batch_keys() const { return bound_->batch_keys; }
 

@@ -48,6 +48,8 @@ template <class Exec>
 void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
                const FlatLayout& layout, void* out, PooledKernel<Exec> kernel) {
   if (layout.size() == 0) return;
+  [[maybe_unused]] const Use use(exec, plan.order);
+
   const Strides& strides = batch.strides;
   PooledArgs args = pooled_args(plan, batch, out, 0);
   args.num_features = args.total_work = args.batch_size = 0;
@@ -86,7 +88,10 @@ void pool_samples(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const
       variable ? require_inverse("pooled_lookup", batch.inverse).samples : batch.strides.stride(),
       plan.columns.size());
   if (out.empty()) return;
-  if (!variable) return kernel(exec, pooled_args(plan, batch, out.data(), out.row_stride()));
+  if (!variable) {
+    [[maybe_unused]] const Use use(exec, plan.order);
+    return kernel(exec, pooled_args(plan, batch, out.data(), out.row_stride()));
+  }
   const FlatLayout layout(plan, batch.strides);
   auto flat = scratch<T>(exec, layout.size());
   pool_flat(exec, plan, batch, layout, flat.data(), kernel);

@@ -51,6 +51,7 @@ auto look_up_sequences(const Exec& exec, const BoundPlan<Space>& bound,
                        const KeyedJaggedView<Id, Space, Offset>& batch, Dest dest) {
   constexpr Label label = "sequence_lookup";
   require_pooling(label, bound, /*pooled=*/false);
+  [[maybe_unused]] const Use use(exec, bound.order);
   const ListedIds<Space> ids = list_ids(exec, label, bound, {label, batch}, nullptr);
   const IdList& list = ids.list;
   const Index entries = ids.most_entries;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/backend/detail/quantize_row.hpp>
+#include <jagged/backend/stream_order.hpp>
 #include <jagged/ops/detail/arguments.hpp>
 #include <jagged/tables/table.hpp>
 
@@ -59,8 +60,10 @@ struct DequantizeRows {
   StoredRows from;
   Out* out;
   Index out_stride;
+  const char* label;
 
-  JAGGED_HOST_DEVICE void operator()(Index r, Index first, Index last, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(Index r, Index first, Index last, Faults faults) const {
+    int lost = 0;
     from.visit(r, [&](const auto& row) {
       Out* const to = out + r * out_stride;
       Index col = first;
@@ -69,23 +72,37 @@ struct DequantizeRows {
         float values[quantize_block];  // which the loads cannot alias
         for (int i = 0; i < quantize_block; ++i) values[i] = row[col + i];
         for (int i = 0; i < quantize_block; ++i) to[col + i] = values[i];
+        for (const float value : values) lost |= overflows<Out>(value);
       }
       JAGGED_NO_UNROLL
-      for (; col < last; ++col) to[col] = row[col];
+      for (; col < last; ++col) to[col] = row[col], lost |= overflows<Out>(row[col]);
     });
+    if (lost == 0) return;
+    faults.report(FaultKind::value, r, label,
+                  std::same_as<Out, Half> ? "row # is beyond fp16" : "row # is beyond bf16", r);
   }
 };
+
+template <class Exec>
+Buffer<char, SpaceFor<Exec>> upload_label(const Exec& exec, std::string_view action,
+                                          const std::string& table) {
+  std::string label;
+  table.empty() ? add_label(label, {action}) : add_label(label, {action, " table '", table, "'"});
+  return upload(exec, label);
+}
 
 }  // namespace detail
 
 /// Writes the values of a table of any format to a rows x dim matrix of float, Half or BFloat16.
+/// @throws ValueError for a finite value that the matrix cannot hold. A GPU records it.
 template <Executor Exec, detail::ArrayOut<Exec> Out>
   requires Floating<detail::ValueOf<Out>>
 void dequantize(const Exec& exec, const detail::TableViewFor<Exec>& table, Out&& out) {
   const auto to = detail::require_shape("dequantize", "the output", out, table.rows(), table.dim());
   detail::for_rows(exec, to.rows(), to.cols(), 8,
-                   detail::DequantizeRows<detail::ValueOf<Out>>{detail::Access::parts(table),
-                                                                to.data(), to.row_stride()});
+                   detail::DequantizeRows<detail::ValueOf<Out>>{
+                       detail::Access::parts(table), to.data(), to.row_stride(),
+                       detail::upload_label(exec, "convert", table.name()).data()});
 }
 
 template <Floating Out = float, Executor Exec>
@@ -112,17 +129,17 @@ void quantize(const Exec& exec, const detail::TableViewFor<Exec>& table, const Q
   }
   const auto to = detail::require_shape("quantize", "the output", out, table.rows(),
                                         how.row_bytes(table.dim()));
-  std::string label = table.name().empty() ? "quantize" : "quantize table '" + table.name() + "'";
-  label += '\0';
   for_each_index(exec, to.rows(),
                  detail::QuantizeRows{detail::Access::parts(table), table.dim(), how.format,
                                       how.layout == ScaleLayout::fp32_last,
                                       detail::row_parts(how, table.dim()), to.data(), to.cols(),
-                                      to.row_stride(), detail::upload(exec, label).data()},
+                                      to.row_stride(),
+                                      detail::upload_label(exec, "quantize", table.name()).data()},
                  8 * table.dim());
 }
 
-/// The same into a new Table, of the same name and placement. It may also be of floats.
+/// The same into a new Table, of the same name and placement. It may also be of floats. Waits for
+/// it, so that any stream may use it.
 template <Executor Exec>
 Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableViewFor<Exec>& table,
                                        const Quantization& how) {
@@ -147,7 +164,7 @@ Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableView
   });
   return {
       TableView<Space>(bytes, table.dim(), how, table.name()).padded().placed(table.placement()),
-      storage};
+      detail::settled(exec, storage)};
 }
 
 /// The same for several tables, such as a collection's, with one Quantization for all or one each.

@@ -52,6 +52,12 @@ JAGGED_DEFERRED void check_quantization(std::string_view table, Quantization how
   }
 }
 
+/// As files record it, which is without the alignment.
+inline std::string layout_text(const Quantization& how) {
+  constexpr const char* names[] = {"fp16_last", "fp32_last", "fp16_first"};
+  return message(to_string(how.format), " ", names[static_cast<int>(how.layout)]);
+}
+
 inline void require_one_or_each(std::string_view call, Index given, Index tables) {
   if (given == 1 || given == tables) return;
   fail<ShapeError>(call, ": ", given, " quantizations for ", tables,

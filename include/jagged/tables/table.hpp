@@ -1,6 +1,7 @@
 // A read-only table that keeps its memory alive.
 #pragma once
 
+#include <jagged/backend/stream_order.hpp>
 #include <jagged/tables/detail/table_storage.hpp>
 
 namespace jagged {
@@ -16,7 +17,8 @@ class Table : public TableView<Space> {
 
   Table named(std::string name) const { return {TableView<Space>::named(std::move(name)), owner_}; }
 
-  /// A copy in the executor's space, with the same format and layout. Does not wait for it.
+  /// A copy in the executor's space, with the same format and layout. Waits for it, so that any
+  /// stream may use it.
   /// @throws OutOfMemory, naming the table.
   template <Executor Exec>
   Table<detail::SpaceFor<Exec>> to(const Exec& exec,
@@ -35,7 +37,7 @@ class Table : public TableView<Space> {
     if (const auto layout = this->scale_layout(); layout || !is_quantized(this->format())) {
       const Quantization how{this->format(), layout.value_or(ScaleLayout::fp16_last)};
       return {TableView<To>(rows, this->dim(), how, this->name()).padded().placed(placement),
-              parts};
+              detail::settled(exec, parts)};
     }
     const detail::RowScales& apart = detail::Access::parts(*this).scales;
     const auto column = [&](const std::byte* first) {
@@ -45,7 +47,7 @@ class Table : public TableView<Space> {
     const auto scales = column(apart.scales), biases = column(apart.biases);
     return {TableView<To>(rows, this->dim(), this->format(), scales, biases, this->name())
                 .placed(placement),
-            parts};
+            detail::settled(exec, parts)};
   }
 
  private:

@@ -162,6 +162,14 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
   const View& view() const& { return *this; }
   JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
+  // The view's accessors, marked as ending with this owner.
+  Span<const Value, Space> values() const JAGGED_LIFETIMEBOUND { return View::values(); }
+  Span<const Offset, Space> offsets() const JAGGED_LIFETIMEBOUND { return View::offsets(); }
+  Span<const float, Space> weights() const JAGGED_LIFETIMEBOUND { return View::weights(); }
+  Span<const Value> operator[](Index bag) const JAGGED_LIFETIMEBOUND {
+    return View::operator[](bag);
+  }
+
   Span<Value, Space> mutable_values() { return rows_.flat(); }
   Span<float, Space> mutable_weights() {
     return weights_ ? weights_->view() : Span<float, Space>();

@@ -107,6 +107,17 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   /// Tells a device tensor its `offset_per_key()`.
   using View::set_totals;
 
+  // The view's accessors, marked as ending with this owner.
+  Span<const Value, Space> values() const JAGGED_LIFETIMEBOUND { return View::values(); }
+  Span<const Offset, Space> offsets() const JAGGED_LIFETIMEBOUND { return View::offsets(); }
+  Span<const float, Space> weights() const JAGGED_LIFETIMEBOUND { return View::weights(); }
+  JaggedView<Value, Space, Offset> operator[](std::string_view key) const JAGGED_LIFETIMEBOUND {
+    return View::operator[](key);
+  }
+  JaggedView<Value, Space, Offset> at(Index position) const JAGGED_LIFETIMEBOUND {
+    return View::at(position);
+  }
+
   Span<Value, Space> mutable_values() { return bags_.mutable_values(); }
   Span<float, Space> mutable_weights() { return bags_.mutable_weights(); }
 

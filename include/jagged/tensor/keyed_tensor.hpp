@@ -126,6 +126,15 @@ class KeyedTensor : public KeyedView<T, Space> {
   const View& view() const& { return *this; }
   JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
+  // The view's accessors, marked as ending with this owner.
+  MatrixView<const T, Space> values() const JAGGED_LIFETIMEBOUND { return View::values(); }
+  MatrixView<const T, Space> operator[](std::string_view key) const JAGGED_LIFETIMEBOUND {
+    return View::operator[](key);
+  }
+  MatrixView<const T, Space> at(Index position) const JAGGED_LIFETIMEBOUND {
+    return View::at(position);
+  }
+
   MatrixView<T, Space> mutable_values() { return values_; }
 
  private:

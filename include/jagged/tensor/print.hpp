@@ -35,7 +35,7 @@ std::string lines_per_key(const Keys& keys, const auto& line) {
   constexpr Index printed_keys = 64;
   std::string text;
   for (Index key = 0; key < lesser(keys.size(), printed_keys); ++key)
-    text += "\n  " + keys[key] + line(key);
+    text += "\n  " + printable(keys[key]) + line(key);
   return keys.size() > printed_keys
              ? message(text, "\n  ... ", keys.size() - printed_keys, " more keys")
              : text;

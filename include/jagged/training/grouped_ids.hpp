@@ -9,12 +9,21 @@ namespace jagged {
 
 /// A batch's ids, checked, sorted and grouped by row, to give to a step in place of the batch.
 /// Making it needs no gradient and reads no weight, so it can overlap the dense layers on another
-/// stream or thread. It does not refer to the batch, and takes 24 bytes for each id.
+/// stream or thread; steps are ordered with it, and it with them, with no waiting.
+/// It does not refer to the batch, and takes 24 bytes for each id.
 template <class Space = Host>
 class GroupedIds {
  public:
   /// Empty, for `group_ids` to fill.
   GroupedIds() = default;
+  GroupedIds(const GroupedIds&) = default;
+  GroupedIds(GroupedIds&&) noexcept = default;
+
+  /// By a swap, so that the old memory is freed only after its uses.
+  GroupedIds& operator=(GroupedIds other) noexcept {
+    std::swap(parts_, other.parts_);
+    return *this;
+  }
 
  private:
   friend struct detail::Access;
@@ -31,10 +40,18 @@ template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, In
 void group_ids(const Exec& exec, const Tables& tables,
                const KeyedJaggedView<Id, Space, Offset>& batch, GroupedIds<Space>& out) {
   detail::Grouping<Space>& grouping = detail::Access::parts(out);
+  if constexpr (detail::HasStreams<Exec>) {
+    grouping.order.join();
+    // Its memory is one stream's, so another starts afresh.
+    const auto& order = grouping.order.order;
+    if (order && !order->is_home(exec.stream()) && !grouping.in_graph && !detail::in_capture(exec))
+      out = {};
+  }
   grouping.plan = {};  // or a failure would leave the last batch in it
-  detail::group_by_row(exec, detail::lasting_allocator(exec),
+  detail::group_by_row(exec, detail::lasting_allocator(exec, grouping.in_graph),
                        detail::Access::plan_for(exec, tables, batch.keys()), {"backward", batch},
                        grouping);
+  grouping.order.after_write(exec);
 }
 
 template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
@@ -44,6 +61,7 @@ GroupedIds<Space> group_ids(const Exec& exec, const Tables& tables,
   GroupedIds<Space> out;
   detail::group_by_row(exec, exec.allocator(), detail::Access::plan_for(exec, tables, batch.keys()),
                        {"backward", batch}, detail::Access::parts(out));
+  detail::Access::parts(out).order.after_write(exec);
   return out;
 }
 

@@ -33,6 +33,7 @@ void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>
     fail<ShapeError>(label, ": table '", tables.names[t], "' is quantized");
   }
 
+  [[maybe_unused]] const Use reading(exec, plan->order);
   batch.weights = nullptr;  // each term's factor is then the derivative by its weight
   Grouping<SpaceFor<Exec>> ids;
   const auto listed = write_terms(exec, exec.scratch(), *plan, batch, ids);

@@ -34,8 +34,8 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
   /// layout, or for sequences a row for each id. `tables` is a collection or a writable plan.
   ///
   /// @throws ShapeError if the tables are not the optimizer's or `grad` has another shape.
-  /// @throws IndexError or OffsetError as the lookup does, which a GPU records. Either way no
-  ///         weight, state or step count has changed.
+  /// @throws IndexError or OffsetError as the lookup does, or ValueError if a weight or state would
+  ///         not be finite. A GPU records these. No weight, state or step count has then changed.
   template <ExecutorFor<Space> Exec, detail::WritableTables<Space> Tables, IndexType Id,
             class Offset, detail::GradientIn<Exec> Grad>
   void step(const Exec& exec, Tables&& tables, const KeyedJaggedView<Id, Space, Offset>& batch,
@@ -84,8 +84,7 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
 
   void step_grouped(const Executor auto& exec, const detail::BoundPlan<Space>& plan,
                     const detail::Grouping<Space>& ids, const detail::GivenGradient& grad) {
-    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad,
-                             detail::screening_of(this->options()), by_rule(exec));
+    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad, by_rule(exec));
   }
 };
 

@@ -12,7 +12,8 @@ struct OptimizerOptions {
   std::optional<float> max_norm = std::nullopt;
   /// What the loss was multiplied by, and so what gradients are divided by.
   float loss_scale = 1;
-  /// Reads the gradient once more, and skips the step if it holds an infinity or a NaN.
+  /// A step whose results would not all be finite changes nothing. With this it is no error, but is
+  /// skipped and counted, as is any whose gradient holds an infinity or a NaN.
   bool check_finite = false;
   /// For 16-bit tables. Without it, an update of less than half a unit in the last place is lost.
   bool stochastic_rounding = true;
@@ -23,7 +24,7 @@ struct OptimizerOptions {
 struct Progress {
   /// The steps that were taken.
   Index steps = 0;
-  /// Those that were not, because their gradient was not finite.
+  /// Those that were not, because of `check_finite`.
   Index skipped_steps = 0;
   /// Whether the last step was one of those.
   bool last_skipped = false;

@@ -2,6 +2,7 @@
 // Norms and means are over one row.
 #pragma once
 
+#include <jagged/backend/detail/norm.hpp>
 #include <jagged/backend/rule.hpp>
 #include <jagged/core/error.hpp>
 #include <jagged/core/half.hpp>
@@ -28,6 +29,17 @@ JAGGED_HOST_DEVICE inline float bias_correction(float beta, Index count) {
   return static_cast<float>(1 / (1 - power));
 }
 
+/// An epsilon that keeps a divisor above every gradient whose square vanishes.
+JAGGED_HOST_DEVICE inline float safe_epsilon(float epsilon) { return greater(epsilon, 0x1p-63f); }
+
+/// A `reach` that clears no step.
+inline constexpr float unbounded = 0x1p127f;
+
+/// Whether decoupled decay can only bring a weight nearer to zero.
+JAGGED_HOST_DEVICE inline bool only_shrinks(const Step& step, float weight_decay) {
+  return step.learning_rate >= 0 && step.learning_rate * weight_decay <= 1 && weight_decay <= 1;
+}
+
 struct AdamStep {
   float learning_rate;
   float first_correction;
@@ -37,6 +49,14 @@ struct AdamStep {
 JAGGED_HOST_DEVICE AdamStep adam_step(const auto& rule, const Step& step) {
   return {step.learning_rate, bias_correction(rule.beta1, step.count),
           bias_correction(rule.beta2, step.count)};
+}
+
+/// By Cauchy and Schwarz, `m^2 / v` has a bound that the betas alone set. Twice covers rounding.
+JAGGED_GENERIC float adam_reach(const auto& rule, const Step& step) {
+  const float beta1 = rule.beta1, beta2 = rule.beta2, slack = beta2 - beta1 * beta1;
+  if (slack <= 0 || !only_shrinks(step, rule.weight_decay)) return unbounded;
+  const float ratio = (1 - beta1) * math::sqrt(beta2 / (slack * (1 - beta2)));
+  return 2 * step.learning_rate * bias_correction(beta1, step.count) * ratio;
 }
 
 void check_adam(const auto& rule) {
@@ -53,12 +73,9 @@ JAGGED_HOST_DEVICE X adam_direction(const Rule& rule, const AdamStep& step, cons
                                     X& m, X& v) {
   m = rule.beta1 * m + (1 - rule.beta1) * g;
   v = rule.beta2 * v + (1 - rule.beta2) * (g * g);
-  return step.first_correction * m / (math::sqrt(step.second_correction * v) + rule.epsilon) +
+  return step.first_correction * m /
+             (math::sqrt(step.second_correction * v) + safe_epsilon(rule.epsilon)) +
          rule.weight_decay * w;
-}
-
-JAGGED_GENERIC float squared_weights(auto& row) {
-  return row.sum([](auto w, auto...) { return w * w; });
 }
 
 JAGGED_GENERIC float squared_gradient(auto& row) {
@@ -73,6 +90,10 @@ struct Sgd {
 
   static constexpr const char* name = "sgd";
   static constexpr bool elementwise = true;
+
+  JAGGED_HOST_DEVICE float reach(const Step& step, float gradient, float /*width*/) const {
+    return math::abs(step.learning_rate) * gradient;
+  }
 
   JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     row.each([rate = step.learning_rate](auto& w, auto& g) { w -= rate * g; });
@@ -90,10 +111,14 @@ struct Adagrad {
 
   void check() const { detail::require_not_negative("Optimizer: epsilon", epsilon); }
 
+  JAGGED_HOST_DEVICE float reach(const Step& step, float /*gradient*/, float /*width*/) const {
+    return math::abs(step.learning_rate);
+  }
+
   JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     row.each([&](auto& w, auto& g, auto& h) {
       h += g * g;
-      w -= step.learning_rate * g / (math::sqrt(h) + epsilon);
+      w -= step.learning_rate * g / (math::sqrt(h) + detail::safe_epsilon(epsilon));
     });
   }
 };
@@ -116,12 +141,18 @@ struct RowwiseAdagrad {
     detail::require_not_negative("Optimizer: weight_decay", weight_decay);
   }
 
+  JAGGED_HOST_DEVICE float reach(const Step& step, float /*gradient*/, float width) const {
+    const bool squares_weights = decay == Decay::l2 && weight_decay != 0;
+    if (squares_weights || !detail::only_shrinks(step, weight_decay)) return detail::unbounded;
+    return step.learning_rate * math::sqrt(width);
+  }
+
   JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     const bool l2 = decay == Decay::l2;
     if (l2 && weight_decay != 0) row.each([&](auto& w, auto& g) { g += weight_decay * w; });
     float& h = row.state(0);
     h += detail::squared_gradient(row) / row.size();
-    const float rate = step.learning_rate / (math::sqrt(h) + epsilon);
+    const float rate = step.learning_rate / (math::sqrt(h) + detail::safe_epsilon(epsilon));
     const float kept = l2 ? 1 : 1 - step.learning_rate * weight_decay;
     row.each([=](auto& w, auto& g) { w = kept * w - rate * g; });
   }
@@ -141,6 +172,10 @@ struct Adam {
 
   void check() const { detail::check_adam(*this); }
   JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
+
+  JAGGED_HOST_DEVICE float reach(const Step& step, float /*gradient*/, float /*width*/) const {
+    return detail::adam_reach(*this, step);
+  }
 
   JAGGED_GENERIC void operator()(auto& row, const detail::AdamStep& step) const {
     row.each([&](auto& w, auto& g, auto& m, auto& v) {
@@ -164,10 +199,15 @@ struct PartialRowwiseAdam {
   void check() const { detail::check_adam(*this); }
   JAGGED_HOST_DEVICE auto prepare(const Step& step) const { return detail::adam_step(*this, step); }
 
+  JAGGED_HOST_DEVICE float reach(const Step& step, float /*gradient*/, float width) const {
+    return detail::adam_reach(*this, step) * math::sqrt(width);
+  }
+
   JAGGED_GENERIC void operator()(auto& row, const detail::AdamStep& step) const {
     float& v = row.state(0);
     v = beta2 * v + (1 - beta2) * (detail::squared_gradient(row) / row.size());
-    const float scale = step.first_correction / (math::sqrt(step.second_correction * v) + epsilon);
+    const float scale = step.first_correction /
+                        (math::sqrt(step.second_correction * v) + detail::safe_epsilon(epsilon));
     row.each([&](auto& w, auto& g, auto& m) {
       m = beta1 * m + (1 - beta1) * g;
       w -= step.learning_rate * (scale * m + weight_decay * w);
@@ -193,8 +233,8 @@ struct Lamb {
     row.each([&](auto& w, auto& g, auto& m, auto& v) {
       g = detail::adam_direction(*this, step, w, g, m, v);
     });
-    const float weights = math::sqrt(detail::squared_weights(row));
-    const float direction = math::sqrt(detail::squared_gradient(row));
+    const float weights = detail::small_norm<0>(row);
+    const float direction = detail::small_norm<1>(row);
     const float ratio = weights > 0 && direction > 0 ? weights / direction : 1;
     row.each([rate = step.learning_rate * ratio](auto& w, auto& r, auto&...) { w -= rate * r; });
   }
@@ -218,8 +258,8 @@ struct Lars {
   }
 
   JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
-    const float weights = math::sqrt(detail::squared_weights(row));
-    const float gradient = math::sqrt(detail::squared_gradient(row));
+    const float weights = detail::small_norm<0>(row);
+    const float gradient = detail::small_norm<1>(row);
     const float ratio =
         weights > 0 && gradient > 0 ? trust * weights / (gradient + weight_decay * weights) : 1;
     row.each([&, rate = step.learning_rate * ratio](auto& w, auto& g, auto& m) {

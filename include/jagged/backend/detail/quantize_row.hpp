@@ -1,4 +1,5 @@
-// Quantizes one row, to the bytes that PyTorch and FBGEMM give on a CPU.
+// Quantizes one row, to the bytes that PyTorch and FBGEMM give on a CPU, unless those are
+// off by more than a code.
 //
 // No product here feeds a sum, so no compiler can fuse one and change a code. Loops come in blocks
 // of a fixed size, because compilers vectorize those.
@@ -65,11 +66,33 @@ struct Encoding {
     scale = exact_quotient(width, top);
     if (wide) {
       inverse = exact_quotient(top, width + 1e-8f);
-    } else {
-      scale = Half(scale);
-      if (scale == 0) scale = 1;
-      inverse = exact_quotient(1, scale);
+      return;
     }
+    scale = Half(scale);
+    if (scale == 0) scale = 1;
+    inverse = exact_quotient(1, scale);
+    if (!fits() || range.low == range.high || (keeps(range, range.low) && keeps(range, range.high)))
+      return;
+    // Rounded to nearest, the scale or bias cut the range short. So round them outwards.
+    if (bias > range.low) bias = next_half(bias, bias > 0 ? -1 : 1);
+    scale = Half(exact_quotient(range.high - bias, top));
+    if (scale * top < range.high - bias) scale = next_half(scale, 1);
+    inverse = exact_quotient(1, scale);
+  }
+
+  /// What a value may be off by: one code, and fp16's least step.
+  JAGGED_HOST_DEVICE float tolerance(const RowRange& range) const {
+    return exact_quotient(range.high - range.low, top) + 0x1p-24f;
+  }
+
+  JAGGED_HOST_DEVICE bool keeps(const RowRange& range, float x) const {
+    const double error = double{scale} * code(x) + bias - x;  // whose product is exact
+    return error <= tolerance(range) && -error <= tolerance(range);
+  }
+
+  /// The Half that is `steps` further from zero.
+  JAGGED_HOST_DEVICE static float next_half(float x, int steps) {
+    return bit_cast<Half>(static_cast<std::uint16_t>(Half(x).bits + steps));
   }
 
   JAGGED_HOST_DEVICE bool fits() const { return is_finite(scale) && is_finite(bias); }

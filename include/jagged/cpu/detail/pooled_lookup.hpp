@@ -54,7 +54,7 @@ Index pool_columns(cpu::Simd simd, PoolTile& tile) {
 struct PoolKernels {
   template <class... Rows, class Id, class Out>
   constexpr explicit PoolKernels(LookupTypes<Formats<Rows...>, Id, Out> /*types*/)
-      : out_bytes(sizeof(Out)) {
+      : out_bytes(sizeof(Out)), check(std::same_as<Out, Half> ? check_fp16_row : nullptr) {
     ((for_format[static_cast<int>(format_of<Rows>)] = pool_columns<Rows, Id, Out>), ...);
   }
 
@@ -73,6 +73,7 @@ struct PoolKernels {
 
   Index (*for_format[static_cast<int>(Format::int2) + 1])(cpu::Simd, PoolTile&) = {};
   Index out_bytes;
+  decltype(&check_fp16_row) check;  // or null
 };
 
 JAGGED_DEFERRED class PooledLookup {
@@ -199,6 +200,10 @@ JAGGED_DEFERRED class PooledLookup {
           .prefetch_bags = streaming ? 0 : last - first - tuning::prefetch_output_rows};
       const Index bad_ids = kernels_.pool(exec_, feature.format, whole);
       if (bad_ids > 0) handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
+      for (Index bag = 0; kernels_.check != nullptr && bag < bags; ++bag) {
+        kernels_.check(Faults(&status_), feature, run.first_sample + first + bag,
+                       reinterpret_cast<Half*>(out) + bag * run.out_stride, 0, 1);
+      }
     }
   }
 

@@ -6,7 +6,8 @@
 
 namespace jagged::detail::cpu_backend {
 
-inline Index reduce_tile_items(const cpu::Executor& /*exec*/, Index width) {
+inline Index reduce_tile_items(const cpu::Executor& /*exec*/, Index width,
+                               std::size_t /*sum_bytes*/) {
   return greater<Index>(tuning::reduce_tile_bytes / size_of<float> / width, 64);
 }
 

@@ -35,6 +35,10 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
          .prefetch_rows = prefetch_distance(feature, list.starts[f + 1] - list.starts[f]),
          .last_id = last + shift - 1,
          .prefetch_bags = 0});
+    for (Index entry = first; kernels.check != nullptr && entry < first + bags; ++entry) {
+      kernels.check(faults, feature, entry, static_cast<Half*>(args.out) + entry * args.out_stride,
+                    0, 1);
+    }
     if (bad_ids == 0) continue;
     if (list.skip_bad_ids) {
       count_skipped_ids(exec, bad_ids);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/cpu/detail/primitives.hpp>
+#include <jagged/cpu/detail/trial.hpp>
 #include <jagged/cpu/simd/targets.hpp>
 
 namespace jagged::detail::cpu_backend {
@@ -31,13 +32,14 @@ JAGGED_DEFERRED void for_chunks(const cpu::Executor& exec, const Terms& terms, S
     for (Index chunk = take_next(next); chunk < chunks; chunk = take_next(next)) {
       const Index first = chunk * tuning::chunk_terms;
       body(first, lesser(first + tuning::chunk_terms, terms.count),
-           floats.data() + worker * workspace_floats(terms));
+           floats.data() + worker * (floats.size() / exec.threads().count));
     }
   });
 }
 
-JAGGED_DEFERRED Buffer<float> make_workspaces(const cpu::Executor& exec, const Terms& terms) {
-  return {exec.scratch(), exec.threads().count * workspace_floats(terms), uninitialized};
+JAGGED_DEFERRED Buffer<float> make_workspaces(const cpu::Executor& exec, const Terms& terms,
+                                              Index copies = 0) {
+  return scratch<float>(exec, exec.threads().count * workspace_floats(terms) * (1 + copies));
 }
 
 /// Fills `stretch` with the terms `[first, last)`, which are of table `t`.
@@ -85,8 +87,12 @@ JAGGED_DEFERRED void sum_gradient(const cpu::Executor& exec, const BackwardArgs&
 }
 
 JAGGED_DEFERRED void update_stretch(const cpu::Executor& exec, const BackwardArgs& args,
-                                    UpdateRuns update, const Stretch& stretch, float* workspace) {
-  const Index dim = args.terms.tables[stretch.table].dim;
+                                    UpdateRuns update, StateCounts states, const Stretch& stretch,
+                                    float* workspace) {
+  const BoundTable& table = args.terms.tables[stretch.table];
+  const RunRows rows{table, args.states != nullptr ? args.states[stretch.table] : TableState{},
+                     stretch.rows, stretch.runs};
+  const Index dim = table.dim;
   const Index pitch = round_up(dim, cache_line / size_of<float>);
   const auto batch = static_cast<int>(batch_runs(pitch));
   float* const sums = workspace + pitch;
@@ -97,7 +103,16 @@ JAGGED_DEFERRED void update_stretch(const cpu::Executor& exec, const BackwardArg
       const float* const partial = stretch.partials + p * scratch_pitch(args.terms);
       for (Index col = 0; col < dim; ++col) sums[(last - 1 - first) * pitch + col] += partial[col];
     }
-    update(args, stretch, first, last, sums, pitch);
+    if (args.trial == nullptr) {
+      update(args, stretch, rows, first, last, sums, pitch);
+      continue;
+    }
+    try_runs(args, update, states, stretch, first, last, sums, pitch,
+             workspace + workspace_floats(args.terms), [&](const std::byte* row, float* spare) {
+               return with_target(exec.simd(), [&](auto target) {
+                 return as_floats(target, row, table.format, dim, spare);
+               });
+             });
   }
 }
 
@@ -107,12 +122,13 @@ inline Index end_of_leading_piece(const Terms& terms, Index first, Index last) {
 }
 
 JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& args,
-                                 UpdateRuns update) {
-  if (args.gate->closed) return;
+                                 UpdateRuns update, StateCounts states) {
   const Terms& terms = args.terms;
   const Index pitch = scratch_pitch(terms);
   auto partials = detail::scratch<float>(exec, ceil_div(terms.count, tuning::chunk_terms) * pitch);
-  Buffer<float> workspaces = make_workspaces(exec, terms);
+  Buffer<float> workspaces = make_workspaces(
+      exec, terms, args.trial != nullptr ? 1 + states.elements + states.scalars : 0);
+  if (args.gate->closed) return;  // only now, so that a step's trial finds all its scratch
   const auto partial_at = [&](Index term) {
     return partials.data() + term / tuning::chunk_terms * pitch;
   };
@@ -141,7 +157,7 @@ JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& 
           stretch.partials = partial_at(last);
           stretch.num_partials = ceil_div(terms.end_of_run(last - 1) - last, tuning::chunk_terms);
         }
-        update_stretch(exec, args, update, stretch, workspace);
+        update_stretch(exec, args, update, states, stretch, workspace);
       }
       first = first_above(terms.serials, last, chunk_end, bad_serial);
     }
@@ -151,7 +167,8 @@ JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& 
 template <class Rule>
 void run_update(const cpu::Executor& exec, const UpdateArgs<Rule>& args) {
   update_rows(exec, args,
-              with_target(exec.simd(), [&](auto target) { return run_updater(target, args); }));
+              with_target(exec.simd(), [&](auto target) { return run_updater(target, args); }),
+              {element_states<Rule>, row_states<Rule>});
 }
 
 JAGGED_DEFERRED void run_dots(const cpu::Executor& exec, const DotArgs& args) {

@@ -36,10 +36,18 @@ struct RunSums {
   Index pitch;
 };
 
+/// The rows that some runs update: a table's own, or in a trial, copies.
+struct RunRows {
+  BoundTable table;
+  TableState state;
+  const Index* rows;  // of each run
+  Index known;        // how many of those may be prefetched
+};
+
 /// Applies a rule to the runs `[first, last)`, whose sums lie a pitch apart. The row before `sums`
 /// is scratch. Behind a pointer, so that only this is compiled for each rule.
-using UpdateRuns = void (*)(const BackwardArgs& args, const Stretch& stretch, int first, int last,
-                            float* sums, Index pitch);
+using UpdateRuns = void (*)(const BackwardArgs& args, const Stretch& stretch, const RunRows& rows,
+                            int first, int last, float* sums, Index pitch);
 
 inline Index rows_ahead(Index row_bytes) {
   return clamped(tuning::update_prefetch_bytes / row_bytes, tuning::prefetch_min_rows,

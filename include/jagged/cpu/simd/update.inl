@@ -16,26 +16,27 @@ JAGGED_DEFERRED JAGGED_TARGET JAGGED_NOINLINE void store_narrow(const float* fro
 
 template <class Rule>
 JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shared,
-                                                        const Stretch& stretch, int first, int last,
+                                                        const Stretch& stretch,
+                                                        const RunRows& given, int first, int last,
                                                         float* sums, Index pitch) {
   constexpr int elements = element_states<Rule>, scalars = row_states<Rule>;
   // Locals, which the stores cannot alias.
   const UpdateArgs<Rule> args = static_cast<const UpdateArgs<Rule>&>(shared);
   const Index t = stretch.table, first_term = stretch.first;
-  const BoundTable table = args.terms.tables[t];
-  const TableState state = elements + scalars > 0 ? args.states[t] : TableState{};
+  const BoundTable table = given.table;
+  const TableState state = given.state;
+  const Index* const rows = given.rows;
   const Format format = args.format(table);
   const Index dim = table.dim, row_bytes = dim * element_bytes(format);
   const Index ahead = rows_ahead(row_bytes + dim * size_of<float> * elements);
   const float unscale = 1 / args.loss_scale();
   float* const widened = sums - pitch;
   const auto place_of = [&](Index run) {
-    return args.place(table, state, stretch.rows[run], first_term + stretch.starts[run], elements,
-                      scalars);
+    return args.place(table, state, rows[run], first_term + stretch.starts[run], elements, scalars);
   };
 
   // The first call on a stretch begins with prefetches alone.
-  const Index runs = stretch.runs, lead = lesser(ahead, runs);
+  const Index runs = given.known, lead = lesser(ahead, runs);
   for (Index run = first > 0 ? first : -lead; run < last; ++run) {
     if (run + lead < runs) {
       const RowPlace later = place_of(run + lead);
@@ -52,8 +53,7 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
     Row<Rule> row(weights, sums + (run - first) * pitch, place, dim);
     args.apply(row, unscale);
     if (format == Format::fp32) continue;
-    store_narrow(widened, place.weights, format, dim, args.stochastic,
-                 args.noise(t, stretch.rows[run]));
+    store_narrow(widened, place.weights, format, dim, args.stochastic, args.noise(t, rows[run]));
   }
 }
 

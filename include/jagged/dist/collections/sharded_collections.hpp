@@ -68,18 +68,21 @@ class ShardedEmbeddingCollection : public detail::ShardedTables<T, Space> {
   KeyedJaggedTensor<float, Space, Offset> forward(const Exec& exec,
                                                   ShardedBatch<Space, Offset>& input) const {
     const auto& kept = detail::Access::parts(input);
-    Matrix<float, Space> rows;
+    std::optional<KeyedJaggedTensor<float, Space, Offset>> result;
     this->look_up(exec, input, [&] {
+      const std::vector<Index>& totals = kept.flight->routed.first_entries;
       const Index dim = this->configs().empty() ? 0 : this->configs().front().dim;
-      return (rows = {exec, kept.flight->routed.first_entries.back(), dim, uninitialized}).view();
+      Matrix<float, Space> rows(exec, totals.back(), dim, uninitialized);
+      const MatrixView<float, Space> out = rows;
+      std::optional<Matrix<Offset, Space>> inverse;
+      if (kept.inverse) inverse = kept.inverse->to(exec);
+      result.emplace(kept.flight->whole->columns.keys(), kept.flight->strides,
+                     JaggedTensor<float, Space, Offset>(std::move(rows), kept.offsets.to(exec)),
+                     std::move(inverse));
+      result->set_totals(totals);
+      return out;
     });
-    std::optional<Matrix<Offset, Space>> inverse;
-    if (kept.inverse) inverse = kept.inverse->to(exec);
-    KeyedJaggedTensor<float, Space, Offset> result(
-        kept.flight->whole->columns.keys(), kept.flight->strides,
-        {std::move(rows), kept.offsets.to(exec)}, std::move(inverse));
-    result.set_totals(kept.flight->routed.first_entries);
-    return result;
+    return std::move(*result);
   }
 
   template <ExecutorFor<Space> Exec, IndexType Id, class Offset>

@@ -24,22 +24,27 @@ class ShardedOptimizer : public detail::OptimizerBase<Rule, Space> {
       }
       return detail::checked_facts(rule);
     };
-    replicas_ = detail::make_sharded_training(exec, *detail::Access::parts(tables), options,
-                                              check_rule, this->parts_);
+    detail::collectively([&] {
+      replicas_ = detail::make_sharded_training(exec, *detail::Access::parts(tables), options,
+                                                check_rule, this->parts_);
+    });
   }
 
   /// One step, from the gradient of this rank's `forward` of `input`.
   ///
   /// @throws On every rank alike, with nothing changed: ShapeError if a gradient has another shape,
-  ///         or the ranks differ in their batch, learning rate or loss scale.
+  ///         or the ranks differ in their batch, learning rate or loss scale; ValueError if a
+  ///         weight or state would not be finite, or the gradient is beyond the `traffic`.
   template <ExecutorFor<Space> Exec, class T, class Offset>
   void step(const Exec& exec, detail::ShardedTables<T, Space>& tables,
             ShardedBatch<Space, Offset>& input, detail::FloatsIn<Exec> grad,
             const ShardedStepOptions& step_options = {}) {
-    detail::sharded_step(
-        exec, *detail::Access::parts(tables), *this->parts_, *replicas_,
-        detail::Access::parts(input).flight.get(), grad, step_options.gradient_scale,
-        [&](const detail::BackwardArgs& args) { detail::apply_rule(exec, this->rule_, args); });
+    detail::collectively([&] {
+      detail::sharded_step(
+          exec, *detail::Access::parts(tables), *this->parts_, *replicas_,
+          detail::Access::parts(input).flight.get(), grad, step_options.gradient_scale,
+          [&](const detail::BackwardArgs& args) { detail::apply_rule(exec, this->rule_, args); });
+    });
   }
 
  private:

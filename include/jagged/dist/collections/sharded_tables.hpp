@@ -42,7 +42,7 @@ class ShardedTables {
   ShardedBatch<Space, Offset> start(const Exec& exec,
                                     const KeyedJaggedView<Id, Space, Offset>& batch) const {
     ShardedBatch<Space, Offset> input;
-    start_batch(exec, *parts_, batch, input.parts_);
+    collectively([&] { start_batch(exec, *parts_, batch, input.parts_); });
     return input;
   }
 
@@ -51,9 +51,12 @@ class ShardedTables {
  protected:
   template <class Exec>
   ShardedTables(const Exec& exec, const Communicator& comm, std::vector<TableConfig>&& configs,
-                const ShardingPlan& plan, const ShardedOptions& options, bool pooled)
-      : parts_(make_sharded_tables(exec, comm, std::move(configs), plan, options, pooled,
-                                   format_of<T>, make_block<Exec, T>)) {}
+                const ShardingPlan& plan, const ShardedOptions& options, bool pooled) {
+    collectively([&] {
+      parts_ = make_sharded_tables(exec, comm, std::move(configs), plan, options, pooled,
+                                   format_of<T>, make_block<Exec, T>);
+    });
+  }
 
   ShardedTables(ShardedTables&&) noexcept = default;
   ShardedTables& operator=(ShardedTables&&) noexcept = default;
@@ -64,8 +67,10 @@ class ShardedTables {
   template <class Exec, class Offset>
   void look_up(const Exec& exec, ShardedBatch<Space, Offset>& input,
                FunctionRef<MatrixView<float, Space>()> make_out) const {
-    sharded_forward(exec, *parts_, input.parts_.flight.get(), make_out,
-                    pooled_kernel_of<Exec, LookupTypes<Formats<T>, LocalId, float>>);
+    collectively([&] {
+      sharded_forward(exec, *parts_, input.parts_.flight.get(), make_out,
+                      pooled_kernel_of<Exec, LookupTypes<Formats<T>, LocalId, float>>);
+    });
   }
 
  private:

@@ -47,26 +47,48 @@ using Note = std::array<Index, 3>;
 struct Proposal {
   Fingerprint shared;
   std::vector<Note> notes;  // one for each rank
+
+  void tell_all(Index first, Index second = 0) { notes.assign(notes.size(), Note{first, second}); }
 };
 
-/// Exceptions as numbers, from 1. A derived type comes before its base.
+/// Also a base of an error that every rank throws.
+struct Agreed {};
+
+template <class Error>
+struct AgreedError : Error, Agreed {
+  using Error::Error;
+};
+
+/// Runs a collective call. An error that was not agreed on must not pass for one that was, after
+/// which this rank could go on while the others wait for it.
+auto collectively(const auto& call) try { return call(); } catch (const Agreed&) {
+  throw;
+} catch (const CommunicationError&) {
+  throw;
+} catch (const std::exception& error) {
+  fail<CommunicationError>(error.what(), "; the other ranks cannot be told, so end the job");
+}
+
+/// Exceptions as numbers, from 1. The first stands for any `bad_alloc`, and a derived type comes
+/// before its base.
 template <class... Errors>
 struct ErrorCodes {
   static Index of(const std::exception& error) {
     Index code = 0;
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return 1;
     static_cast<void>(((++code, dynamic_cast<const Errors*>(&error) != nullptr) || ...));
     return code;
   }
 
   [[noreturn]] static void raise(Index code, const std::string& text) {
-    ((--code == 0 ? throw Errors(text) : void()), ...);
-    throw std::runtime_error(text);
+    ((--code == 0 ? throw AgreedError<Errors>(text) : void()), ...);
+    throw AgreedError<std::runtime_error>(text);
   }
 };
 
-using SharedErrors = ErrorCodes<OffsetError, ShapeError, IndexError, KeyError, CapacityError,
-                                OverflowError, ValueError, DeviceError, ParseError, FileError,
-                                OutOfMemory, CommunicationError, std::runtime_error>;
+using SharedErrors = ErrorCodes<OutOfMemory, OffsetError, ShapeError, IndexError, KeyError,
+                                CapacityError, OverflowError, ValueError, DeviceError, ParseError,
+                                FileError, CommunicationError, std::runtime_error>;
 
 /// Runs `prepare(proposal)`, and returns each rank's note for this one. If it threw on any rank,
 /// all throw the lowest one's error; and if what `shared` covers differs, all say so.
@@ -80,6 +102,10 @@ std::vector<Note> agree(const Exec& exec, const Communicator& comm, std::string_
     std::uint64_t shared;
     Note note;
   };
+  if (on_host<SpaceFor<Exec>> && comm.reach() == Communicator::Reach::stream) {
+    fail<AgreedError<ShapeError>>(
+        "this communicator reaches only device memory, so it needs a GPU's executor");
+  }
   const Index ranks = comm.size();
   Proposal proposal{{}, std::vector<Note>(to_size(ranks))};
   std::string text;
@@ -106,7 +132,7 @@ std::vector<Note> agree(const Exec& exec, const Communicator& comm, std::string_
     headers.receive(r, &theirs[to_size(r)], 1);
   }
   using Round = Transfers<typename Exec::space_type>;
-  Round(exec, comm, std::move(headers), Host{}).wait(exec);
+  Round(exec, comm, std::move(headers), Host{}).start(exec).wait(exec);
 
   for (Index r = 0; r < ranks; ++r) {
     const Header& header = theirs[to_size(r)];
@@ -116,22 +142,35 @@ std::vector<Note> agree(const Exec& exec, const Communicator& comm, std::string_
     for (Index to = 0; r == comm.rank() && to < ranks; ++to)
       cause.send(to, text.data(), header.text_bytes);
     cause.receive(r, text.data(), header.text_bytes);
-    Round(exec, comm, std::move(cause), Host{}).wait(exec);
+    Round(exec, comm, std::move(cause), Host{}).start(exec).wait(exec);
     SharedErrors::raise(header.error, message("rank ", r, ": ", text));
   }
   std::vector<Note> notes;
   for (const Header& header : theirs) {
     if (header.call != theirs[0].call) {
-      fail<ShapeError>("ranks 0 and ", notes.size(),
-                       " are in different calls, but every rank must ",
-                       "make the same collective calls in the same order");
+      fail<AgreedError<ShapeError>>("ranks 0 and ", notes.size(),
+                                    " are in different calls, but every rank must ",
+                                    "make the same collective calls in the same order");
     }
     if (header.shared != theirs[0].shared) {
-      fail<ShapeError>(call, ": ranks 0 and ", notes.size(), " differ in ", shared);
+      fail<AgreedError<ShapeError>>(call, ": ranks 0 and ", notes.size(), " differ in ", shared);
     }
     notes.push_back(header.note);
   }
   return notes;
+}
+
+/// The same for work that needs only to succeed, such as an allocation.
+template <class Exec>
+void agree_on_success(const Exec& exec, const Communicator& comm, std::string_view call,
+                      FunctionRef<void()> action) {
+  agree(exec, comm, call, "", [&](Proposal& /*proposal*/) { action(); });
+}
+
+inline bool any_says_so(const std::vector<Note>& notes) {
+  bool any = false;
+  for (const Note& note : notes) any |= note.front() != 0;
+  return any;
 }
 
 }  // namespace detail
@@ -139,7 +178,8 @@ std::vector<Note> agree(const Exec& exec, const Communicator& comm, std::string_
 /// Runs `action` on every rank. If it throws on any, such as one that cannot read its data, all
 /// throw the same error, and none is left waiting in a later call. Collective; waits.
 void on_every_rank(const Executor auto& exec, const Communicator& comm, const auto& action) {
-  detail::agree(exec, comm, "on_every_rank", "", [&](detail::Proposal& /*proposal*/) { action(); });
+  detail::collectively(
+      [&] { detail::agree_on_success(exec, comm, "on_every_rank", [&] { action(); }); });
 }
 
 }  // namespace jagged

@@ -6,7 +6,7 @@
 
 #include <jagged/backend/detail/prefetch.hpp>
 #include <jagged/backend/format.hpp>
-#include <jagged/dist/comm/detail/transfers.hpp>
+#include <jagged/dist/comm/agreement.hpp>
 #include <jagged/ops/detail/traverse.hpp>
 
 namespace jagged {
@@ -45,7 +45,8 @@ struct MoveBlocks {
   float* array;
   float factor;
 
-  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+    bool lost = false;
     for (Index b = first_above(starts + 1, Index{0}, count, first); first < last; ++b) {
       const Block& block = blocks[b].block;
       const Index start = starts[b], end = lesser(last, starts[b + 1]);
@@ -65,6 +66,9 @@ struct MoveBlocks {
 #endif
         if constexpr (Packing) {
           move<false>(own, wire, size, scale);
+          JAGGED_NO_UNROLL
+          for (Index i = 0; sizeof(Wire) == 2 && i < size; ++i)
+            lost |= overflows<Wire>(scale * own[i]);
         } else {
           block.layer > 0 ? move<true>(wire, own, size, scale)
                           : move<false>(wire, own, size, scale);
@@ -72,6 +76,10 @@ struct MoveBlocks {
         first += size;
       }
     }
+    if (!lost) return;
+    faults.report(FaultKind::value, 0, "traffic",
+                  std::same_as<Wire, Half> ? "a value is beyond fp16; use Format::bf16 or fp32"
+                                           : "a value is beyond bf16; use Format::fp32");
   }
 
   template <bool Adding, class From, class To>
@@ -133,37 +141,50 @@ class BlockSide {
     }
   }
 
-  /// One launch for each layer.
-  template <bool Packing, class Exec>
-  void move(const Exec& exec) const {
+  /// Describes the moves to their kernels, once every message has its place.
+  void prepare(const Executor auto& exec, bool packing) {
     if (in_place_) return;
     std::vector<BlockOnWire> placed;
-    std::vector<Index> used(messages_.size());
+    std::vector<Index> used(messages_.size()), starts;
     for (Block block : blocks_) {
-      if (Packing) block.layer = 0;
+      if (packing) block.layer = 0;
       Index& at = used[to_size(block.peer)];
-      placed.push_back(
-          {block, messages_[to_size(block.peer)].data() + std::exchange(at, at + bytes(block))});
+      placed.push_back({block, of(block.peer).data() + std::exchange(at, at + bytes(block))});
     }
     std::stable_sort(placed.begin(), placed.end(),
                      [](const auto& a, const auto& b) { return a.block.layer < b.block.layer; });
-    for (std::size_t first = 0, last = 0; first < placed.size(); first = last) {
-      std::vector<Index> starts{0};
-      for (; last < placed.size() && placed[last].block.layer == placed[first].block.layer;
-           ++last) {
-        starts.push_back(starts.back() + placed[last].block.size());
+    for (std::size_t b = 0; b < placed.size(); ++b) {
+      if (b == 0 || placed[b].block.layer != placed[b - 1].block.layer) {
+        layers_.emplace_back();
+        starts.push_back(0);
       }
-      const auto table = upload(exec, Span<const BlockOnWire>(&placed[first], last - first));
-      const auto ends = upload(exec, starts);
+      ++layers_.back().blocks;
+      starts.push_back(layers_.back().size += placed[b].block.size());
+    }
+    placed_ = upload(exec, placed);
+    starts_ = upload(exec, starts);
+  }
+
+  /// One launch for each layer.
+  template <bool Packing>
+  void move(const Executor auto& exec) const {
+    const BlockOnWire* blocks = placed_.data();
+    const Index* starts = starts_.data();
+    for (const Layer& layer : layers_) {
       with_floating(traffic_, [&]<class Wire>(Wire /*element*/) {
-        for_ranges(
-            exec, starts.back(), 8,
-            MoveBlocks<Wire, Packing>{table.data(), ends.data(), table.size(), array_, factor_});
+        for_ranges(exec, layer.size, 8,
+                   MoveBlocks<Wire, Packing>{blocks, starts, layer.blocks, array_, factor_});
       });
+      blocks += layer.blocks, starts += layer.blocks + 1;
     }
   }
 
  private:
+  struct Layer {
+    Index blocks = 0;
+    Index size = 0;
+  };
+
   Index bytes(const Block& block) const { return value_bytes(traffic_, block.size()); }
 
   float* array_;
@@ -173,6 +194,82 @@ class BlockSide {
   std::vector<Span<std::byte>> messages_;
   bool in_place_;
   Buffer<std::byte, Space> wire_;
+  std::vector<Layer> layers_;
+  Buffer<BlockOnWire, Space> placed_;
+  Buffer<Index, Space> starts_;
+};
+
+/// Making it and `pack` may fail, so they belong in a round. `start` and `finish` only move data.
+template <class Space>
+class BlockExchange {
+ public:
+  BlockExchange(const Executor auto& exec, const Communicator& comm, const float* from, Blocks sent,
+                float* to, Blocks received, Format traffic, float factor = 1)
+      : source_(comm, const_cast<float*>(from), std::move(sent), traffic, factor),
+        target_(comm, to, std::move(received), traffic, 1),
+        transfers_(exec, comm, place_messages(exec, comm), Space{}) {}
+
+  void pack(const Executor auto& exec) const { source_.template move<true>(exec); }
+  void start(const Executor auto& exec) { transfers_.start(exec); }
+
+  void finish(const Executor auto& exec) {
+    transfers_.wait(exec);
+    target_.template move<false>(exec);
+  }
+
+ private:
+  /// What a rank sends itself is copied once at the most.
+  Messages place_messages(const Executor auto& exec, const Communicator& comm) {
+    const Index self = comm.rank();
+    source_.allocate(exec, target_.in_place() ? self : -1);
+    target_.allocate(exec, self);
+    if (!target_.in_place()) {
+      target_.of(self) = source_.of(self);
+    } else if (!source_.in_place()) {
+      source_.of(self) = target_.of(self);
+    }
+    source_.prepare(exec, /*packing=*/true);
+    target_.prepare(exec, /*packing=*/false);
+    Messages messages;
+    for (Index r = 0; r < comm.size(); ++r) {
+      messages.send(r, source_.of(r).data(), source_.of(r).size());
+      messages.receive(r, target_.of(r).data(), target_.of(r).size());
+    }
+    return messages;
+  }
+
+  BlockSide<Space> source_;
+  BlockSide<Space> target_;
+  Transfers<Space> transfers_;
+};
+
+/// Exchanges that follow one another.
+template <class Space>
+class Legs {
+ public:
+  /// The arguments are those of a BlockExchange.
+  void add(const Executor auto& exec, const auto&... arguments) {
+    legs_.push_back(std::make_unique<BlockExchange<Space>>(exec, arguments...));
+  }
+
+  /// Ends what belongs in a round.
+  void pack(const Executor auto& exec) const {
+    if (!legs_.empty()) legs_.front()->pack(exec);
+  }
+
+  /// `narrows_sums` gives each later leg a round too, as packing it may fail. Collective.
+  void travel(const Executor auto& exec, const Communicator& comm, bool narrows_sums = false) {
+    for (const auto& leg : legs_) {
+      const auto pack_leg = [&] { leg->pack(exec); };
+      if (leg != legs_.front())
+        narrows_sums ? agree_on_success(exec, comm, "relay", pack_leg) : pack_leg();
+      leg->start(exec);
+      leg->finish(exec);
+    }
+  }
+
+ private:
+  std::vector<std::unique_ptr<BlockExchange<Space>>> legs_;
 };
 
 }  // namespace detail
@@ -181,50 +278,17 @@ class BlockSide {
 template <class Space = Host>
 class [[nodiscard]] PendingRows {
  public:
-  template <class Exec>
-  PendingRows(const Exec& exec, const Communicator& comm, const float* from, detail::Blocks sent,
-              float* to, detail::Blocks received, Format traffic, float factor = 1) {
-    state_.reset(new State{{comm, const_cast<float*>(from), std::move(sent), traffic, factor},
-                           {comm, to, std::move(received), traffic, 1},
-                           std::nullopt});
-    state_->start(exec, comm);
-  }
+  explicit PendingRows(std::unique_ptr<detail::BlockExchange<Space>> started)
+      : exchange_(std::move(started)) {}
 
   /// On the executor that started it. Later work there sees the output.
   void wait(const ExecutorFor<Space> auto& exec) {
-    if (!state_) return;
-    const std::unique_ptr<State> state = std::move(state_);
-    state->transfers->wait(exec);
-    state->target.template move<false>(exec);
+    if (const auto exchange = std::move(exchange_))
+      detail::collectively([&] { exchange->finish(exec); });
   }
 
  private:
-  struct State {
-    /// What a rank sends itself is copied once at the most.
-    void start(const Executor auto& exec, const Communicator& comm) {
-      const Index self = comm.rank();
-      source.allocate(exec, target.in_place() ? self : -1);
-      target.allocate(exec, self);
-      if (!target.in_place()) {
-        target.of(self) = source.of(self);
-      } else if (!source.in_place()) {
-        source.of(self) = target.of(self);
-      }
-      source.template move<true>(exec);
-      detail::Messages messages;
-      for (Index r = 0; r < comm.size(); ++r) {
-        messages.send(r, source.of(r).data(), source.of(r).size());
-        messages.receive(r, target.of(r).data(), target.of(r).size());
-      }
-      transfers.emplace(exec, comm, std::move(messages), Space{});
-    }
-
-    detail::BlockSide<Space> source;
-    detail::BlockSide<Space> target;
-    std::optional<detail::Transfers<Space>> transfers;
-  };
-
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::BlockExchange<Space>> exchange_;
 };
 
 }  // namespace jagged

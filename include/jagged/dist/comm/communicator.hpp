@@ -47,6 +47,10 @@ class Communicator {
   virtual Index size() const = 0;
   virtual Reach reach() const = 0;
 
+  /// The same ranks over another transport, for the few bytes that begin each collective; or
+  /// itself.
+  virtual const Communicator& for_host_memory() const { return *this; }
+
   /// Starts all of them. None is empty, or for this rank itself. Between two ranks, messages match
   /// in the order of the calls, and then of the lists.
   virtual std::unique_ptr<Pending> start(Span<const Message> sends, Span<const Message> receives,

@@ -63,10 +63,12 @@ class [[nodiscard]] PendingBatch {
             proposal.notes[r] = {splits.lengths[r], splits.values[r], batch.strides().stride()};
           }
         });
-    s.start(exec, comm, splits, notes);
+    detail::agree_on_success(exec, comm, call, [&] { s.make_room(exec, comm, splits, notes); });
+    s.counts->start(exec);
+    s.payload->start(exec);
   }
 
-  /// Once, on the executor that started it.
+  /// Once, on the executor that started it. It allocates the result, which may fail on one rank.
   ReceivedBatch<Value, Space, Offset> wait(const ExecutorFor<Space> auto& exec) {
     if (!state_) detail::fail<ShapeError>("this exchange has been waited for already");
     const std::unique_ptr<State> s = std::move(state_);
@@ -115,8 +117,8 @@ class [[nodiscard]] PendingBatch {
       return dist_splits(batch, key_splits);
     }
 
-    void start(const Executor auto& exec, const Communicator& comm, const DistSplits& splits,
-               const std::vector<detail::Note>& notes) {
+    void make_room(const Executor auto& exec, const Communicator& comm, const DistSplits& splits,
+                   const std::vector<detail::Note>& notes) {
       Index bags = 0, count = 0;
       for (const auto& [its_bags, its_values, its_stride] : notes) {
         bags += its_bags, count += its_values;
@@ -177,7 +179,10 @@ PendingBatch<Value, Space, Offset> start_keyed_all_to_all(
     jagged::validate(exec, batch.bags());
     return batch.with_totals(jagged::read_offset_per_key(exec, batch));
   };
-  return {exec, comm, "start_keyed_all_to_all", key_splits, stagger, checked};
+  return detail::collectively([&] {
+    return PendingBatch<Value, Space, Offset>(exec, comm, "start_keyed_all_to_all", key_splits,
+                                              stagger, checked);
+  });
 }
 
 template <class Value, class Space, class Offset, class Exec,

@@ -1,7 +1,7 @@
 // The exchanges that bring a lookup's results back to their samples, and their backwards.
 //
 // Each is collective, and returns once the ranks have agreed that their arguments fit. `traffic` is
-// the type on the wire: fp32, fp16 or bf16.
+// the type on the wire: fp32, fp16 or bf16. A value beyond it is a ValueError on every rank.
 #pragma once
 
 #include <jagged/dist/comm/block_exchange.hpp>
@@ -32,15 +32,22 @@ PendingRows<SpaceFor<Exec>> start_rows(const Exec& exec, const Communicator& com
                                        std::string_view call, FloatsIn<Exec> in,
                                        FloatsOut<Exec> out, Format traffic,
                                        const Describe& describe) {
-  Ends ends;
-  agree(exec, comm, call, "their widths, counts or traffic", [&](Proposal& proposal) {
+  std::unique_ptr<BlockExchange<SpaceFor<Exec>>> exchange;
+  const auto prepare = [&](Proposal& proposal) {
     require_traffic(traffic);
     const FloatsIn<Exec> result = out;
-    ends = describe(Forward ? in : result, Forward ? result : in, proposal.shared.add(traffic));
+    Ends ends =
+        describe(Forward ? in : result, Forward ? result : in, proposal.shared.add(traffic));
+    if (!Forward) std::swap(ends.owner, ends.sample);
+    exchange.reset(new BlockExchange<SpaceFor<Exec>>(exec, comm, in.data(), std::move(ends.owner),
+                                                     out.data(), std::move(ends.sample), traffic));
+    exchange->pack(exec);
+  };
+  collectively([&] {
+    agree(exec, comm, call, "their widths, counts or traffic", prepare);
+    exchange->start(exec);
   });
-  if (!Forward) std::swap(ends.owner, ends.sample);
-  auto& [from, to] = ends;
-  return {exec, comm, in.data(), std::move(from), out.data(), std::move(to), traffic};
+  return PendingRows(std::move(exchange));
 }
 
 struct PooledEnds {
@@ -150,25 +157,34 @@ struct ScatterEnds {
   }
 };
 
-/// Each rank sums one part, and gives it to all.
-template <class Exec, class Space>
-void sum_over_ranks(const Exec& exec, const Communicator& comm, Span<float, Space> values) {
-  if (comm.size() == 1) return;
-  const Index part = ceil_div(values.size(), comm.size());
-  const auto size_of_part = [&](Index r) {
-    return clamped<Index>(values.size() - r * part, 0, part);
-  };
-  auto sums = scratch<float>(exec, size_of_part(comm.rank()));
-  Blocks parts, terms;
-  for (Index r = 0; r < comm.size(); ++r) {
-    parts.push_back({r, r * part, 1, size_of_part(r), part});
-    terms.push_back({r, 0, 1, sums.size(), part, r});
+/// Each rank sums one part of some values, and gives it to all. Make it in a round.
+template <class Space>
+class SumOverRanks {
+ public:
+  SumOverRanks(const Executor auto& exec, const Communicator& comm, Span<float, Space> values) {
+    if (comm.size() == 1) return;
+    const Index part = ceil_div(values.size(), comm.size());
+    const auto size_of_part = [&](Index r) {
+      return clamped<Index>(values.size() - r * part, 0, part);
+    };
+    sums_ = scratch<float>(exec, size_of_part(comm.rank()));
+    Blocks parts, terms;
+    for (Index r = 0; r < comm.size(); ++r) {
+      parts.push_back({r, r * part, 1, size_of_part(r), part});
+      terms.push_back({r, 0, 1, sums_.size(), part, r});
+    }
+    legs_.add(exec, comm, values.data(), parts, sums_.data(), terms, Format::fp32);
+    for (Block& term : terms) term.layer = 0;
+    legs_.add(exec, comm, sums_.data(), terms, values.data(), parts, Format::fp32);
+    legs_.pack(exec);
   }
-  using Pending = PendingRows<SpaceFor<Exec>>;
-  Pending(exec, comm, values.data(), parts, sums.data(), terms, Format::fp32).wait(exec);
-  for (Block& term : terms) term.layer = 0;
-  Pending(exec, comm, sums.data(), terms, values.data(), parts, Format::fp32).wait(exec);
-}
+
+  void run(const Executor auto& exec, const Communicator& comm) { legs_.travel(exec, comm); }
+
+ private:
+  Buffer<float, Space> sums_;
+  Legs<Space> legs_;
+};
 
 }  // namespace detail
 
@@ -237,9 +253,14 @@ auto start_all_gather(const Exec& exec, const Communicator& comm, const IndexLis
 template <Executor Exec>
 void all_reduce(const Exec& exec, const Communicator& comm,
                 std::type_identity_t<Span<float, detail::SpaceFor<Exec>>> values) {
-  detail::agree(exec, comm, "all_reduce", "their counts",
-                [&](detail::Proposal& proposal) { proposal.shared.add(values.size()); });
-  detail::sum_over_ranks(exec, comm, values);
+  detail::collectively([&] {
+    std::optional<detail::SumOverRanks<detail::SpaceFor<Exec>>> sum;
+    detail::agree(exec, comm, "all_reduce", "their counts", [&](detail::Proposal& proposal) {
+      proposal.shared.add(values.size());
+      sum.emplace(exec, comm, values);
+    });
+    sum->run(exec, comm);
+  });
 }
 
 }  // namespace jagged

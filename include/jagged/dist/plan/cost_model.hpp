@@ -46,6 +46,9 @@ struct TrainingJob {
   Format format = Format::fp32;
   /// The share of device memory that is left for dense layers and buffers.
   double reserved = 0.15;
+  /// Lets the planner split tables by columns, if the optimizer is `elementwise`. Such a plan
+  /// cannot be trained with `max_norm`.
+  bool split_columns = false;
 };
 
 struct RankLoad {

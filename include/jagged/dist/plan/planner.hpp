@@ -35,12 +35,14 @@ JAGGED_DEFERRED std::vector<Candidate> candidates(const CostModel<>& model, std:
     if (largest.rows <= INT32_MAX)
       all.push_back({sharding, placement, count, model.load(t, sharding, placement, largest)});
   };
+  const bool by_columns = model.job().split_columns && model.job().optimizer.elementwise;
   add(Sharding::table_wise, 1);
   for (Index count = 2; count < 2 * world; count *= 2) {
     add(Sharding::row_wise, lesser(count, world));
     // Narrower shards would waste most of each access to memory.
-    if (model.job().optimizer.elementwise && count <= world && table.dim >= 32 * count)
+    if (by_columns && count <= world && table.dim >= 32 * count) {
       add(Sharding::column_wise, count);
+    }
   }
   if (node > 1 && node < world) add(Sharding::table_row_wise, node);
   if (world > 1 && placement == Placement::device) add(Sharding::replicated, world);
@@ -155,7 +157,9 @@ JAGGED_DEFERRED class Planner {
           {t,
            model.load(t, Sharding::table_wise, Placement::device, {0, {}, table.rows, table.dim}),
            candidates(model, t, Placement::device), candidates(model, t, Placement::managed),
-           table.placement == Placement::managed});
+           table.placement == Placement::managed,
+           model.load(t, Sharding::table_wise, Placement::managed, {0, {}, table.rows, table.dim})
+               .device_bytes});
     }
   }
 
@@ -167,7 +171,8 @@ JAGGED_DEFERRED class Planner {
       items_ = as_asked;
       search();
     }
-    if (!best_) throw OutOfMemory(shortfall_);
+    if (const std::string shortfall = shortfall_; !best_ && !try_other_divisions())
+      fail<OutOfMemory>(shortfall);
     return *best_;
   }
 
@@ -198,6 +203,7 @@ JAGGED_DEFERRED class Planner {
     std::vector<Candidate> on_device;
     std::vector<Candidate> managed;
     bool to_host;
+    double stays;  // on the device even so
 
     const std::vector<Candidate>& first_choice() const { return to_host ? managed : on_device; }
   };
@@ -217,6 +223,47 @@ JAGGED_DEFERRED class Planner {
       item.to_host = true;
       excess -= item.whole.device_bytes, host_room -= item.whole.device_bytes;
     }
+  }
+
+  /// Which tables must leave for both memories to suffice is a subset sum. So this searches, the
+  /// largest first, until a division can be packed, or so many steps have found none.
+  bool try_other_divisions() {
+    constexpr Index most_steps = 1 << 22, most_packings = 64;
+    const RankLoad room = Packing<>(model_).room();
+    const auto size = [](const Item& item) {  // of what would leave the device
+      return item.managed.empty() ? 0 : item.whole.device_bytes - item.stays;
+    };
+    std::stable_sort(items_.begin(), items_.end(),
+                     [&](const Item& a, const Item& b) { return size(a) > size(b); });
+    double excess = -room.device_bytes, leaving = 0, undecided = 0;
+    std::vector<Item*> free;
+    for (Item& item : items_) {
+      excess += item.whole.device_bytes;
+      (item.to_host ? leaving : undecided) += size(item);
+      if (!item.to_host) free.push_back(&item);
+    }
+    std::size_t next = 0;
+    for (Index step = 0, packings = 0; step < most_steps && packings < most_packings; ++step) {
+      if (leaving <= room.host_bytes && leaving + undecided >= excess) {
+        if (leaving >= excess) {
+          ++packings;
+          attempt(0, true);
+          if (best_) break;
+        }
+        if (next < free.size()) {
+          free[next]->to_host = true;
+          leaving += size(*free[next]), undecided -= size(*free[next]);
+          ++next;
+          continue;
+        }
+      }
+      while (next > 0 && !free[next - 1]->to_host) undecided += size(*free[--next]);
+      if (next == 0) break;
+      free[next - 1]->to_host = false;
+      leaving -= size(*free[next - 1]);
+    }
+    if (best_) search();
+    return best_.has_value();
   }
 
   static std::optional<TablePlan> place(Packing<>& packing, std::vector<Candidate> options,

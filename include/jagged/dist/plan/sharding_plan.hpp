@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include <jagged/tables/detail/table_block.hpp>
 #include <jagged/tables/table_config.hpp>
 
 namespace jagged {
@@ -60,15 +61,10 @@ constexpr bool splits_rows(Sharding sharding) {
 
 /// Shard `i` of `count`, but for its rank.
 inline Shard shard_of(const TableConfig& table, Sharding sharding, Index count, Index i) {
-  if (splits_rows(sharding)) {
-    const Index run = table.rows / count + (table.rows % count > 0 ? 1 : 0),
-                first = lesser(i * run, table.rows);
-    return {0, {first, 0}, lesser(run, table.rows - first), table.dim};
-  }
-  if (sharding != Sharding::column_wise) return {0, {}, table.rows, table.dim};
-  const Index unit = table.dim % 4 == 0 && table.dim >= 4 * count ? 4 : 1;
-  const auto start = [&](Index part) { return table.dim / unit * part / count * unit; };
-  return {0, {0, start(i)}, table.rows, start(i + 1) - start(i)};
+  TableBlock block{{}, table.rows, table.dim};
+  if (splits_rows(sharding)) block = band_of_rows(table.rows, table.dim, count, i);
+  if (sharding == Sharding::column_wise) block = band_of_columns(table.rows, table.dim, count, i);
+  return {0, block.origin, block.rows, block.cols};
 }
 
 inline void check_nodes(std::string_view what, Index world_size, Index ranks_per_node) {
@@ -157,7 +153,9 @@ JAGGED_DEFERRED std::vector<Shard> shards_of(const ShardingPlan& plan, const Tab
 /// A line for each table.
 JAGGED_DEFERRED std::string to_string(const ShardingPlan& plan) {
   std::size_t width = 5;
-  for (const TablePlan& table : plan.tables) width = std::max(width, table.name.size());
+  for (const TablePlan& table : plan.tables) {
+    width = std::max(width, detail::printable(table.name).size());
+  }
   const auto line = [&](std::string name, std::string sharding, std::string memory,
                         const std::string& ranks) {
     name.resize(width + 2, ' '), sharding.resize(16, ' '), memory.resize(9, ' ');
@@ -167,7 +165,7 @@ JAGGED_DEFERRED std::string to_string(const ShardingPlan& plan) {
       detail::message("ShardingPlan (ranks: ", plan.world_size, ", per node: ", plan.ranks_per_node,
                       ")\n", line("table", "sharding", "memory", "ranks"));
   for (const TablePlan& table : plan.tables) {
-    text += line(table.name, to_string(table.sharding),
+    text += line(detail::printable(table.name), to_string(table.sharding),
                  table.placement == Placement::managed ? "managed" : "device",
                  detail::ranks_text(table.ranks));
   }

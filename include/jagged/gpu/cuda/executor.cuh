@@ -53,6 +53,8 @@ class Executor : detail::gpu_backend::Primitives {
       : state_(std::make_shared<State>(stream, std::move(options))) {}
 
   cudaStream_t stream() const { return state_->stream; }
+  /// The one that was current when it was made, and must be whenever it is used.
+  int device() const { return state_->device; }
   Allocator<Device> allocator() const { return state_->results; }
   Allocator<Device> managed_allocator() const { return state_->managed; }
   Allocator<Device> scratch() const { return {state_->scratch, stream()}; }
@@ -62,7 +64,8 @@ class Executor : detail::gpu_backend::Primitives {
 
   /// Waits for the stream, then throws and clears the first error that a kernel has recorded.
   void synchronize() const {
-    detail::check_cuda(cudaStreamSynchronize(stream()), "gpu::Executor::synchronize");
+    detail::check_cuda(cudaStreamSynchronize(launch_context(*this).stream),
+                       "gpu::Executor::synchronize");
     poll();
   }
 
@@ -84,6 +87,7 @@ class Executor : detail::gpu_backend::Primitives {
  private:
   friend detail::gpu_backend::LaunchContext launch_context(const Executor& exec) {
     State& state = *exec.state_;
+    detail::require_current(state.device);
     return {state.stream, state.multiprocessors, detail::Faults(state.status_on_device),
             state.skipped.data()};
   }
@@ -98,7 +102,7 @@ class Executor : detail::gpu_backend::Primitives {
       // To a file compiled without that option, null is another stream.
       if (stream == nullptr) stream = cudaStreamPerThread;
 #endif
-      int device = 0;
+
       detail::check_cuda(cudaGetDevice(&device), "gpu::Executor");
       detail::check_cuda(
           cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
@@ -133,6 +137,7 @@ class Executor : detail::gpu_backend::Primitives {
     }
 
     cudaStream_t stream;
+    int device = 0;
     int multiprocessors = 0;
     Status* status;
     Status* status_on_device = nullptr;

@@ -1,6 +1,11 @@
 // The default device and managed memory, and views of Thrust's.
 #pragma once
 
+#include <atomic>
+#include <mutex>
+#include <set>
+#include <thread>
+
 #include <jagged/core/memory.hpp>
 #include <jagged/core/span.hpp>
 #include <jagged/gpu/cuda/detail/runtime.cuh>
@@ -29,15 +34,23 @@ class PoolResource final : public MemoryResource<Device> {
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
-    detail::check_cuda(cudaGetDevice(&properties.location.id), "gpu::PoolResource");
+    detail::check_cuda(cudaGetDevice(&device_), "gpu::PoolResource");
+    properties.location.id = device_;
     detail::check_cuda(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
     std::uint64_t keep = UINT64_MAX;
     detail::ignore_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
   }
 
-  ~PoolResource() override { detail::ignore_cuda(cudaMemPoolDestroy(pool_)); }
+  ~PoolResource() override {
+    const detail::OnDevice scope(device_);
+    if (!kept_for_graphs_.empty()) detail::ignore_cuda(cudaDeviceSynchronize());
+    for (void* const pointer : kept_for_graphs_) detail::ignore_cuda(cudaFree(pointer));
+    detail::ignore_cuda(cudaMemPoolDestroy(pool_));
+  }
 
   void* allocate(std::size_t bytes, StreamHandle stream) override {
+    detail::require_current(device_);
+    if (std::this_thread::get_id() != maker_) on_many_threads_ = true;
     void* pointer = nullptr;
     const cudaError_t error =
         cudaMallocFromPoolAsync(&pointer, bytes, pool_, static_cast<cudaStream_t>(stream));
@@ -49,15 +62,38 @@ class PoolResource final : public MemoryResource<Device> {
                                 " are free");
     }
     detail::check_cuda(error, "cudaMallocFromPoolAsync");
+    if (detail::is_captured(static_cast<cudaStream_t>(stream))) {
+      const std::lock_guard lock(mutex_);
+      of_graphs_.insert(pointer);
+    }
     return pointer;
   }
 
-  void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle stream) noexcept override {
-    detail::ignore_cuda(cudaFreeAsync(pointer, static_cast<cudaStream_t>(stream)));
+  void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle handle) noexcept override {
+    auto* const stream = static_cast<cudaStream_t>(handle);
+    const detail::OnDevice scope(device_);
+    const bool captured = detail::is_captured(stream);
+    {
+      // A graph may free only its own memory, and may go on using any other that dies in it.
+      const std::lock_guard lock(mutex_);
+      if (of_graphs_.erase(pointer) == 0 && captured) return kept_for_graphs_.push_back(pointer);
+    }
+    // That handle names another stream on each thread.
+    if (stream == cudaStreamPerThread && !captured &&
+        (on_many_threads_ || std::this_thread::get_id() != maker_)) {
+      detail::ignore_cuda(cudaDeviceSynchronize());
+    }
+    detail::ignore_cuda(cudaFreeAsync(pointer, stream));
   }
 
  private:
   cudaMemPool_t pool_ = nullptr;
+  int device_ = 0;
+  std::thread::id maker_ = std::this_thread::get_id();
+  std::atomic<bool> on_many_threads_ = false;
+  std::mutex mutex_;
+  std::set<void*> of_graphs_;
+  std::vector<void*> kept_for_graphs_;
 };
 
 /// Managed memory that stays on the host, and is mapped for the current device. A kernel then reads

@@ -1,4 +1,4 @@
-// The two structs of Arrow's C data interface. Its specification fixes their layout and this guard,
+// The structs of Arrow's C data interface. Its specification fixes their layout and this guard,
 // so that Arrow's own header can come before or after.
 #pragma once
 
@@ -26,6 +26,22 @@ struct ArrowArray {
   const void** buffers;
   ArrowArray **children, *dictionary;
   void (*release)(ArrowArray*);
+  void* private_data;
+};
+}
+
+#endif
+
+// jagged has no use for it, but nanoarrow leaves it out if it finds the flags above.
+#ifndef ARROW_C_STREAM_INTERFACE
+#define ARROW_C_STREAM_INTERFACE
+
+extern "C" {
+struct ArrowArrayStream {
+  int (*get_schema)(ArrowArrayStream*, ArrowSchema*);
+  int (*get_next)(ArrowArrayStream*, ArrowArray*);
+  const char* (*get_last_error)(ArrowArrayStream*);
+  void (*release)(ArrowArrayStream*);
   void* private_data;
 };
 }

@@ -3,6 +3,7 @@
 
 #include <charconv>
 
+#include <jagged/backend/detail/index_array.hpp>
 #include <jagged/backend/detail/stored_rows.hpp>
 #include <jagged/interop/detail/arrow_abi.hpp>
 #include <jagged/io/arrays/dtype.hpp>
@@ -11,6 +12,7 @@
 namespace jagged::detail {
 
 inline bool is_null(const ArrowArray& array, Index i) {
+  if (array.n_buffers == 0) return true;
   const auto* const bits = static_cast<const std::uint8_t*>(array.buffers[0]);
   i += array.offset;
   return array.null_count != 0 && bits != nullptr && (bits[i / 8] >> (i % 8) & 1) == 0;
@@ -33,8 +35,8 @@ inline void require_unreleased(const ArrowSchema& schema, const ArrowArray& arra
   fail<ShapeError>("from_arrow: the schema or the array has been released");
 }
 
-/// A list, large list or fixed-size list of numbers; strings, as bags of bytes; or plain numbers,
-/// as bags of one. Making it checks every offset.
+/// Lists of numbers, of any kind; strings, as bags of bytes; plain numbers, as bags of one; or only
+/// nulls. Making it checks every offset.
 class ArrowColumn {
  public:
   ArrowColumn(const ArrowSchema& schema, const ArrowArray& array)
@@ -45,6 +47,21 @@ class ArrowColumn {
       check_arrow(where_, schema, array, 2, 1);
       take_offsets(format == "+L");
       take_values(*schema.children[0], *array.children[0]);
+    } else if (format == "+vl" || format == "+vL") {
+      check_arrow(where_, schema, array, 3, 1);
+      take_offsets(format == "+vL");
+      if (size() > 0 && array.buffers[2] == nullptr) fail<ShapeError>(where_, " has no sizes");
+      kind_ = Kind::list_views, has_sizes_ = true;
+      take_values(*schema.children[0], *array.children[0]);
+    } else if (format == "vu" || format == "vz") {
+      check_arrow(where_, schema, array, greater<Index>(array.n_buffers, 3), 0);
+      if (size() > 0 && array.buffers[1] == nullptr) fail<ShapeError>(where_, " has no views");
+      kind_ = Kind::string_views;
+      for (Index row = 0; row < size(); ++row) viewed_string(row);
+      return;
+    } else if (format == "n") {
+      take_values(schema, array);
+      return;
     } else if (format.starts_with("+w:")) {
       check_arrow(where_, schema, array, 1, 1);
       std::from_chars(format.data() + 3, format.data() + format.size(), fixed_size_ = -1);
@@ -63,9 +80,9 @@ class ArrowColumn {
       elements_ = nullptr;
     }
     for (Index row = 0; row < size(); ++row) {
-      if (0 <= offset(row) && offset(row) <= offset(row + 1) && offset(row + 1) <= capacity_)
-        continue;
-      fail<OffsetError>(where_, ": row ", row, " runs from ", offset(row), " to ", offset(row + 1),
+      const auto [first, last] = covered(row);
+      if (0 <= first && first <= last && last <= capacity_) continue;
+      fail<OffsetError>(where_, ": row ", row, " runs from ", first, " to ", last,
                         ", which is no range of the ", capacity_, " values");
     }
   }
@@ -81,7 +98,8 @@ class ArrowColumn {
 
   /// Empty for a null, even if it covers some values.
   Extent bag(Index row) const {
-    return is_null(array_, row) ? Extent{} : Extent{offset(row), offset(row + 1)};
+    if (kind_ == Kind::nulls || is_null(array_, row)) return {};
+    return kind_ == Kind::string_views ? Extent{0, viewed_string(row).size()} : covered(row);
   }
 
   template <class Offset>
@@ -94,7 +112,8 @@ class ArrowColumn {
   /// The values, if they are of this type and the offsets alone describe the bags.
   template <class Value>
   std::optional<Span<const Value>> values_in_place() const {
-    if (!is_same_bits<Value>() || !is_aligned(values_, sizeof(Value))) return std::nullopt;
+    if (kind_ != Kind::offsets || !is_same_bits<Value>() || !is_aligned(values_, sizeof(Value)))
+      return std::nullopt;
     const bool nulls = array_.null_count != 0 || (elements_ && elements_->null_count != 0);
     for (Index row = 0; nulls && row < size(); ++row) {
       if (bag(row).size() != offset(row + 1) - offset(row)) return std::nullopt;
@@ -105,7 +124,8 @@ class ArrowColumn {
 
   template <class Value>
   void require_convertible() const {
-    if (is_same_bits<Value>() || (std::integral<Value> && type_ <= DType::int64) ||
+    if (kind_ == Kind::nulls || is_same_bits<Value>() ||
+        (std::integral<Value> && type_ <= DType::int64) ||
         (!std::integral<Value> && type_ > DType::int64)) {
       return;
     }
@@ -117,13 +137,42 @@ class ArrowColumn {
   template <class Value>
   Value* copy_bag(Index row, Value* out) const {
     refuse_null_values(row);
+    const std::byte* const values =
+        kind_ == Kind::string_views ? viewed_string(row).data() : values_;
     for (Extent rest = bag(row); rest.first < rest.last; ++rest.first) {
-      *out++ = converted<Value>(row, values_ + rest.first * facts(type_).bytes);
+      *out++ = converted<Value>(row, values + rest.first * facts(type_).bytes);
     }
     return out;
   }
 
  private:
+  enum class Kind : std::uint8_t { offsets, list_views, string_views, nulls };
+
+  Extent covered(Index row) const {
+    if (!has_sizes_) return {offset(row), offset(row + 1)};
+    const IndexArray sizes = wide_ ? IndexArray(static_cast<const std::int64_t*>(array_.buffers[2]))
+                                   : static_cast<const std::int32_t*>(array_.buffers[2]);
+    return {offset(row), checked_sum(where_, offset(row), sizes[array_.offset + row])};
+  }
+
+  /// A view has 16 bytes: the length, and then the string itself or its buffer and place. The last
+  /// buffer has the sizes of those.
+  Span<const std::byte> viewed_string(Index row) const {
+    if (is_null(array_, row)) return {};
+    const auto* const view =
+        static_cast<const std::byte*>(array_.buffers[1]) + 16 * (array_.offset + row);
+    const auto field = [&](int at) { return Index{load_unaligned<std::int32_t>(view + at)}; };
+    const Index length = field(0), buffer = field(8), first = field(12);
+    if (in_range(length, 13)) return {view + 4, length};
+    const auto* const sizes =
+        static_cast<const std::int64_t*>(array_.buffers[array_.n_buffers - 1]);
+    if (length < 0 || first < 0 || !in_range(buffer, array_.n_buffers - 3) ||
+        first + length > sizes[buffer]) {
+      fail<OffsetError>(where_, ": the string of row ", row, " is outside its buffers");
+    }
+    return {static_cast<const std::byte*>(array_.buffers[2 + buffer]) + first, length};
+  }
+
   void take_offsets(bool wide) {
     wide_ = wide;
     fixed_size_ = 0;
@@ -133,6 +182,12 @@ class ArrowColumn {
   }
 
   void take_values(const ArrowSchema& schema, const ArrowArray& array) {
+    if (std::string_view(schema.format) ==
+        "n") {  // which Arrow infers for a feature with no values
+      kind_ = Kind::nulls;
+      capacity_ = require_count(where_ + ": the length", array.length);
+      return;
+    }
     const auto type = find_dtype(&DTypeFacts::arrow, schema.format);
     if (!type) {
       fail<ShapeError>(where_, " has format '", schema.format, "', but must be numbers, lists of ",
@@ -183,9 +238,12 @@ class ArrowColumn {
                           ", which does not fit in ", to_string(dtype_of<Value>));
     } else {
       using Wide = std::conditional_t<std::same_as<Value, double>, double, float>;
-      return type_ == DType::fp64   ? static_cast<Wide>(load_unaligned<double>(from))
-             : type_ == DType::fp32 ? load_unaligned<float>(from)
-                                    : static_cast<float>(load_unaligned<Half>(from));
+      const double value = type_ == DType::fp64   ? load_unaligned<double>(from)
+                           : type_ == DType::fp32 ? load_unaligned<float>(from)
+                                                  : static_cast<float>(load_unaligned<Half>(from));
+      if (!overflows<Value>(value)) return static_cast<Wide>(value);
+      fail<OverflowError>(where_, ": row ", row, " holds ", value, ", which does not fit in ",
+                          to_string(dtype_of<Value>));
     }
   }
 
@@ -194,6 +252,8 @@ class ArrowColumn {
   const ArrowArray* elements_ = nullptr;  // of a list, which have nulls of their own
   const std::byte* offsets_ = nullptr;
   bool wide_ = false;
+  bool has_sizes_ = false;
+  Kind kind_ = Kind::offsets;
   Index fixed_size_ = 1;
   const std::byte* values_ = nullptr;
   DType type_ = DType::uint8;

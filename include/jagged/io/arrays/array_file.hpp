@@ -1,7 +1,9 @@
 // A mapped file of named arrays.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <mutex>
 #include <variant>
 
 #include <jagged/core/detail/system/files.hpp>
@@ -14,14 +16,15 @@ using Metadata = std::map<std::string, std::string>;
 /// The named arrays of a .npz or safetensors file.
 class ArrayFile {
  public:
-  /// An array, or why it cannot be read: one of a type that we lack does not spoil the others.
-  using Entry = std::variant<StoredArray, std::string>;
+  /// An array, or what reads it when it is first asked for: one that is compressed then costs
+  /// nothing until then, and one of a type that we lack does not spoil the others.
+  using Entry = std::variant<StoredArray, std::function<StoredArray()>>;
 
   ArrayFile(std::string path, std::vector<std::string> names, std::vector<Entry> entries,
             Metadata metadata = {})
       : path_(std::move(path)),
         names_(std::move(names)),
-        entries_(std::move(entries)),
+        entries_(new Entries{std::move(entries), {}}),
         metadata_(std::move(metadata)) {}
 
   const std::string& path() const { return path_; }
@@ -35,18 +38,27 @@ class ArrayFile {
     if (!contains(name)) {
       detail::fail<KeyError>(path_, ": no tensor '", name, "' among ", names_.summary());
     }
-    const Entry& entry = entries_[detail::to_size(names_.position(name))];
-    if (const auto* const reason = std::get_if<std::string>(&entry)) throw ParseError(*reason);
+    const std::lock_guard lock(entries_->mutex);
+    Entry& entry = entries_->all[detail::to_size(names_.position(name))];
+    if (entry.index() == 1) entry = std::get<1>(entry)();
     return std::get<StoredArray>(entry);
   }
 
   StoredArray operator[](std::string_view name) const&& { return (*this)[name]; }
 
  private:
+  friend struct detail::Access;
+
+  struct Entries {
+    std::vector<Entry> all;
+    std::mutex mutex;
+  };
+
   std::string path_;
   Keys names_;
-  std::vector<Entry> entries_;
+  std::shared_ptr<Entries> entries_;
   Metadata metadata_;
+  std::shared_ptr<const detail::MappedFile> parts_;  // if it is safetensors
 };
 
 namespace detail {

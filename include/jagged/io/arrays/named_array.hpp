@@ -28,7 +28,9 @@ class NamedArray {
         shape_{table.rows(), table.bytes().cols() / detail::facts(dtype_).bytes},
         bytes_(table.bytes()),
         on_host_(on_host<Space>) {
-    if (is_quantized(table.format()) && !table.scale_layout()) {
+    if (const auto layout = table.scale_layout())
+      quantization_ = Quantization{table.format(), *layout};
+    if (is_quantized(table.format()) && !quantization_) {
       detail::fail<ShapeError>("table '", table.name(),
                                "' keeps its scales apart, so it is not one ",
                                "array; save its codes, scales and biases");
@@ -38,6 +40,7 @@ class NamedArray {
   const std::string& name() const { return name_; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  const std::optional<Quantization>& quantization() const { return quantization_; }
   Index size_in_bytes() const { return bytes_.rows() * bytes_.cols(); }
 
  private:
@@ -66,6 +69,7 @@ class NamedArray {
   Shape shape_;
   MatrixView<const std::uint8_t, Space> bytes_;  // an executor's copies also reach the host
   bool on_host_;
+  std::optional<Quantization> quantization_;
 };
 
 namespace detail {

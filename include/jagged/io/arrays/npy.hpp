@@ -7,6 +7,26 @@
 namespace jagged {
 namespace detail {
 
+/// The elements, little-endian and row after row.
+inline Buffer<std::uint8_t> reordered(const NpyHeader& header, Span<const std::uint8_t> stored) {
+  const Shape& shape = header.shape();
+  const Index size = facts(header.dtype()).bytes, flip = header.is_big_endian() ? size - 1 : 0;
+  const bool transposed = header.is_column_major();
+  auto out = host_table<std::uint8_t>(stored.size());
+  Shape strides{size}, place(shape.size());
+  for (const Index length : shape) strides.push_back(strides.back() * length);
+  for (Index to = 0, from = 0; to < out.size(); to += size) {
+    for (Index i = 0; i < size; ++i) out[to + i] = stored[(transposed ? from : to) + (i ^ flip)];
+    for (std::size_t axis = shape.size(); transposed && axis-- > 0;) {
+      from += strides[axis];
+      if (++place[axis] < shape[axis]) break;
+      from -= strides[axis + 1], place[axis] = 0;
+    }
+  }
+  return out;
+}
+
+/// As in NumPy, whatever follows the array is ignored.
 inline StoredArray read_npy(const std::string& where, Span<const std::uint8_t> bytes,
                             std::shared_ptr<const void> owner) {
   const auto require_bytes = [&](Index count) {
@@ -27,13 +47,19 @@ inline StoredArray read_npy(const std::string& where, Span<const std::uint8_t> b
   }
   require_bytes(start + size);
   const NpyHeader header(where, text_of(bytes.subspan(start, size)));
-  return {where, header.dtype(), header.shape(),
-          bytes.subspan(start + size, bytes.size() - start - size), std::move(owner)};
+  const Index needed = array_bytes(where, header.dtype(), header.shape());
+  bytes = bytes.subspan(start + size, lesser(needed, bytes.size() - start - size));
+  if (bytes.size() == needed && (header.is_big_endian() || header.is_column_major())) {
+    const auto copy = std::make_shared<const Buffer<std::uint8_t>>(reordered(header, bytes));
+    bytes = *copy, owner = copy;
+  }
+  return {where, header.dtype(), header.shape(), bytes, std::move(owner)};
 }
 
 }  // namespace detail
 
-/// Maps a .npy file of version 1 to 3, and reads only its header.
+/// Maps a .npy file of version 1 to 3, and reads only its header. One that is big-endian, or in
+/// Fortran order, is copied.
 /// @throws FileError, or ParseError with the file and the cause.
 inline StoredArray open_npy(const std::string& path) {
   const auto file = std::make_shared<const detail::MappedFile>(path);

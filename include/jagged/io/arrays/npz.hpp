@@ -1,12 +1,31 @@
-// NumPy's uncompressed .npz files.
+// NumPy's .npz files.
 #pragma once
 
 #include <jagged/io/arrays/detail/zip.hpp>
 #include <jagged/io/arrays/npy.hpp>
+#include <jagged/io/detail/byte_source.hpp>
 
 namespace jagged {
+namespace detail {
 
-/// Maps what `numpy.savez` wrote, and reads only the headers. Names lose their `.npy`.
+inline StoredArray inflate_npy(const std::string& where, const zip::Member& member) {
+  constexpr Index best_ratio = 1032;  // of deflate
+  if (member.size < 0 || member.size / best_ratio > member.bytes.size()) {
+    fail<ParseError>(where, ": ", member.bytes.size(), " bytes cannot inflate to its declared ",
+                     member.size);
+  }
+  const auto bytes = std::make_shared<Buffer<std::uint8_t>>(host_table<std::uint8_t>(member.size));
+  if (const char* const fault = zlib->inflate(member.bytes, *bytes))
+    fail<ParseError>(where, ": ", fault);
+  if (zip::extend_crc32(0, text_of(*bytes)) != member.crc)
+    fail<ParseError>(where, ": it is damaged: its checksum is wrong");
+  return read_npy(where, *bytes, bytes);
+}
+
+}  // namespace detail
+
+/// Maps what `numpy.savez` wrote, or with the zlib component `savez_compressed`. A member is read,
+/// as by `open_npy`, when it is first asked for. Names lose their `.npy`.
 /// @throws FileError, or ParseError with the file and the cause.
 inline ArrayFile open_npz(const std::string& path) {
   const auto file = std::make_shared<const detail::MappedFile>(path);
@@ -21,15 +40,16 @@ inline ArrayFile open_npz(const std::string& path) {
     if (member.name.ends_with(".npy")) member.name.remove_suffix(4);
     const std::string where = detail::tensor_place(path, names.emplace_back(member.name));
 
-    if (!member.stored) {
-      detail::fail<ParseError>(where, ": it is compressed or encrypted, so it cannot be mapped; ",
-                               "use numpy.savez, not savez_compressed");
+    if (!member.stored && (!member.deflated || detail::zlib == nullptr)) {
+      detail::fail<ParseError>(
+          where, member.deflated
+                     ? ": it is compressed; link the component jagged::zlib, or use numpy.savez"
+                     : ": it is encrypted, or compressed otherwise than by savez_compressed");
     }
-    try {
-      entries.emplace_back(detail::read_npy(where, member.bytes, file));
-    } catch (const ParseError& error) {
-      entries.emplace_back(error.what());
-    }
+    entries.emplace_back([where, member, file] {
+      return member.stored ? detail::read_npy(where, member.bytes, file)
+                           : detail::inflate_npy(where, member);
+    });
   }
   ArrayFile all(path, std::move(names), std::move(entries));
   const Index twice = detail::first_repeat(all.names());

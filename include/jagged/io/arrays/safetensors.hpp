@@ -1,10 +1,17 @@
 // safetensors files: a length, a JSON header, and the tensors back to back.
 #pragma once
 
+#include <jagged/io/arrays/detail/checksums.hpp>
 #include <jagged/io/arrays/named_array.hpp>
 
 namespace jagged {
 namespace detail {
+
+/// The format's own limit.
+inline constexpr Index max_safetensors_header_bytes = 100'000'000;
+
+/// With a quantized table's name after it, the metadata that holds its layout.
+inline constexpr const char* layout_key = "jagged.layout.";
 
 struct TensorFacts {
   std::string name;
@@ -21,8 +28,15 @@ JAGGED_DEFERRED std::string safetensors_start(const std::string& path,
 
 template <class Exec>
 void write_safetensors(const Exec& exec, const std::string& path, NamedArraysFor<Exec> arrays,
-                       const Metadata& metadata) {
+                       Metadata metadata, bool with_checksums) {
   require_distinct_names(path, arrays);
+  Index data_bytes = 0;
+  for (const auto& array : arrays) {
+    data_bytes += array.size_in_bytes();
+    if (const auto& how = array.quantization())
+      metadata[layout_key + array.name()] = layout_text(*how);
+  }
+  if (with_checksums) metadata[checksums_key] = std::string(checksums_size(data_bytes), '0');
   // The format has no padding, so those that can keep the next one best aligned go first.
   std::vector<Index> order;
   std::vector<TensorFacts> tensors;
@@ -33,11 +47,19 @@ void write_safetensors(const Exec& exec, const std::string& path, NamedArraysFor
       tensors.push_back({array.name(), array.dtype(), array.shape(), array.size_in_bytes()});
     }
   }
-  const std::string start = safetensors_start(path, tensors, metadata);
+  std::string start = safetensors_start(path, tensors, metadata);
   AtomicFile file(path);
   file.append(start);
+  ChecksumWriter checksums;
   for (const Index i : order) {
-    stream_bytes(exec, arrays[i], [&](std::string_view bytes) { file.append(bytes); });
+    stream_bytes(exec, arrays[i], [&](std::string_view bytes) {
+      file.append(bytes);
+      if (with_checksums) checksums.add(bytes);
+    });
+  }
+  if (with_checksums) {
+    checksums.finish(start);
+    file.overwrite(0, start);
   }
   file.commit();
 }
@@ -55,7 +77,7 @@ inline ArrayFile open_safetensors(const std::string& path) {
 template <Executor Exec>
 void save_safetensors(const Exec& exec, const std::string& path,
                       detail::NamedArraysFor<Exec> arrays, const Metadata& metadata = {}) {
-  detail::write_safetensors(exec, path, arrays, metadata);
+  detail::write_safetensors(exec, path, arrays, metadata, /*with_checksums=*/false);
 }
 
 }  // namespace jagged

@@ -99,9 +99,21 @@ class StoredArray {
   template <Storable T, class Advice = detail::advice::keep_the_owner_in_a_variable>
   void matrix() const&& = delete;
 
-  /// A table over a matrix of fp32, fp16 or bf16, in place even if it is askew.
+  /// The layout of its rows, if it is a quantized table and its file records that.
+  const std::optional<Quantization>& quantization() const { return parts_; }
+
+  /// A table over a matrix of fp32, fp16 or bf16, or over one that has a `quantization()`; in place
+  /// even if it is askew.
   /// @throws ShapeError if it is not one.
   Table<> table(std::string name = {}) const {
+    if (parts_)
+      return table((cols() - parts_->scale_bytes()) * 8 / bits_per_value(parts_->format), *parts_,
+                   std::move(name));
+    if (dtype_ == DType::fp64) {
+      refuse(
+          "fp32, fp16 or bf16 to be used in place; converted(format).table() and load_state_dict "
+          "copy it");
+    }
     for (const Format format : {Format::fp32, Format::fp16, Format::bf16}) {
       if (shape_.size() != 2 || dtype_ != detail::dtype_of_format(format)) continue;
       return over_bytes(cols(), {format}, std::move(name));
@@ -113,13 +125,38 @@ class StoredArray {
   /// A table over a matrix of bytes, whose rows hold `dim` values as `how` says.
   Table<> table(Index dim, const Quantization& how, std::string name = {}) const {
     if (shape_.size() != 2 || dtype_ != DType::uint8) refuse("a matrix of uint8");
+    if (parts_ && (parts_->format != how.format || parts_->layout != how.layout)) {
+      detail::fail<ShapeError>(where_, ": it was saved as ", detail::layout_text(*parts_),
+                               ", not as ", detail::layout_text(how), "; give no Quantization");
+    }
     return over_bytes(dim, how, std::move(name));
+  }
+
+  /// A copy of floats of any size as fp32, fp16 or bf16.
+  /// @throws ValueError, with the row, for a finite value that the format cannot hold.
+  StoredArray converted(Format format) const {
+    if (dtype_ < DType::fp16 || is_quantized(format))
+      refuse("floats, to become fp32, fp16 or bf16");
+    return detail::with_floating(format, [&]<class T>(T /*element*/) {
+      const auto copy = std::make_shared<Buffer<T>>(detail::host_table<T>(rows() * cols()));
+      for (Index i = 0; i < copy->size(); ++i) {
+        const double value = real_at(i);
+        if (detail::overflows<T>(value))
+          detail::fail<ValueError>(where_, ": row ", i / cols(), " is beyond ", to_string(format));
+        (*copy)[i] = static_cast<float>(value);
+      }
+      const Span<const std::uint8_t> bytes(reinterpret_cast<const std::uint8_t*>(copy->data()),
+                                           copy->size() * detail::size_of<T>);
+      return StoredArray(where_, dtype_of<T>, shape_, bytes, copy);
+    });
   }
 
   /// A copy in the host's own memory.
   StoredArray in_memory() const {
     const auto copy = std::make_shared<const Buffer<std::uint8_t>>(List<std::uint8_t>(bytes_));
-    return {where_, dtype_, shape_, *copy, copy};
+    StoredArray result(where_, dtype_, shape_, *copy, copy);
+    result.parts_ = parts_;
+    return result;
   }
 
   /// @throws ShapeError that says what this is, and what it should be.
@@ -128,11 +165,21 @@ class StoredArray {
   }
 
  private:
+  friend struct detail::Access;
+
   struct Shared {
     std::shared_ptr<const void> owner;
     std::mutex mutex;
     Buffer<std::uint8_t> aligned;
   };
+
+  double real_at(Index i) const {
+    const std::uint8_t* const at = &bytes_[i * detail::facts(dtype_).bytes];
+    if (dtype_ == DType::fp64) return detail::load_unaligned<double>(at);
+    if (dtype_ == DType::fp32) return detail::load_unaligned<float>(at);
+    return dtype_ == DType::fp16 ? float{detail::load_unaligned<Half>(at)}
+                                 : float{detail::load_unaligned<BFloat16>(at)};
+  }
 
   const std::uint8_t* aligned_bytes() const {
     if (is_aligned()) return bytes_.data();
@@ -153,6 +200,7 @@ class StoredArray {
   Shape shape_;
   Span<const std::uint8_t> bytes_;
   std::shared_ptr<Shared> shared_;
+  std::optional<Quantization> parts_;
 };
 
 }  // namespace jagged

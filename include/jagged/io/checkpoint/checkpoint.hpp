@@ -1,10 +1,17 @@
 // Opens a checkpoint, and loads it.
 #pragma once
 
-#include <jagged/io/checkpoint/detail/saved_planes.hpp>
+#include <jagged/io/checkpoint/detail/load_planes.hpp>
+#include <jagged/lookup/collection.hpp>
 #include <jagged/training/optimizer.hpp>
 
 namespace jagged {
+
+struct LoadOptions {
+  /// Lets tables have more rows than were saved, or be new. Those rows keep their weights, and get
+  /// a state of zero; `Checkpoint::saved_rows` tells which they are.
+  bool allow_growth = false;
+};
 
 /// What `save_checkpoint` wrote, mapped. Opening it checks all but the numbers. Copies are cheap.
 ///
@@ -15,7 +22,25 @@ namespace jagged {
 class Checkpoint {
  public:
   /// @throws FileError, or ParseError with the file, the tensor and the cause.
-  explicit Checkpoint(const std::string& path) : parts_(detail::open_planes(path)) {}
+  explicit Checkpoint(const std::string& path)
+      : Checkpoint(detail::open_planes(path, [](const detail::SavedPlanes<>& saved) {
+          detail::for_all_pieces(saved, [](const detail::SavedPiece& /*opened*/) {});
+        })) {}
+
+  explicit Checkpoint(detail::SharedPlanes opened) : parts_(std::move(opened)) {}
+
+  /// Reads all of it. Loading checks what it reads anyway; serving in place does not.
+  /// @throws ParseError if it is damaged.
+  void verify() const {
+    const detail::Verifier<> verifier(*parts_);
+    detail::for_all_pieces(*parts_, verifier);
+    verifier.check_extras();
+  }
+
+  /// The rows that a load restores of a table: 0 if it was not saved.
+  Index saved_rows(const std::string& table) const {
+    return parts_->has_table(table) ? parts_->table(table).config.rows : 0;
+  }
 
   std::vector<TableConfig> configs() const {
     std::vector<TableConfig> all;
@@ -37,17 +62,23 @@ class Checkpoint {
   /// The weights, for a collection to serve: in place, except for tables that were saved in shards.
   std::vector<Table<>> tables(const ExecutorFor<Host> auto& exec) const {
     std::vector<Table<>> all;
+    const detail::Verifier<> verifier(*parts_);
     for (const detail::SavedTable& table : parts_->manifest.tables) {
       const TableConfig& config = table.config;
-      if (table.planes[0].size() == 1) {
-        all.push_back(parts_->array(table.planes[0][0]).table(config.name));
+      const auto blocks = detail::blocks_of(parts_->manifest, table, 0);
+      if (blocks.size() == 1) {
+        all.push_back(parts_->array(table, 0, blocks.front()).table(config.name));
         continue;
       }
       detail::with_floating(table.format, [&]<class T>(T /*element*/) {
         auto whole = std::make_shared<Matrix<T>>(exec, config.rows, config.dim, uninitialized);
         all.emplace_back(TableView(*whole, config.name), whole);
       });
-      detail::read_block(exec, *parts_, config.name, 0, {}, all.back());
+      detail::for_saved_pieces(*parts_, table, 0, {{}, config.rows, config.dim},
+                               [&](const detail::SavedPiece& piece) {
+                                 verifier(piece);
+                                 detail::copy_piece(exec, piece, all.back());
+                               });
     }
     return all;
   }
@@ -55,32 +86,54 @@ class Checkpoint {
  private:
   friend struct detail::Access;
 
-  std::shared_ptr<const detail::SavedPlanes> parts_;
+  detail::SharedPlanes parts_;
 };
 
-/// Copies the weights of each of the collection's tables, found by name. An optimizer, if one is
-/// given, gets its states, step counts, learning rate, loss scale and seed; the rule's other
-/// settings and the other options stay as the program gave them. Waits.
-/// @throws KeyError or ShapeError, with nothing changed, for a missing table or one that differs.
-template <Floating T, class Space, ExecutorFor<Space> Exec, class... Rule>
-void load_checkpoint(const Exec& exec, const Checkpoint& checkpoint,
-                     detail::Collection<T, Space>& tables, Optimizer<Rule, Space>&... optimizer) {
-  const detail::SavedPlanes& saved = *detail::Access::parts(checkpoint);
-  const auto& set = *detail::Access::plan(tables)->tables;
-  auto* const state = detail::state_if_any<Space>(optimizer...);
-  detail::require_saved(saved, tables.configs(), format_of<T>, state);
-  if (state != nullptr) detail::require_same_tables("load_checkpoint", *state->tables, set);
-  detail::load_planes(exec, saved, set, state);
+namespace detail {
+
+template <class Exec>
+void load_whole_tables(const Exec& exec, const Checkpoint& checkpoint,
+                       const CollectionParts<SpaceFor<Exec>>& collection, Format format,
+                       TrainingState<SpaceFor<Exec>>* optimizer, LoadOptions options) {
+  const SavedPlanes<>& saved = *Access::parts(checkpoint);
+  const auto& tables = *collection.plan->tables;
+  require_saved(saved, collection.configs, format, rule_of(optimizer), options.allow_growth);
+  if (optimizer != nullptr) require_same_tables("load_checkpoint", *optimizer->tables, tables);
+  verify_planes(saved, tables, optimizer);
+  load_planes(exec, saved, tables, optimizer);
 }
 
-/// The same from a path. Returns the checkpoint, for its extras.
-template <Floating T, class Space, ExecutorFor<Space> Exec, class... Rule>
-Checkpoint load_checkpoint(const Exec& exec, const std::string& path,
-                           detail::Collection<T, Space>& tables,
-                           Optimizer<Rule, Space>&... optimizer) {
-  Checkpoint checkpoint(path);
-  jagged::load_checkpoint(exec, checkpoint, tables, optimizer...);
-  return checkpoint;
+/// A parameter that takes a Checkpoint, or opens a path.
+struct CheckpointOrPath : Checkpoint {
+  CheckpointOrPath(const Checkpoint& opened) : Checkpoint(opened) {}
+  template <std::convertible_to<std::string> Path>
+  CheckpointOrPath(const Path& path) : Checkpoint(std::string(path)) {}
+};
+
+}  // namespace detail
+
+/// Copies the weights of each of the collection's tables, found by name, from a Checkpoint or a
+/// path. Returns the checkpoint, for its extras. Waits.
+///
+/// @throws KeyError or ShapeError for a table that is missing or differs; ParseError if the numbers
+///         are damaged. Nothing has then changed.
+template <Floating T, class Space, ExecutorFor<Space> Exec>
+Checkpoint load_checkpoint(const Exec& exec, const detail::CheckpointOrPath& checkpoint,
+                           detail::Collection<T, Space>& tables, LoadOptions options = {}) {
+  detail::load_whole_tables(exec, checkpoint, *detail::Access::parts(tables), format_of<T>, nullptr,
+                            options);
+  return static_cast<const Checkpoint&>(checkpoint);
+}
+
+/// The same, and the optimizer's states, step counts, learning rate, loss scale and seed. The
+/// rule's other settings and the other options stay as the program gave them.
+template <Floating T, class Space, ExecutorFor<Space> Exec, class Rule>
+Checkpoint load_checkpoint(const Exec& exec, const detail::CheckpointOrPath& checkpoint,
+                           detail::Collection<T, Space>& tables, Optimizer<Rule, Space>& optimizer,
+                           LoadOptions options = {}) {
+  detail::load_whole_tables(exec, checkpoint, *detail::Access::parts(tables), format_of<T>,
+                            detail::Access::parts(optimizer).get(), options);
+  return static_cast<const Checkpoint&>(checkpoint);
 }
 
 }  // namespace jagged

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/io/checkpoint/checkpoint.hpp>
+#include <jagged/io/checkpoint/detail/old_shards.hpp>
 #include <jagged/io/checkpoint/state_dict.hpp>
 
 namespace jagged {
@@ -18,12 +19,6 @@ namespace detail {
 template <class Space>
 using ExtrasFor = std::type_identity_t<CheckpointExtras<Space>>;
 
-/// TorchRec's names, so that a checkpoint is also a state_dict.
-inline std::string plane_name(const TableConfig& config, Index plane) {
-  return plane == 0 ? weight_name(config.name, config.pooling != Pooling::none)
-                    : message(config.name, ".momentum", plane);
-}
-
 /// With no tables yet. Waits.
 template <class Exec, class Space>
 Manifest begin_manifest(const Exec& exec, const CollectionOptions& options,
@@ -37,19 +32,6 @@ Manifest begin_manifest(const Exec& exec, const CollectionOptions& options,
               read_and_wait(exec, optimizer->progress().data()),
               bit_cast<std::uint32_t>(read_and_wait(exec, optimizer->learning_rate().data())),
               bit_cast<std::uint32_t>(read_and_wait(exec, optimizer->loss_scale().data()))}};
-}
-
-/// Adds a table whose weights lie in `blocks`, and whose states are cut alike.
-JAGGED_DEFERRED void add_table(Manifest& manifest, const TableConfig& config, Format format,
-                               const std::vector<SavedBlock>& blocks) {
-  SavedTable table{config, format, {}};
-  for (Index plane = 0; plane < manifest.planes(); ++plane) {
-    for (SavedBlock& block : table.planes.emplace_back(blocks)) {
-      block.cols = lesser(block.cols, manifest.plane_cols(table, plane));
-      block.tensor = plane_name(config, plane);
-    }
-  }
-  manifest.tables.push_back(std::move(table));
 }
 
 /// Adds the planes of a table, or of a shard of it.
@@ -69,7 +51,7 @@ void write_checkpoint(const Exec& exec, const std::string& path, const Manifest&
   if (!contents.metadata.emplace(manifest_key, manifest_text(path, manifest)).second) {
     fail<KeyError>(path, ": the metadata '", manifest_key, "' is the checkpoint's own");
   }
-  jagged::save_safetensors(exec, path, contents.arrays, contents.metadata);
+  write_safetensors(exec, path, contents.arrays, contents.metadata, /*with_checksums=*/true);
 }
 
 template <class Exec>
@@ -82,10 +64,11 @@ void save_whole_tables(const Exec& exec, const std::string& path,
   Manifest manifest = begin_manifest(exec, collection.options, optimizer);
   for (Index t = 0; t < tables.size(); ++t) {
     const TableConfig& config = collection.configs[to_size(t)];
-    add_table(manifest, config, tables[t].format(), {{0, 0, config.rows, config.dim}});
+    manifest.tables.push_back({config, tables[t].format()});
     add_planes(contents.arrays, manifest, config, tables[t], optimizer);
   }
   write_checkpoint(exec, path, manifest, contents);
+  remove_unused_shards(resolved_path(path));
 }
 
 }  // namespace detail

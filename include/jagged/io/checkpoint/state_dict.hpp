@@ -4,17 +4,18 @@
 #include <unordered_map>
 
 #include <jagged/io/arrays/safetensors.hpp>
+#include <jagged/io/checkpoint/detail/manifest.hpp>
+#include <jagged/io/checkpoint/detail/table_copier.hpp>
 #include <jagged/lookup/collection.hpp>
-#include <jagged/tables/quantize.hpp>
 
 namespace jagged {
 
 struct StateDictOptions {
   /// What precedes `embedding_bags.` or `embeddings.`, such as `model.sparse.`. By default anything
-  /// may, as long as only one tensor fits.
+  /// may, as long as only one tensor fits, or only one prefix fits all the tables.
   std::optional<std::string> prefix = std::nullopt;
-  /// The formats of the tables that are stored as bytes: one for all, or one each. The file does
-  /// not say. `torchrec_rows(format)` is the layout of TorchRec's quantized modules.
+  /// The formats of the tables that are stored as bytes: one for all, or one each. Only our
+  /// own files say. `torchrec_rows(format)` is the layout of TorchRec's quantized modules.
   std::vector<Quantization> quantization = {};
 };
 
@@ -22,42 +23,67 @@ inline Quantization torchrec_rows(Format format) { return {format, ScaleLayout::
 
 namespace detail {
 
-inline std::string weight_name(const std::string& table, bool pooled) {
-  return message(pooled ? "embedding_bags." : "embeddings.", table, ".weight");
-}
+/// A name that could be that of a table's weights.
+struct WeightName {
+  std::string_view prefix;
+  const std::string* name;
+};
 
-/// The tensors that could be each table's weights, under any prefix.
-using WeightNames = std::unordered_map<std::string_view, std::vector<std::string>>;
-
-JAGGED_DEFERRED WeightNames weight_names(const ArrayFile& file,
-                                         const std::optional<std::string>& prefix) {
+/// Those of each table. `safetensors.torch.save_model` stores tied weights once, and keeps their
+/// other names as metadata.
+JAGGED_DEFERRED auto weight_names(const ArrayFile& file, const std::optional<std::string>& prefix) {
   constexpr std::string_view ending = ".weight";
-  WeightNames all;
-  for (const std::string& name : file.names()) {
-    if (!name.ends_with(ending)) continue;
+  std::unordered_map<std::string_view, std::vector<WeightName>> all;
+  const auto add = [&](const std::string& name) {
+    if (!name.ends_with(ending) || name.starts_with(layout_key)) return;
     const std::string_view path(name.data(), name.size() - ending.size());
     for (const std::string_view module : {"embedding_bags.", "embeddings."}) {
       for (auto at = path.find(module); at != path.npos; at = path.find(module, at + 1)) {
         const bool fits = prefix ? path.substr(0, at) == *prefix : at == 0 || path[at - 1] == '.';
-        if (fits) all[path.substr(at + module.size())].push_back(name);
+        if (fits) all[path.substr(at + module.size())].push_back({path.substr(0, at), &name});
       }
     }
+  };
+  for (const std::string& name : file.names()) add(name);
+  for (const auto& entry : file.metadata()) {
+    if (!file.contains(entry.first)) add(entry.first);
   }
   return all;
 }
 
-JAGGED_DEFERRED std::string only_weight(const ArrayFile& file, const std::string& table,
-                                        const std::optional<std::string>& prefix,
-                                        const std::vector<std::string>& found) {
-  if (found.empty()) {
-    fail<KeyError>(file.path(), ": no tensor '", prefix.value_or(""), weight_name(table, true),
-                   "' among ", file.names().summary());
+/// The tensor that holds each table.
+JAGGED_DEFERRED std::vector<std::string> find_weights(const ArrayFile& file,
+                                                      List<TableConfig> configs,
+                                                      const std::optional<std::string>& prefix) {
+  auto candidates = weight_names(file, prefix);
+  std::unordered_map<std::string_view, Index> tables_under;
+  for (const TableConfig& config : configs) {
+    for (const WeightName& found : candidates[config.name]) ++tables_under[found.prefix];
   }
-  if (found.size() > 1) {
-    fail<KeyError>(file.path(), ": table '", table, "' could be any of ", Keys(found).summary(),
-                   "; choose with StateDictOptions::prefix");
+  std::vector<std::string> tensors;
+  for (const TableConfig& config : configs) {
+    std::vector<std::string> all, under_shared_prefix;
+    for (const WeightName& found : candidates[config.name]) {
+      all.push_back(*found.name);
+      if (tables_under[found.prefix] >= configs.size()) under_shared_prefix.push_back(*found.name);
+    }
+    if (all.empty()) {
+      fail<KeyError>(file.path(), ": no tensor '", prefix.value_or(""),
+                     weight_name(config.name, true), "' among ", file.names().summary());
+    }
+    if (all.size() > 1 && under_shared_prefix.size() != 1) {
+      fail<KeyError>(file.path(), ": table '", config.name, "' could be any of ",
+                     Keys(all).summary(), "; choose with StateDictOptions::prefix");
+    }
+    const std::string& name = all.size() > 1 ? under_shared_prefix.front() : all.front();
+    const std::string& stored =
+        tensors.emplace_back(file.contains(name) ? name : file.metadata().at(name));
+    if (!file.contains(stored)) {
+      fail<KeyError>(file.path(), ": '", name, "' is another name for ", excerpt(stored),
+                     ", but there is no such tensor");
+    }
   }
-  return found.front();
+  return tensors;
 }
 
 JAGGED_DEFERRED Table<> stored_table(const ArrayFile& file, const std::string& name,
@@ -78,47 +104,27 @@ JAGGED_DEFERRED Table<> stored_table(const ArrayFile& file, const std::string& n
   }
 }
 
-/// Copies blocks of host tables of any format into matrices, converting a few rows at a time. It
-/// allocates only when it is made, so that a failure cannot leave a collection half loaded.
-template <class T>
-class TableCopier {
- public:
-  explicit TableCopier(const std::vector<Table<>>& tables) {
-    Index size = 0;
-    for (const Table<>& table : tables) {
-      if (table.format() == format_of<T>) continue;
-      size = greater(size, lesser(step(table), table.rows()) * table.dim());
-    }
-    staging_ = {host_allocator(), size, uninitialized};
+/// Doubles are copied into `for_doubles`, if there is one.
+JAGGED_DEFERRED std::vector<Table<>> stored_tables(const ArrayFile& file, List<TableConfig> configs,
+                                                   const StateDictOptions& options,
+                                                   std::optional<Format> for_doubles) {
+  const auto& formats = options.quantization;
+  if (!formats.empty())
+    require_one_or_each("state_dict_tables", std::ssize(formats), configs.size());
+  std::vector<Table<>> tables;
+  for (const std::string& name : find_weights(file, configs, options.prefix)) {
+    const TableConfig& config = configs[std::ssize(tables)];
+    const Quantization* const how =
+        formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()];
+    const Table<>& table =
+        tables.emplace_back(for_doubles && file[name].dtype() == DType::fp64
+                                ? file[name].converted(*for_doubles).table(config.name)
+                                : stored_table(file, name, config, how));
+    if (table.rows() != config.rows || table.dim() != config.dim)
+      file[name].refuse(message("a table of ", config.rows, " x ", config.dim));
   }
-
-  template <class Exec, class Space>
-  void copy(const Exec& exec, const TableView<>& from, MatrixView<T, Space> to,
-            Origin origin = {}) {
-    if (from.format() == format_of<T>) {
-      const auto bytes = from.bytes().block(origin.row, origin.col * size_of<T>, to.rows(),
-                                            to.cols() * size_of<T>);
-      return jagged::copy(exec, bytes, bytes_view(to));
-    }
-    for (Index first = 0; first < to.rows(); first += step(from)) {
-      const MatrixView<T> rows(staging_.data(), lesser(step(from), to.rows() - first), from.dim());
-      for (Index r = 0; r < rows.rows(); ++r) {
-        const DequantizeRows<T> convert{Access::parts(from), &rows(r, 0), 0};
-        convert(origin.row + first + r, origin.col, origin.col + to.cols(), Faults(nullptr));
-      }
-      jagged::copy(exec, rows.block(0, origin.col, rows.rows(), to.cols()),
-                   to.block(first, 0, rows.rows(), to.cols()));
-      exec.synchronize();
-    }
-  }
-
- private:
-  static Index step(const TableView<>& table) {
-    return greater<Index>(staging_bytes / size_of<T> / table.dim(), 1);
-  }
-
-  Buffer<T> staging_;
-};
+  return tables;
+}
 
 }  // namespace detail
 
@@ -130,31 +136,18 @@ class TableCopier {
 JAGGED_DEFERRED std::vector<Table<>> state_dict_tables(const ArrayFile& file,
                                                        List<TableConfig> configs,
                                                        const StateDictOptions& options = {}) {
-  const auto& formats = options.quantization;
-  if (!formats.empty()) {
-    detail::require_one_or_each("state_dict_tables", std::ssize(formats), configs.size());
-  }
-  detail::WeightNames names = detail::weight_names(file, options.prefix);
-  std::vector<Table<>> tables;
-  for (const TableConfig& config : configs) {
-    const auto name = detail::only_weight(file, config.name, options.prefix, names[config.name]);
-    const Table<>& table = tables.emplace_back(detail::stored_table(
-        file, name, config,
-        formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()]));
-    if (table.rows() != config.rows || table.dim() != config.dim) {
-      file[name].refuse(detail::message("a table of ", config.rows, " x ", config.dim));
-    }
-  }
-  return tables;
+  return detail::stored_tables(file, configs, options, std::nullopt);
 }
 
-/// Copies those tables into a collection of float, Half or BFloat16, converting them. If one does
-/// not fit, none changes. Waits.
+/// Copies those tables into a collection of float, Half or BFloat16, converting them, doubles too.
+/// If one has another shape, or a value that the type cannot hold, none changes. Waits.
 template <Floating T, class Space, ExecutorFor<Space> Exec>
 void load_state_dict(const Exec& exec, const ArrayFile& file, detail::Collection<T, Space>& tables,
                      const StateDictOptions& options = {}) {
-  const std::vector<Table<>> stored = state_dict_tables(file, tables.configs(), options);
+  const std::vector<Table<>> stored =
+      detail::stored_tables(file, tables.configs(), options, format_of<T>);
   detail::TableCopier<T> copier(stored);
+  for (const Table<>& table : stored) copier.check(table, {{}, table.rows(), table.dim()});
   for (const Table<>& table : stored) copier.copy(exec, table, tables.weights(table.name()));
   exec.synchronize();
 }

@@ -57,6 +57,8 @@ struct IntegerColumns {
 struct CriteoDay {
   CriteoDay(const CriteoFiles& files, bool in_memory)
       : dense(open_npy(files.dense)), labels{open_npy(files.labels), 0, 1} {
+    if (dense.dtype() == DType::fp64 && dense.shape().size() == 2)
+      dense = dense.converted(Format::fp32);
     if (dense.dtype() != DType::fp32 || dense.shape() != Shape{rows(), criteo_dense_features}) {
       dense.refuse("fp32 [samples, 13]");
     }

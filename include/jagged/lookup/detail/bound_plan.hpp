@@ -26,6 +26,7 @@ struct BoundPlan {
   Buffer<BoundFeature> tiles;
   Buffer<BoundFeature, Space> uploaded_tiles;
   Buffer<GradientBlock, Space> blocks;
+  mutable OrderGuard<Space> order;  // that of its tables
 
   Index key_of(Index feature) const { return key_positions[feature]; }
 };
@@ -133,8 +134,8 @@ JAGGED_NOINLINE void label_features(const Exec& exec, Span<const Feature> featur
   auto starts = host_table<Index>(features.size());
   for (Index f = 0; f < features.size(); ++f) {
     starts[f] = std::ssize(labels);
-    append(labels, {"lookup of key '", features[f].key, "' in table '",
-                    plan.tables->names[features[f].table], std::string_view("'\0", 2)});
+    add_label(labels, {"lookup of key '", features[f].key, "' in table '",
+                       plan.tables->names[features[f].table], "'"});
   }
   keep_table(exec, labels, plan.labels);
   for (Index f = 0; f < features.size(); ++f) described[f].label = plan.labels.data() + starts[f];

@@ -94,6 +94,9 @@ struct VisitListedBags {
   Op op;
 
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+    if constexpr (requires { op.begin(list); }) {
+      if (first == 0) op.begin(list);
+    }
     for (Index f = list.feature_of(first); f < list.num_features && first < last; ++f) {
       const Index stop = lesser(last, list.starts[f + 1]);
       const Index key = list.features[f].key, shift = list.shift(f);
@@ -110,7 +113,7 @@ struct VisitListedBags {
 };
 
 /// Calls `op(list, bag, faults)` on pieces of bags that together make the first `count` entries,
-/// and `op.spare(entry)` for those beyond the list's end.
+/// and `op.spare(entry)` for those beyond the list's end. Any `op.begin(list)` goes with entry 0.
 template <class Exec, class Op>
 void for_listed_bags(const Exec& exec, const IdList& list, Index count, const Op& op) {
   for_ranges(exec, count, 32, VisitListedBags<Op>{list, op});

@@ -16,6 +16,8 @@ struct RowTimesMatrix {
   Index b_step;
   Index b_col_step;
   Index depth;
+  Index bag;
+  Faults faults;
 
   JAGGED_HOST_DEVICE void write(T* out, Index first, Index last) const {
     for (; b_col_step == 1 && first + 16 <= last; first += 16) columns<16>(out, first, 1);
@@ -31,7 +33,11 @@ struct RowTimesMatrix {
       const Accumulator<T> factor = a[k * a_step];
       for (int j = 0; j < Count; ++j) sums[j] += factor * b[k * b_step + (first + j) * step];
     }
-    for (int j = 0; j < Count; ++j) out[first + j] = sums[j];
+    bool lost = false;
+    for (int j = 0; j < Count; ++j) out[first + j] = sums[j], lost |= overflows<T>(sums[j]);
+    if (lost)
+      faults.report(FaultKind::overflow, bag, "bmm",
+                    "a product of bag # is too large for its 16-bit type", bag);
   }
 };
 
@@ -47,13 +53,14 @@ struct JaggedTimesDense {
   Index max_length;
   T* out;
 
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults faults) const {
     const T* const matrix = m > 0 ? dense + piece.bag * dense_stride : dense;
     const Index step = transposed ? 1 : n, col_step = transposed ? m : 1;
     for (Index rank = quotient(piece.first, n); rank * n < piece.last; ++rank) {
       const Index row = piece.values.first + rank;
       const Index depth = rank < max_length ? m : 0;
-      const RowTimesMatrix<T> product{x + row * m, 1, matrix, step, col_step, depth};
+      const RowTimesMatrix<T> product{x + row * m, 1,     matrix,    step,
+                                      col_step,    depth, piece.bag, faults};
       product.write(out + row * n, greater<Index>(piece.first - rank * n, 0),
                     lesser(piece.last - rank * n, n));
     }
@@ -72,12 +79,18 @@ struct JaggedTimesJagged {
   T* out;
   Index out_stride;
 
-  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults faults) const {
     const Index bag = quotient(row, m), i = row - bag * m;
     const Extent extent = bounds.safe(bag);
     const Index depth = lesser(extent.size(), max_length);
-    const RowTimesMatrix<T> product{
-        depth > 0 ? x + extent.first * m + i : x, m, y + extent.first * n, n, 1, depth};
+    const RowTimesMatrix<T> product{depth > 0 ? x + extent.first * m + i : x,
+                                    m,
+                                    y + extent.first * n,
+                                    n,
+                                    1,
+                                    depth,
+                                    bag,
+                                    faults};
     product.write(out + bag * out_stride + i * n, first, last);
   }
 };

@@ -1,7 +1,8 @@
 // Arithmetic between a jagged tensor and a padded dense one, laid out as in padded.hpp.
 //
 // An entry that one side lacks counts as zero. A jagged `out` is laid out like `bags.values()`, and
-// may be them; its spare rows are left alone. 16-bit types compute in fp32.
+// may be them; its spare rows are left alone. 16-bit types compute in fp32. A result
+// that its type cannot hold is an OverflowError, which a GPU records.
 #pragma once
 
 #include <jagged/ops/bags/padded_layout.hpp>
@@ -11,14 +12,9 @@ namespace jagged {
 namespace detail {
 
 template <class T>
-JAGGED_HOST_DEVICE T add_or_multiply(bool multiply, T a, T b) {
-  if constexpr (std::integral<T>) {  // which wrap
-    const auto x = static_cast<std::uint64_t>(a), y = static_cast<std::uint64_t>(b);
-    return static_cast<T>(multiply ? x * y : x + y);
-  } else {
-    const Accumulator<T> x = a, y = b;
-    return multiply ? x * y : x + y;
-  }
+JAGGED_HOST_DEVICE Accumulator<T> add_or_multiply(bool multiply, T a, T b) {
+  const Accumulator<T> x = a, y = b;
+  return multiply ? x * y : x + y;
 }
 
 template <class T>
@@ -31,15 +27,17 @@ struct CombineIntoJagged {
   Index slot_size;
   bool multiply;
   T* out;
+  Label label;
 
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults faults) const {
     const Index slot = slot_size > 0 ? layout.slot_of(piece.bag) : PaddedLayout::none;
     const Index available = slot == PaddedLayout::none ? 0 : slot_size;
     const Index start = available > 0 ? layout.start(slot, row_stride, slot_size) : 0;
     const Index base = piece.values.first * width;
     for (Index i = piece.first; i < piece.last; ++i) {
+      const T other = i < available ? dense[start + i] : T{};
       out[base + i] =
-          add_or_multiply(multiply, values[base + i], i < available ? dense[start + i] : T{});
+          narrowed<T>(add_or_multiply(multiply, values[base + i], other), piece.bag, label, faults);
     }
   }
 };
@@ -66,12 +64,13 @@ struct CombineIntoDense {
     const Index from = layout.start(slot, dense_stride, slot_size);
     T* const to = out + layout.start(slot, out_stride, slot_size);
     for (Index i = first; i < last; ++i) {
-      if (dense != nullptr) {
-        to[i] = i < available ? add_or_multiply(false, values[base + i], dense[from + i])
-                              : dense[from + i];
-      } else {
-        to[i] = i < available ? add_or_multiply(true, values[base + i], factors[base + i]) : T{};
+      if (i >= available) {
+        to[i] = dense != nullptr ? dense[from + i] : T{};
+        continue;
       }
+      const T other = dense != nullptr ? dense[from + i] : factors[base + i];
+      to[i] = narrowed<T>(add_or_multiply(dense == nullptr, values[base + i], other), bag, label,
+                          faults);
     }
   }
 };
@@ -87,7 +86,7 @@ void combine_into_jagged(const Exec& exec, Label label, bool multiply,
   check_offsets(exec, label, bounds_of(bags));
   for_pieces(exec, bounds_of(bags), width, 3 * size_of<T>,
              CombineIntoJagged<T>{layout, values, width, dense.data(), dense.row_stride(),
-                                  slot_size, multiply, to});
+                                  slot_size, multiply, to, label});
 }
 
 template <class Exec, class T, class Space, class Offset, class Dense, class Out>

@@ -72,7 +72,9 @@ void reduce_bags(const Exec& exec, Label label, Reduction op, const T* values,
   const Index width = out.cols();
 
   Index tile_items = 256;
-  if constexpr (HasReduceTiles<Exec>) tile_items = reduce_tile_items(exec, width);
+  if constexpr (HasReduceTiles<Exec>) {
+    tile_items = reduce_tile_items(exec, width, sizeof(Accumulator<T>));
+  }
   Index rows = bounds.capacity;
   if constexpr (on_host<SpaceFor<Exec>>) rows = bounds.safe(0, bounds.bags).size();
   const Index tiles = ceil_div(rows + bounds.bags, tile_items), groups = tiles / tails_per_group;
@@ -154,10 +156,11 @@ struct SpreadGradient {
 ///     // bags = [1, 2], [], [3]
 ///     segment_reduce(exec, bags, Reduction::sum, out);  // 3, 0, 3
 ///
-/// The work is balanced whatever the lengths. 16-bit types are summed in fp32, and integers in 64
-/// bits, their mean rounding toward zero. The same call gives the same bits on the same back end.
+/// The work is balanced whatever the lengths. 16-bit types are summed in fp32, and integers
+/// exactly, their mean rounding toward zero. The same call gives the same bits on the same back
+/// end.
 ///
-/// @throws OffsetError, or OverflowError if a 32-bit sum does not fit; a GPU records both.
+/// @throws OffsetError, or OverflowError if a sum does not fit its type; a GPU records both.
 template <Number T, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::OutputOf<Exec, T> Out>
 void segment_reduce(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Reduction op,

@@ -45,7 +45,7 @@ class KeyTable {
     std::string labels;
     for (const std::string& key : batch.keys()) {
       numbers.push_back(std::ssize(labels));
-      labels.append(call).append(" of key '").append(key).append("'").push_back('\0');
+      add_label(labels, {call, " of key '", key, "'"});
     }
     numbers_ = upload(exec, numbers);
     labels_ = upload(exec, labels);

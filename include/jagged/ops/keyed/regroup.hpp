@@ -57,8 +57,9 @@ struct SumUses {
   Index count;
   const StridedRows<const T>* uses;
   const Index* first_uses;
+  Label label;
 
-  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(Index row, Index first, Index last, Faults faults) const {
     for (Index b = first_above(starts + 1, Index{0}, count, first); b < count && starts[b] < last;
          ++b) {
       const Index end = lesser(last, starts[b + 1]) - starts[b];
@@ -66,7 +67,7 @@ struct SumUses {
         Accumulator<T> sum = 0;
         for (Index u = first_uses[b]; u < first_uses[b + 1]; ++u)
           sum += uses[u].data[row * uses[u].stride + col];
-        targets[b].data[row * targets[b].stride + col] = sum;
+        targets[b].data[row * targets[b].stride + col] = narrowed<T>(sum, row, label, faults);
       }
     }
   }
@@ -229,9 +230,10 @@ void regroup_backward(const Exec& exec, const RegroupPlan& plan,
     first_uses.push_back(std::ssize(all_uses));
   });
   const auto up = [&](const auto& table) { return detail::upload(exec, table); };
-  detail::for_rows(exec, rows, starts.back(), 2 * detail::size_of<T>,
-                   detail::SumUses<T>{up(targets).data(), up(starts).data(), std::ssize(targets),
-                                      up(all_uses).data(), up(first_uses).data()});
+  detail::for_rows(
+      exec, rows, starts.back(), 2 * detail::size_of<T>,
+      detail::SumUses<T>{up(targets).data(), up(starts).data(), std::ssize(targets),
+                         up(all_uses).data(), up(first_uses).data(), "regroup_backward"});
 }
 
 }  // namespace jagged

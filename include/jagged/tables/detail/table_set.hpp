@@ -3,6 +3,7 @@
 
 #include <jagged/backend/feature.hpp>
 #include <jagged/backend/optional_calls.hpp>
+#include <jagged/backend/stream_order.hpp>
 #include <jagged/tables/table_view.hpp>
 #include <jagged/tensor/keys.hpp>
 
@@ -17,6 +18,7 @@ struct TableSet {
   Buffer<BoundTable> bound;
   Buffer<BoundTable, Space> uploaded;
   Index widest = 0;
+  mutable OrderGuard<Space> order;  // if it is a LookupPlan's
 
   Index size() const { return names.size(); }
   const TableView<Space>& operator[](Index table) const { return views[to_size(table)]; }

@@ -3,6 +3,7 @@
 
 #include <jagged/backend/detail/random.hpp>
 #include <jagged/backend/optional_calls.hpp>
+#include <jagged/tables/detail/table_block.hpp>
 #include <jagged/tables/table_config.hpp>
 
 namespace jagged::detail {
@@ -57,18 +58,14 @@ JAGGED_NOINLINE Matrix<T, SpaceFor<Exec>> allocate_rows(const Exec& exec, const 
   }
 }
 
-/// A block of a table.
-struct TableBlock {
-  Origin origin;
-  Index rows;
-  Index cols;
-};
-
 /// Makes a block, with the initial weights that it has in the whole. `owner` gets its memory.
 template <class Exec, class T>
 JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const TableConfig& config,
                                                      std::uint64_t seed, const TableBlock& block,
                                                      Share& owner) {
+  if (overflows<T>(config.init_bound.value_or(0))) {
+    fail<ValueError>("table '", config.name, "': init_bound is beyond ", to_string(format_of<T>));
+  }
   const auto storage = share<Matrix<T, SpaceFor<Exec>>>(allocate_rows<T>(
       exec, message("table '", config.name, "'"), config.placement, block.rows, block.cols));
   const double all_rows = static_cast<double>(greater<Index>(config.rows, 1));

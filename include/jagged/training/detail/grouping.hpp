@@ -38,6 +38,7 @@ struct WriteTerms {
     }
   }
 
+  JAGGED_HOST_DEVICE void begin(const IdList& list) const { gate->rows = list.size(); }
   JAGGED_HOST_DEVICE void spare(Index entry) const { out.set(entry, spare_serial, 0, 0); }
 
   JAGGED_HOST_DEVICE Index bag_source(const IdList& list, const ListedBag& at, Index key) const {
@@ -75,21 +76,6 @@ struct WriteSampleTerms {
   }
 };
 
-struct CountEntries {
-  IdList list;
-  Index room;
-  Gate* gate;
-
-  JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
-    gate->rows = list.size();
-    if (list.size() <= room) return;
-    gate->close();
-    faults.report(FaultKind::capacity, 0, "backward",
-                  "the features have # ids, but the batch's totals left room for #", list.size(),
-                  room);
-  }
-};
-
 /// The contents of a GroupedIds.
 template <class Space>
 struct Grouping {
@@ -98,8 +84,11 @@ struct Grouping {
   Buffer<Gate, Space> gate;
   TermList<Space> terms;
   int block_bits = 0;
+  bool weighted = false;
   std::optional<Index> samples;  // if there are inverse indices
   TermList<Space> sample_terms;
+  bool in_graph = false;
+  OrderGuard<Space> order;  // if it is a GroupedIds
 };
 
 template <class Exec, class Space>
@@ -130,14 +119,17 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
   jagged::fill(exec, out.gate, Gate{});
   ListedIds<Space> listed = list_ids(exec, label, plan, batch, out.gate.data());
   const IdList& list = listed.list;
-  // A graph may be replayed with as many ids as the buffer holds.
+  // A graph may be replayed with as many ids as the buffer holds, all of them in the busiest key.
   Index room = listed.most_entries;
-  if (!on_host<Space> && list.batch_size > 0) room = greater(room, list.num_ids);
+  if (!on_host<Space> && list.batch_size > 0) {
+    room = checked_product(label, list.num_ids, plan.most_uses);
+  }
   out.strides = batch.strides;
+  out.weighted = plan.pooled && batch.weights != nullptr;
   out.block_bits = plan.pooled ? block_bits(label, list.num_features * list.ranks, list.batch_size)
                                : block_bits(label, 1, room);
   const TableList tables = table_list(*plan.tables);
-  for_each_index(exec, 1, CountEntries{list, room, out.gate.data()});
+
   for_listed_bags(
       exec, list, room,
       WriteTerms{out.terms.reset(allocator, tables, room), plan.pooled ? batch.weights : nullptr,
@@ -173,6 +165,7 @@ template <class Exec>
 void group_by_row(const Exec& exec, const Allocator<SpaceFor<Exec>>& allocator,
                   const SharedPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
                   Grouping<SpaceFor<Exec>>& out) {
+  [[maybe_unused]] const Use use(exec, plan->order);
   const auto listed = write_terms(exec, allocator, *plan, batch, out);
   const auto segments = segments_by_table(exec, listed.list);
   out.terms.sort(exec, segments);

@@ -1,5 +1,5 @@
-// The one step that every optimizer takes: the terms of all tables are sorted together, one thread
-// decides whether the step runs, and each group of tables is updated by its rule.
+// The one step that every optimizer takes. The terms of all tables are sorted together. Each group
+// of tables is tried by its rule, one thread decides whether the step runs, and each is updated.
 #pragma once
 
 #include <jagged/core/detail/function_ref.hpp>
@@ -9,31 +9,50 @@
 
 namespace jagged::detail {
 
-/// Opens the step's gate if its input is good and its gradient finite, and counts it.
-struct DecideStep {
+/// Opens the step's gate if its input is good.
+struct BeginStep {
   const Gate* input;
   Index gradient_rows;
+  float repeats;
   Schedule* schedule;
   Step* steps;
   Index groups;
 
   JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
-    const bool good = input == nullptr || input->admits(gradient_rows, faults);
-    Progress& progress = schedule->progress;
-    progress.last_skipped = good && schedule->finite.closed;
-    progress.skipped_steps += progress.last_skipped ? 1 : 0;
-    schedule->finite = {};
-    schedule->gate = {.closed = !good || progress.last_skipped, .loss_scale = schedule->loss_scale};
-    progress.steps += schedule->gate.closed ? 0 : 1;
-    for (Index g = 0; g < groups; ++g) steps[g].count = progress.steps;
+    const float loss_scale = schedule->loss_scale;
+    schedule->progress.last_skipped = false;
+    schedule->gate = {.closed = !input->admits(gradient_rows, faults), .loss_scale = loss_scale};
+    schedule->trial = {.gate = {.closed = 1, .loss_scale = loss_scale}, .repeats = repeats};
+    for (Index g = 0; g < groups; ++g) steps[g].count = schedule->progress.steps + 1;
   }
 };
 
-struct UncountStep {
+/// Closes it again if a row would not be finite.
+struct DecideStep {
+  Terms terms;
+  const TableState* states;
+  const char* labels;
   Schedule* schedule;
+  bool check_finite;
+  bool alone;  // or other ranks have a say, before the step can be counted
 
-  JAGGED_HOST_DEVICE void operator()(Index /*i*/) const {
-    schedule->progress.steps -= schedule->gate.closed ? 0 : 1;
+  JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
+    if (schedule->gate.closed) return;
+    const Trial& trial = schedule->trial;
+    const bool given_finite =
+        is_finite(trial.gradient.as_float()) && is_finite(trial.factor.as_float());
+    const bool spoiled = trial.spoiled.value != 0 || (check_finite && !given_finite);
+    if (spoiled) schedule->gate.close();
+    if (alone) schedule->count(spoiled && check_finite);
+    if (!spoiled || check_finite) return;
+    const auto serial = static_cast<Index>(~trial.spoiled.value);
+    const Index t = terms.table_of(serial);
+    const char* label = labels;
+    for (Index skipped = 0; skipped < t; ++label) skipped += *label == '\0' ? 1 : 0;
+    faults.report(FaultKind::value, 0, label,
+                  "row # or its state would not be finite, so nothing was changed; lower the "
+                  "learning rate, or set check_finite to skip such steps",
+                  states[t].first_row + serial - terms.tables[t].first_serial);
   }
 };
 
@@ -51,8 +70,14 @@ struct PrepareStep {
 
 /// The only part of a step that is compiled for each rule.
 template <class Exec, class Rule>
-void apply_rule(const Exec& exec, const Rule& rule, const BackwardArgs& args) {
+void apply_rule(const Exec& exec, const Rule& rule, BackwardArgs args) {
   if (args.terms.count == 0) return;
+  if (args.trial != nullptr) {
+    using Suspect = SuspectStep<Rule>;
+    const Index samples = args.has_fp16 ? ceil_div(args.terms.count, Suspect::spacing) : 0;
+    for_each_index(exec, 1 + samples, Suspect{args, rule, args.gate}, 64);
+    args.gate = &args.trial->gate;
+  }
   if constexpr (Prepares<Rule>) {
     auto prepared = scratch<Prepared<Rule>>(exec, 1);
     for_each_index(exec, 1, PrepareStep<Rule>{rule, args.gate, args.step, prepared.data()});
@@ -62,59 +87,81 @@ void apply_rule(const Exec& exec, const Rule& rule, const BackwardArgs& args) {
   }
 }
 
-/// Updates the tables of one group, given its number; usually by `apply_rule`.
+/// Tries or updates the tables of one group, given its number; usually by `apply_rule`.
 using UpdateGroup = FunctionRef<void(Index, const BackwardArgs&)>;
-
-/// What is still to be done to a gradient. Ranks do both before theirs travel.
-struct Screening {
-  bool check_finite = false;
-  float limit = 0;  // of each element, or 0
-};
-
-inline Screening screening_of(const OptimizerOptions& options) {
-  return {options.check_finite, options.max_gradient.value_or(0)};
-}
 
 /// Sorted terms, and the gate of what they were made from.
 struct StepInput {
   Terms terms;
   const Gate* gate;
+  Index entries;  // the most of the gate's rows that the gradient serves
   GivenGradient gradient;
-  bool by_entry;  // the gradient has a row for each of the gate's rows, and perhaps spare ones
+  bool by_entry = false;  // it has a row for each of the gate's, and perhaps spare ones
+  bool weighted = false;
+  Index repeats = 1;
 };
 
-/// `gradient_rows(gate)` may queue work behind the step's gate.
-template <class Exec, class Space>
-void drive_step(const Exec& exec, TrainingState<Space>& state, const TableSet<Space>& tables,
-                const StepInput& input, bool check_finite,
-                FunctionRef<GradientRows(const Gate*)> gradient_rows, UpdateGroup update) {
-  Schedule* const schedule = state.schedule.data();
-  if (check_finite) {
-    screen_gradient(exec, input.gradient, input.by_entry ? &input.gate->rows : nullptr, input.terms,
-                    &schedule->finite);
-  }
-  for_each_index(exec, 1,
-                 DecideStep{input.gate, input.by_entry ? input.gradient.rows : INT64_MAX, schedule,
-                            state.steps.data(), state.steps.size()});
-  try {
-    BackwardArgs args{.terms = input.terms,
-                      .gradient = gradient_rows(&schedule->gate),
-                      .gate = &schedule->gate,
-                      .states = state.states.data(),
-                      .stochastic = state.options.stochastic_rounding,
-                      .max_norm = state.options.max_norm.value_or(0)};
-    args.terms.tables = tables.uploaded.data();
+template <class Space>
+StepInput input_of(const Grouping<Space>& ids, const OutputGradient<Space>& gradient) {
+  return {ids.terms.terms(),   ids.gate.data(), gradient.entries(),     gradient.given(),
+          gradient.by_entry(), ids.weighted,    ids.samples.value_or(1)};
+}
 
-    for (Index g = 0; g < state.steps.size(); ++g) {
-      args.first_table = state.groups[to_size(g)].first;
-      args.last_table = state.groups[to_size(g)].last;
-      args.step = state.steps.data() + g;
-      if (args.first_table < args.last_table) update(g, args);
-    }
-  } catch (...) {  // a rule has all its scratch before it changes a row
-    for_each_index(exec, 1, UncountStep{schedule});
-    throw;
+/// Returns all the arguments of the update but its gradient, which may be made behind their gate.
+template <class Exec, class Space>
+BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
+                        const TableSet<Space>& tables, const StepInput& input) {
+  Schedule* const schedule = state.schedule.data();
+  for_each_index(exec, 1,
+                 BeginStep{input.gate, input.entries, static_cast<float>(input.repeats), schedule,
+                           state.steps.data(), state.steps.size()});
+  measure_gradient(exec, input.gradient, input.by_entry ? &input.gate->rows : nullptr,
+                   &schedule->trial.gradient);
+  if (input.weighted) {
+    for_each_index(exec, input.terms.count, MeasureFactors{input.terms, &schedule->trial.factor});
   }
+  BackwardArgs args{.terms = input.terms,
+                    .gradient = {},
+                    .gate = &schedule->gate,
+                    .states = state.states.data(),
+                    .stochastic = state.options.stochastic_rounding,
+                    .max_norm = state.options.max_norm.value_or(0)};
+  args.terms.tables = tables.uploaded.data();
+  for (const TableView<Space>& table : tables.views)
+    args.has_fp16 |= table.format() == Format::fp16;
+  return args;
+}
+
+template <class Space>
+void update_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update) {
+  for (Index g = 0; g < state.steps.size(); ++g) {
+    args.first_table = state.groups[to_size(g)].first;
+    args.last_table = state.groups[to_size(g)].last;
+    args.step = state.steps.data() + g;
+    if (args.first_table < args.last_table) update(g, args);
+  }
+}
+
+/// Changes no row. It takes all the scratch that the update will, which therefore cannot fail.
+template <class Exec, class Space>
+void try_step(const Exec& exec, TrainingState<Space>& state, BackwardArgs args, UpdateGroup update,
+              bool alone) {
+  args.trial = &state.schedule.data()->trial;
+  update_groups(state, args, update);
+  for_each_index(exec, 1,
+                 DecideStep{args.terms, args.states, state.labels.data(), state.schedule.data(),
+                            state.options.check_finite, alone});
+}
+
+/// The rest of a step in which no other rank has a say.
+template <class Exec, class Space>
+void finish_step(const Exec& exec, TrainingState<Space>& state, BackwardArgs args,
+                 UpdateGroup update) {
+  Buffer<float, Space> partials;  // which serve the trial and the update of every group
+  if constexpr (HasPartialSums<Exec>) partials = sum_partials(exec, args);
+  args.partials = partials.data();
+  try_step(exec, state, args, update, /*alone=*/true);
+  update_groups(state, args, update);
 }
 
 /// A step from the gradient of a lookup.
@@ -122,15 +169,15 @@ template <class Exec>
 void step_from_lookup(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
                       const SharedTables<SpaceFor<Exec>>& tables,
                       const Grouping<SpaceFor<Exec>>& ids, const GivenGradient& grad,
-                      Screening screening, UpdateGroup update) {
+                      UpdateGroup update) {
   require_trainable(state, tables);
   OutputGradient gradient("Optimizer::step", ids, grad);
   require_same_tables("Optimizer::step", *state.tables, *ids.plan->tables);
-  drive_step(
-      exec, state, *tables,
-      {ids.terms.terms(), ids.gate.data(), gradient.given(), gradient.by_entry()},
-      screening.check_finite,
-      [&](const Gate* gate) { return gradient.rows(exec, gate, screening.limit); }, update);
+  [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {
+      {exec, tables->order}, {exec, ids.plan->order}, {exec, ids.order}};
+  BackwardArgs args = begin_step(exec, state, *tables, input_of(ids, gradient));
+  args.gradient = gradient.rows(exec, args.gate, state.options.max_gradient.value_or(0));
+  finish_step(exec, state, args, update);
 }
 
 /// A step from the rows' own gradients.
@@ -140,23 +187,22 @@ void step_from_sums(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
                     const RowGradients<SpaceFor<Exec>>& sums, UpdateGroup update) {
   require_trainable(state, tables);
   require_same_tables("Optimizer::step", *state.tables, *sums.tables);
-  TermList<SpaceFor<Exec>> list;
-  write_row_terms(exec, sums, list.reset(exec.scratch(), table_list(*tables), sums.most_rows), 0);
-  const GivenGradient given = given_gradient(sums.values_in_use());
-  const Screening screening = screening_of(state.options);
-  const auto rows = [&](const Gate* /*gate*/) {
-    return GradientRows{given.data, given.format, given.stride, nullptr, 0, screening.limit};
-  };
-  drive_step(exec, state, *tables, {list.terms(), sums.gate.data(), given, true},
-             screening.check_finite, rows, update);
-}
-
-/// Counts a step whose gradient is known not to be finite.
-template <class Exec>
-void skip_step(const Exec& exec, TrainingState<SpaceFor<Exec>>& state) {
-  Schedule* const schedule = state.schedule.data();
-  jagged::fill(exec, Span<Gate, SpaceFor<Exec>>(&schedule->finite, 1), Gate{.closed = 1});
-  for_each_index(exec, 1, DecideStep{nullptr, 0, schedule, state.steps.data(), state.steps.size()});
+  [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {{exec, tables->order},
+                                                       {exec, sums.tables->order}};
+  SummedRows<SpaceFor<Exec>> merged;
+  if (sums.used > 1) merge_parts(exec, exec.scratch(), sums, sums.in_use(), merged);
+  const auto& all = sums.used > 1 ? merged : sums.parts.front();
+  const auto values = all.values.view().subspan(0, all.floats);
+  BackwardArgs args =
+      begin_step(exec, state, *tables,
+                 {sums.terms_of(all), sums.gate.data(), sums.added, given_gradient(values)});
+  args.gradient = {bytes_of(values.data()),
+                   Format::fp32,
+                   sums.unit,
+                   nullptr,
+                   0,
+                   state.options.max_gradient.value_or(0)};
+  finish_step(exec, state, args, update);
 }
 
 }  // namespace jagged::detail

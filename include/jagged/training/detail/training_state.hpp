@@ -45,8 +45,15 @@ struct RuleGroup {
 struct Schedule {
   float loss_scale;
   Progress progress;
-  Gate finite;  // closed by the screening of the next step's gradient
-  Gate gate;    // of the step under way
+  Gate gate;  // of the step under way
+  Trial trial;
+
+  /// A step that was refused is neither taken nor skipped.
+  JAGGED_HOST_DEVICE void count(bool skipped) {
+    progress.last_skipped = skipped;
+    progress.skipped_steps += skipped ? 1 : 0;
+    progress.steps += skipped || gate.closed ? 0 : 1;
+  }
 };
 
 struct TableStart {
@@ -70,10 +77,12 @@ struct TrainingState {
   std::vector<Matrix<float, Space>> elements;  // of each table: [state][row] x columns
   std::vector<Matrix<float, Space>> scalars;   // [state][row] x 1
   Buffer<TableState, Space> states;
+  Buffer<char, Space> labels;  // of the tables' errors, each ending in a NUL
 
   // The last tables that were found trainable, and room to check others with no allocation.
   std::weak_ptr<const void> checked;
   Buffer<TableStart> starts;
+  Share settled;
 
   Span<float, Space> learning_rate(Index group = 0) {
     return {&steps.data()[group].learning_rate, 1};
@@ -135,9 +144,13 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
       state->scalars.push_back(zeros(Placement::device, rule.row_states, 1));
     }
   }
+  std::string labels;
+  for (const std::string& name : tables->names) add_label(labels, {"step on table '", name, "'"});
+  keep_table(exec, labels, state->labels);
   keep_table(exec, steps, state->steps);
   state->states = {exec, tables->size(), uninitialized};
   write_seed(exec, *state, options.seed);
+  state->settled = settle(exec);
   return state;
 }
 

@@ -14,20 +14,23 @@ namespace jagged::detail::standard {
 
 inline bool file_exists(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return std::filesystem::exists(checked_path(path), ignored);
 }
 
 inline std::string resolved_path(const std::string& path) {
   std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(path, error);
+  const std::filesystem::path real = std::filesystem::canonical(checked_path(path), error);
   return error ? path : real.generic_string();
 }
+
+/// With no locks, any writer may be alive.
+inline bool remove_if_abandoned(const std::string& partial) { return !file_exists(partial); }
 
 class MappedFile {
  public:
   explicit MappedFile(std::string path) : path_(std::move(path)) {
     std::error_code error;
-    const auto size = static_cast<Index>(std::filesystem::file_size(path_, error));
+    const auto size = static_cast<Index>(std::filesystem::file_size(checked_path(path_), error));
     if (error) fail<FileError>(path_, ": cannot open: ", error.message());
     bytes_ = {host_allocator(), size, uninitialized};
     std::ifstream file(path_, std::ios::binary);

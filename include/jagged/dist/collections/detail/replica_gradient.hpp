@@ -3,6 +3,7 @@
 
 #include <jagged/dist/comm/row_exchanges.hpp>
 #include <jagged/training/detail/output_gradient.hpp>
+#include <jagged/training/detail/screen.hpp>
 
 namespace jagged::detail {
 
@@ -69,29 +70,36 @@ class ReplicaGradient {
     keep_table(exec, sums, sums_);
   }
 
-  /// Turns this rank's terms of the replicas into those of all ranks, in `list`. Collective.
-  BackwardArgs sum(const Executor auto& exec, const Communicator& comm, BackwardArgs args,
-                   TermList<Space>& list) {
-    BackwardArgs own{args.terms, args.gradient, args.gate, args.first_table, args.last_table};
+  bool empty() const { return serials_ == 0; }
+
+  /// Sums this rank's terms of the replicas, and returns what is then to be summed over the ranks.
+  Span<float, Space> sum_own(const Executor auto& exec, const BackwardArgs& args) {
+    BackwardArgs own{args.terms, args.gradient, args.gate, 0, blocks_.size()};
     own.terms.tables = sums_.data();
     own.gradient.scaled = false;  // so the sums keep the loss scale
-    float* const uses = dense_.data() + elements_;
     jagged::fill(exec, dense_, 0.0f);
     store_gradient(exec, own);
-    for_each_index(exec, own.terms.count, MarkUsedRows{own.terms, serials_, uses});
-    sum_over_ranks(exec, comm, dense_.view());
+    for_each_index(exec, own.terms.count, MarkUsedRows{own.terms, serials_, uses()});
+    return dense_;
+  }
 
-    auto before = scratch<Index>(exec, serials_ + 1);
-    for_each_index(exec, serials_, CountUsedRows{uses, before.data() + 1});
-    scan_in_place(exec, "replicated tables", before.data(), serials_);
+  /// After that sum: the terms of all ranks, which lie in `list`, and their gradient.
+  BackwardArgs of_all_ranks(const Executor auto& exec, TermList<Space>& list, Trial* trial) {
     const TermWriter writer = list.reset(exec.scratch(), list_, serials_);
-    args.terms = list.terms();
-    for_each_index(exec, serials_, WriteUsedRows{args.terms, before.data(), block_bits_, writer});
-    args.gradient = {bytes_of(dense_.data()), Format::fp32, 0, blocks_.data(), block_bits_, 0};
-    return args;
+    auto before = scratch<Index>(exec, serials_ + 1);
+    for_each_index(exec, serials_, CountUsedRows{uses(), before.data() + 1});
+    scan_in_place(exec, "replicated tables", before.data(), serials_);
+    for_each_index(exec, serials_, WriteUsedRows{list.terms(), before.data(), block_bits_, writer});
+    measure_gradient(exec, given_gradient(dense_.view().subspan(0, elements_)), nullptr,
+                     &trial->gradient);
+    return {list.terms(),
+            {bytes_of(dense_.data()), Format::fp32, 0, blocks_.data(), block_bits_, 0},
+            nullptr};
   }
 
  private:
+  float* uses() { return dense_.data() + elements_; }
+
   TableList list_;
   Index serials_;
   Index elements_ = 0;

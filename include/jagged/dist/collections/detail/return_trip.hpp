@@ -20,7 +20,7 @@ class ReturnTrip {
   ReturnTrip(const BatchInFlight<Space>& flight, Index self, const std::vector<Channel>& own,
              const FlatLayout& flat, const Strides& strides,
              const std::vector<FeaturePlace>& places)
-      : size_(flat.size()) {
+      : size_(flat.size()), relays_(flight.pooled && flight.layout->relays) {
     const ShardLayout& layout = *flight.layout;
     const KeyRoute& route = flight.received->route;
     const Index node = layout.plan.ranks_per_node, first_of_node = self / node * node;
@@ -69,28 +69,26 @@ class ReturnTrip {
   Index size() const { return size_; }
 
   template <class Exec>
-  void forward(const Exec& exec, const Communicator& comm, float* channels, float* samples,
-               Format traffic) const {
-    using Pending = PendingRows<SpaceFor<Exec>>;
-    if (!in_node_.owner.empty()) {
-      Pending(exec, comm, channels, in_node_.owner, channels, in_node_.sample, traffic).wait(exec);
-    }
-    Pending(exec, comm, channels, across_.owner, samples, across_.sample, traffic).wait(exec);
+  Legs<SpaceFor<Exec>> forward(const Exec& exec, const Communicator& comm, float* channels,
+                               float* samples, Format traffic) const {
+    Legs<SpaceFor<Exec>> legs;
+    if (relays_) legs.add(exec, comm, channels, in_node_.owner, channels, in_node_.sample, traffic);
+    legs.add(exec, comm, channels, across_.owner, samples, across_.sample, traffic);
+    return legs;
   }
 
   template <class Exec>
-  void backward(const Exec& exec, const Communicator& comm, const float* samples, float factor,
-                float* channels, Format traffic) const {
-    using Pending = PendingRows<SpaceFor<Exec>>;
-    Pending(exec, comm, samples, across_.sample, channels, across_.owner, traffic, factor)
-        .wait(exec);
-    if (!in_node_.owner.empty()) {
-      Pending(exec, comm, channels, in_node_.sample, channels, in_node_.owner, traffic).wait(exec);
-    }
+  Legs<SpaceFor<Exec>> backward(const Exec& exec, const Communicator& comm, const float* samples,
+                                float factor, float* channels, Format traffic) const {
+    Legs<SpaceFor<Exec>> legs;
+    legs.add(exec, comm, samples, across_.sample, channels, across_.owner, traffic, factor);
+    if (relays_) legs.add(exec, comm, channels, in_node_.sample, channels, in_node_.owner, traffic);
+    return legs;
   }
 
  private:
   Index size_;
+  bool relays_;
   Ends in_node_;
   Ends across_;
 };

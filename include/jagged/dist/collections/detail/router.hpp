@@ -32,12 +32,14 @@ struct WalkFeatures {
   float* scales;
   LocalId* out_ids = nullptr;
   float* out_weights = nullptr;
-  LocalId* entries = nullptr;  // in the list, of each id that is sent; or null
+  LocalId* entries = nullptr;
+  bool pooled = false;
 
   JAGGED_HOST_DEVICE void operator()(Index f, Index first, Index last, Faults faults) const {
     const BoundFeature& feature = list.features[f];
     const FeatureChannels channels = features[f];
-    const Index first_bag = list.first_bag(feature.key), rows = feature.rows, shift = list.shift(f);
+    const Index first_bag = list.first_bag(feature.key), rows = feature.rows,
+                shift = pooled ? 0 : list.shift(f);
     Index bad = -1;
     for (Index bag = first; bag < lesser(last, list.first_bag(feature.key + 1) - first_bag);
          ++bag) {
@@ -70,7 +72,7 @@ struct WalkFeatures {
     if constexpr (Counting) return;
     out_ids[place] = static_cast<LocalId>(id);
     if (out_weights != nullptr) out_weights[place] = weights[at];
-    if (entries != nullptr) entries[place] = static_cast<LocalId>(at - shift);
+    entries[place] = static_cast<LocalId>(at - shift);
   }
 };
 
@@ -81,7 +83,9 @@ struct Routed {
   std::vector<Index> first_bags;     // of each feature, among those of all; and the end
   std::vector<Index> first_entries;  // the same for ids
   Buffer<float, Space> scales;       // for each of those bags that is pooled by the mean
-  Buffer<LocalId, Space> entries;    // for sequences
+  // Of each id that is sent: its place in a sequence's output, or if it is pooled, among the ids.
+  Buffer<LocalId, Space> entries;
+  Index capacity = 0;  // of the batch
   Index skipped_ids = 0;
 };
 
@@ -139,12 +143,14 @@ Routed<Space> route(const Exec& exec, const ShardLayout& layout, Index self,
   Matrix<LocalId, Space> ids(exec, most_ids, 1, uninitialized);
   std::optional<Buffer<float, Space>> weights;
   if (weighted) weights.emplace(exec, most_ids, uninitialized);
-  if (!bound.pooled) routed.entries = {exec, most_ids, uninitialized};
+  routed.entries = {exec, most_ids, uninitialized};
+  routed.capacity = batch.capacity;
   auto places = clone(exec, exec.scratch(), offsets);
   for_rows(exec, list.num_features, list.batch_size, bag_bytes,
            WalkFeatures<Id, false>{list, batch.ids.as<Id>(), batch.weights, feature_table.data(),
                                    bag_table.data(), places.data(), nullptr, ids.data(),
-                                   weighted ? weights->data() : nullptr, routed.entries.data()});
+                                   weighted ? weights->data() : nullptr, routed.entries.data(),
+                                   bound.pooled});
   auto& channels = routed.channels.emplace(
       layout.channel_keys, Strides::variable(std::ssize(strides), 1, strides),
       JaggedTensor<LocalId, Space, LocalId>(std::move(ids), std::move(offsets),

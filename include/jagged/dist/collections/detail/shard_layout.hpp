@@ -28,7 +28,9 @@ struct ShardLayout {
   std::vector<Channel> channels;           // by rank; within one, those of replicated tables first
   std::vector<Index> channels_per_rank;
   Keys channel_keys;
-  Index stagger = 1;  // the nodes, if any of them adds up its parts of a table
+  bool relays = false;  // whether a node adds up its parts of any table
+
+  Index stagger() const { return relays ? plan.world_size / plan.ranks_per_node : 1; }
 };
 
 JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, bool pooled,
@@ -42,8 +44,7 @@ JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, boo
   layout.plan = {plan.world_size, plan.ranks_per_node, entries_for(plan, configs)};
   for (const TablePlan& entry : layout.plan.tables) {
     layout.shards.push_back(shards_of(plan, entry, configs[layout.shards.size()]));
-    if (entry.sharding == Sharding::table_row_wise)
-      layout.stagger = world_size / plan.ranks_per_node;
+    layout.relays |= entry.sharding == Sharding::table_row_wise;
   }
   layout.configs = std::move(configs);
 

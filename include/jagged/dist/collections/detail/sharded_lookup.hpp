@@ -22,6 +22,7 @@ struct ShardedParts {
   SharedPlan<Space> whole;
   LocalShards<Space> local;
   Index started = 0;
+  Share settled = {};
 };
 
 template <class Exec>
@@ -46,11 +47,13 @@ Shared<ShardedParts<SpaceFor<Exec>>> make_sharded_tables(const Exec& exec, const
     const auto whole =
         bind_plan(exec, make_table_set(exec, std::move(views)), layout->features,
                   distinct_keys(layout->features), options.bad_ids, FloatFormats::contains);
+    require_distinct_outputs(whole->columns.keys());
     parts = share<ShardedParts<Space>>(ShardedParts<Space>{
         &comm, options, format, pooled, layout, proposal.shared.value(), whole, {}});
   });
-  agree(exec, comm, call, "", [&](Proposal& /*proposal*/) {
+  agree_on_success(exec, comm, call, [&] {
     parts->local = make_local_shards(exec, *parts->layout, comm.rank(), options.seed, make);
+    parts->settled = settle(exec);
   });
   return parts;
 }
@@ -107,7 +110,7 @@ void start_batch(const Exec& exec, ShardedParts<SpaceFor<Exec>>& tables,
     keep_shape(exec, batch, listed.list, input);
     return flight.routed.channels->view();
   };
-  flight.pending.emplace(exec, *tables.comm, label, layout.channels_per_rank, layout.stagger,
+  flight.pending.emplace(exec, *tables.comm, label, layout.channels_per_rank, layout.stagger(),
                          deal_ids);
   if (flight.routed.skipped_ids > 0) count_skipped_ids(exec, flight.routed.skipped_ids);
 }
@@ -130,6 +133,7 @@ struct Trip {
   ReturnTrip blocks;
   Buffer<float, Space> channels;
   Buffer<float, Space> bags;  // if samples share bags: their rows, in the flat layout
+  Legs<Space> legs = {};
 };
 
 /// `rows` is the output or the gradient of this rank's samples, as `name` says.
@@ -166,22 +170,30 @@ void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& table
   using Space = SpaceFor<Exec>;
   MatrixView<float, Space> out;
   std::optional<Trip<Space>> trip;
-  agree(exec, *tables.comm, "sharded forward", "their collection or batch",
-        [&](Proposal& proposal) {
-          accept_batch(exec, tables, flight, proposal);
-          out = make_out();
-          trip = plan_trip<Exec, Space>(exec, tables, *flight, "the output", out);
-        });
-  if (!flight->pooled && flight->routed.skipped_ids > 0) jagged::fill(exec, out, 0.0f);
-  pool_flat(exec, *tables.local.plan, {"sharded lookup", *flight->local}, trip->flat,
-            trip->channels.data(), kernel);
-  trip->blocks.forward(exec, *tables.comm, trip->channels.data(),
-                       flight->shared_bags ? trip->bags.data() : out.data(),
-                       tables.options.traffic);
-  if (flight->shared_bags) {
+  const Communicator& comm = *tables.comm;
+  const Format traffic = tables.options.traffic;
+  const auto look_up = [&](Proposal& proposal) {
+    accept_batch(exec, tables, flight, proposal);
+    out = make_out();
+    trip = plan_trip<Exec, Space>(exec, tables, *flight, "the output", out);
+    trip->legs =
+        trip->blocks.forward(exec, comm, trip->channels.data(),
+                             flight->shared_bags ? trip->bags.data() : out.data(), traffic);
+    if (!flight->pooled && flight->routed.skipped_ids > 0) jagged::fill(exec, out, 0.0f);
+    pool_flat(exec, *tables.local.plan, {"sharded lookup", *flight->local}, trip->flat,
+              trip->channels.data(), kernel);
+    trip->legs.pack(exec);
+    proposal.tell_all(flight->shared_bags.has_value());
+  };
+  const bool any_expands =
+      any_says_so(agree(exec, comm, "sharded forward", "their collection or batch", look_up));
+  trip->legs.travel(exec, comm, /*narrows_sums=*/traffic != Format::fp32);
+  if (!any_expands) return;
+  agree_on_success(exec, comm, "sharded forward", [&] {
+    if (!flight->shared_bags) return;
     expand_to_samples(exec, *flight->whole, flight->strides, *flight->shared_bags,
                       trip->bags.data(), out);
-  }
+  });
 }
 
 }  // namespace jagged::detail

@@ -21,77 +21,91 @@ struct Messages {
   }
 };
 
-/// Messages under way, for an executor of `Space`. Destroy it before their buffers.
+/// Messages for an executor of `Space`. Only making it allocates, so that the ranks can agree on
+/// that before any starts. Destroy it before the messages' buffers.
 template <class Space>
 class Transfers {
+  using Reach = Communicator::Reach;
+
  public:
   /// The messages are all in `Memory`.
-  template <class Memory, class Exec>
-  Transfers(const Exec& exec, const Communicator& comm, Messages messages, Memory /*tag*/) {
-    const bool ordered = comm.reach() == Communicator::Reach::stream;
-    if (ordered && on_host<Space>) {
-      fail<ShapeError>("this communicator reaches only device memory, so needs a GPU's executor");
-    }
-    copy_to_self<on_host<Memory>>(exec, comm.rank(), messages);
-    if (messages.sends.empty() && messages.receives.empty()) return;
-    if (on_host<Memory> ? ordered : comm.reach() == Communicator::Reach::host)
-      stage(exec, messages, on_host<Memory>);
-    if (!on_host<Memory> && !ordered) exec.synchronize();
-    pending_ = comm.start(messages.sends, messages.receives, exec.allocator().stream);
+  template <class Memory>
+  Transfers(const Executor auto& exec, const Communicator& comm, Messages messages, Memory /*tag*/)
+      : comm_(on_host<Memory> ? comm.for_host_memory() : comm),
+        messages_(std::move(messages)),
+        from_host_(on_host<Memory>) {
+    pair_own_messages();
+    if (from_host_ ? comm_.reach() == Reach::stream : comm_.reach() == Reach::host) stage(exec);
   }
 
   Transfers(const Transfers&) = delete;
   Transfers& operator=(const Transfers&) = delete;
 
+  Transfers& start(const Executor auto& exec) {
+    for (const Copy& copy : to_self_) {
+      from_host_ ? static_cast<void>(std::memcpy(copy.to, copy.from, to_size(copy.row_bytes)))
+                 : copy_bytes(exec, copy);
+    }
+    if (messages_.sends.empty() && messages_.receives.empty()) return *this;
+    for (const Copy& copy : before_) copy_bytes(exec, copy);
+    if (!from_host_ && comm_.reach() != Reach::stream) exec.synchronize();
+    pending_ = comm_.start(messages_.sends, messages_.receives, exec.allocator().stream);
+    return *this;
+  }
+
   void wait(const Executor auto& exec) {
     if (!pending_) return;
     pending_->wait(exec.allocator().stream);
     pending_ = nullptr;
-    for (const auto& [from, to] : staged_) move(exec, from, to.data, to.bytes);
-    if (!staged_.empty()) exec.synchronize();
+    for (const Copy& copy : after_) copy_bytes(exec, copy);
+    if (!after_.empty()) exec.synchronize();
   }
 
  private:
-  static void move(const Executor auto& exec, const void* from, void* to, Index bytes) {
-    copy_bytes(exec, experimental::ByteCopy{from, bytes, to, bytes, bytes, 1});
+  using Copy = experimental::ByteCopy;
+
+  static Copy copy_of(const void* from, void* to, Index bytes) {
+    return {from, bytes, to, bytes, bytes, 1};
   }
 
-  template <bool OnHost, class Exec>
-  static void copy_to_self(const Exec& exec, Index self, Messages& messages) {
-    auto receive = messages.receives.begin();
-    for (const Message& send : messages.sends) {
-      if (send.peer != self) continue;
-      while (receive->peer != self) ++receive;
+  void pair_own_messages() {
+    const auto is_own = [&](const Message& message) { return message.peer == comm_.rank(); };
+    auto receive = messages_.receives.begin();
+    for (const Message& send : messages_.sends) {
+      if (!is_own(send)) continue;
+      while (!is_own(*receive)) ++receive;
       void* const to = (receive++)->data;
-      if (to == send.data) continue;
-      OnHost ? static_cast<void>(std::memcpy(to, send.data, to_size(send.bytes)))
-             : move(exec, send.data, to, send.bytes);
+      if (to != send.data) to_self_.push_back(copy_of(send.data, to, send.bytes));
     }
-    const auto is_own = [self](const Message& message) { return message.peer == self; };
-    std::erase_if(messages.sends, is_own);
-    std::erase_if(messages.receives, is_own);
+    std::erase_if(messages_.sends, is_own);
+    std::erase_if(messages_.receives, is_own);
   }
 
-  void stage(const Executor auto& exec, Messages& messages, bool to_device) {
+  void stage(const Executor auto& exec) {
     Index bytes = 0;
-    for (const auto* list : {&messages.sends, &messages.receives}) {
+    for (const auto* list : {&messages_.sends, &messages_.receives}) {
       for (const Message& message : *list) bytes += message.bytes;
     }
-    std::byte* next = to_device ? (on_device_ = {exec.scratch(), bytes, uninitialized}).data()
-                                : (on_host_ = {host_allocator(), bytes, uninitialized}).data();
-    for (Message& send : messages.sends) {
-      move(exec, send.data, next, send.bytes);
+    std::byte* next = from_host_ ? (on_device_ = scratch<std::byte>(exec, bytes)).data()
+                                 : (on_host_ = host_table<std::byte>(bytes)).data();
+    for (Message& send : messages_.sends) {
+      before_.push_back(copy_of(send.data, next, send.bytes));
       send.data = std::exchange(next, next + send.bytes);
     }
-    for (Message& receive : messages.receives) {
-      staged_.emplace_back(next, receive);
+    for (Message& receive : messages_.receives) {
+      after_.push_back(copy_of(next, receive.data, receive.bytes));
       receive.data = std::exchange(next, next + receive.bytes);
     }
   }
 
+  const Communicator& comm_;
+  Messages messages_;
+  bool from_host_;
+  std::vector<Copy> to_self_;
+  std::vector<Copy> before_;  // into the staging buffer, and out of it
+  std::vector<Copy> after_;
   Buffer<std::byte> on_host_;
   Buffer<std::byte, Space> on_device_;
-  std::vector<std::pair<const void*, Message>> staged_;
   std::unique_ptr<Communicator::Pending> pending_;  // last, so that it ends first
 };
 

@@ -12,10 +12,10 @@ void write_plan(const std::string& path, const ShardingPlan& plan) {
                              ", \"ranks_per_node\": ", plan.ranks_per_node, ", \"tables\": [");
   for (const TablePlan& table : plan.tables) {
     text += message(&table == plan.tables.data() ? "" : ",",
-                    "\n  {\"name\": ", json_text(path, table.name), ", \"sharding\": \"",
+                    "\n  {\"name\": ", json_string(path, table.name), ", \"sharding\": \"",
                     to_string(table.sharding), "\", \"placement\": \"",
                     placement_names[static_cast<int>(table.placement)],
-                    "\", \"ranks\": ", json_text(path, table.ranks), "}");
+                    "\", \"ranks\": ", json_list(table.ranks), "}");
   }
   AtomicFile file(path);
   file.append(text + "\n]}\n");
@@ -25,8 +25,8 @@ void write_plan(const std::string& path, const ShardingPlan& plan) {
 template <class>
 ShardingPlan read_plan(const std::string& path) {
   const MappedFile file(path);
-  const Json json = parse_json(path, text_of(file.bytes()));
-  const JsonField<> from(json, path);
+  const JsonDocument<> json(path, text_of(file.bytes()));
+  const JsonField<> from(json.root(), path);
   if (const Index version = from["version"].size(); version != 1) {
     fail<ParseError>(path, ": it has format version ", version, ", but this release reads 1");
   }

@@ -3,6 +3,7 @@
 
 #include <jagged/backend/optional_calls.hpp>
 #include <jagged/backend/scan_args.hpp>
+#include <jagged/gpu/cuda/detail/streams.cuh>
 #include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/tuning.cuh>
@@ -34,8 +35,13 @@ __host__ __device__ inline int reduce_lanes(Index width) {
   return static_cast<int>(lesser<Index>(width, tuning::max_slices_per_row));
 }
 
-inline Index reduce_tile_items(const gpu::Executor& /*exec*/, Index width) {
-  return block_threads / reduce_lanes(width) * tuning::reduce_items_per_thread;
+/// Of each thread: as many sums of that size as shared memory holds.
+__host__ __device__ constexpr int reduce_items(std::size_t sum_bytes) {
+  return sum_bytes > 8 ? tuning::reduce_items_per_thread / 2 : tuning::reduce_items_per_thread;
+}
+
+inline Index reduce_tile_items(const gpu::Executor& /*exec*/, Index width, std::size_t sum_bytes) {
+  return block_threads / reduce_lanes(width) * reduce_items(sum_bytes);
 }
 
 // Defined in scan.cuh and reduce.cuh.
@@ -58,6 +64,7 @@ JAGGED_DEFERRED void count_skipped_ids(const gpu::Executor& exec, Index count) {
 }
 
 inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {
+  require_current(exec.device());
   constexpr Index max_pitch = INT32_MAX;  // cudaDevAttrMaxPitch, on every supported GPU
   if (copy.rows > 1 && greater(copy.from_pitch, copy.to_pitch) <= max_pitch) {
     return check_cuda(cudaMemcpy2DAsync(copy.to, to_size(copy.to_pitch), copy.from,
@@ -94,7 +101,7 @@ JAGGED_DEFERRED void upload_bytes(const gpu::Executor& exec, const void* from, v
     const Index count = lesser(end - at, Parcel::capacity);
     Parcel parcel{};
     std::memcpy(parcel.bytes, static_cast<const std::byte*>(from) + at, to_size(count));
-    launch("upload", unpack_kernel<>, 1, block_threads, exec.stream(), parcel,
+    launch("upload", unpack_kernel<>, 1, block_threads, launch_context(exec).stream, parcel,
            static_cast<std::byte*>(to) + at, static_cast<int>(count));
   }
 }

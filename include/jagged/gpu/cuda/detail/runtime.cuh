@@ -53,10 +53,51 @@ inline void ignore_cuda(cudaError_t error) noexcept {
   if (error != cudaSuccess) cudaGetLastError();
 }
 
-inline bool is_captured(cudaStream_t stream) {
+inline bool is_captured(cudaStream_t stream) noexcept {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check_cuda(cudaStreamIsCapturing(stream, &status), "cudaStreamIsCapturing");
+  ignore_cuda(cudaStreamIsCapturing(stream, &status));  // a bad stream fails its next use
   return status != cudaStreamCaptureStatusNone;
+}
+
+/// Makes a device current for a while, for destructors, which may run on any thread.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : before_(device) {
+    ignore_cuda(cudaGetDevice(&before_));
+    switched_ = before_ != device;
+    if (switched_) ignore_cuda(cudaSetDevice(device));
+  }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice() {
+    if (switched_) ignore_cuda(cudaSetDevice(before_));
+  }
+
+ private:
+  int before_;
+  bool switched_;
+};
+
+/// Lets this thread wait for what is no part of a capture that is under way.
+class OutsideCapture {
+ public:
+  OutsideCapture() { ignore_cuda(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { ignore_cuda(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// The default streams are those of the current device, so work would go to the wrong one in
+/// silence.
+inline void require_current(int device) {
+  int current = 0;
+  check_cuda(cudaGetDevice(&current), "cudaGetDevice");
+  if (current == device) return;
+  fail<DeviceError>("this executor was made on GPU ", device, ", but GPU ", current,
+                    " is current; call cudaSetDevice(", device, ") on this thread");
 }
 
 /// Unlike `<<<>>>`, reports this launch's error and not one that the caller left pending.

@@ -7,6 +7,7 @@
 
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
+#include <cub/block/block_scan.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
@@ -14,6 +15,8 @@ namespace jagged::detail::gpu_backend {
 
 /// Makes CUB's two calls: one for the size of its temporary storage, and one with it.
 void run_cub(const gpu::Executor& exec, std::string_view name, const auto& algorithm) {
+  require_current(exec.device());
+  cudaGetLastError();  // CUB would take an error that the caller has left pending for its own
   std::size_t bytes = 0;
   check_cuda(algorithm(nullptr, bytes), name);
   auto storage = scratch<std::byte>(exec, greater<Index>(static_cast<Index>(bytes), 1));
@@ -54,8 +57,24 @@ struct ScanOutput {
   JAGGED_HOST_DEVICE reference operator*() const { return (*this)[0]; }
 };
 
+/// Most scans are of a number for each key. One block does those in one launch, and CUB in two.
+JAGGED_DEFERRED __global__
+__launch_bounds__(block_threads) void short_scan_kernel(const ScanArgs args, Faults faults) {
+  using BlockScan = cub::BlockScan<std::uint64_t, block_threads>;
+  __shared__ BlockScan::TempStorage storage;
+  const Index i = threadIdx.x;
+  std::uint64_t sum = i < args.count ? args.term(i) : 0;
+  BlockScan(storage).InclusiveSum(sum, sum);
+  if (i < args.count) args.put(i, sum, faults);
+}
+
 template <class>
 void run_scan(const gpu::Executor& exec, const ScanArgs& args) {
+  if (args.count <= block_threads) {
+    const LaunchContext context = launch_context(exec);
+    return launch("scan", short_scan_kernel<>, ceil_div<Index>(args.count, block_threads),
+                  block_threads, context.stream, args, context.faults);
+  }
   const auto terms =
       thrust::make_transform_iterator(thrust::counting_iterator<Index>(0), ScanTerm{args});
   const ScanOutput sums{args, launch_context(exec).faults};

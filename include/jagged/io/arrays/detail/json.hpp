@@ -9,46 +9,109 @@ namespace jagged::detail {
 
 using Json = nlohmann::json;
 
-/// The parser takes any depth, and keeps the last of two equal keys in silence. So this refuses
-/// the one, and counts keys for the other.
-JAGGED_DEFERRED Index count_json_keys(const std::string& where, std::string_view text) {
-  constexpr int max_depth = 16;
-  Index keys = 0, depth = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') quoted = !quoted;
-    if (quoted) {
-      i += c == '\\' ? 1 : 0;
-      continue;
-    }
-    keys += c == ':' ? 1 : 0;
-    depth += c == '{' || c == '[' ? 1 : c == '}' || c == ']' ? -1 : 0;
-    if (depth > max_depth) fail<ParseError>(where, ": its JSON nests deeper than ", max_depth);
+/// A parsed text. The library's own tree would take any depth, keep the last of two equal keys in
+/// silence, and end the program if the heap failed while it was freed.
+JAGGED_DEFERRED class JsonDocument {
+ public:
+  JsonDocument(const std::string& where, std::string_view text) {
+    Builder builder{where, tree_.root};
+    Json::sax_parse(text, &builder);
   }
-  return keys;
-}
 
-JAGGED_DEFERRED Index count_json_keys(const Json& value) {
-  if (!value.is_structured()) return 0;
-  auto keys = static_cast<Index>(value.is_object() ? value.size() : 0);
-  for (const Json& child : value) keys += count_json_keys(child);
-  return keys;
-}
+  const Json& root() const { return tree_.root; }
 
-JAGGED_DEFERRED Json parse_json(const std::string& where, std::string_view text) try {
-  const Index keys = count_json_keys(where, text);
-  Json value = Json::parse(text);
-  if (count_json_keys(value) != keys) fail<ParseError>(where, ": its JSON has a name twice");
-  return value;
-} catch (const Json::exception& error) {
-  fail<ParseError>(where, ": its JSON is malformed: ", excerpt(error.what()));
-}
+ private:
+  struct Tree {
+    Json root;
+    ~Tree() { dismantle(root); }  // NOLINT(bugprone-exception-escape): it only frees
 
-JAGGED_DEFERRED std::string json_text(const std::string& where, const Json& value) try {
-  return value.dump();
+    /// Only an empty list or object is freed without an allocation.
+    static void dismantle(Json& value) {
+      if (!value.is_structured()) return;
+      for (Json& child : value) dismantle(child);
+      value.clear();
+    }
+  };
+
+  struct Builder {
+    static constexpr std::size_t max_depth = 16;
+    const std::string& where;
+    Json& root;
+    Json* member = &root;  // that the next value is, unless it is in a list
+    std::vector<Json*> open = {};
+
+    Json& add(Json value) {
+      Json& place =
+          !open.empty() && open.back()->is_array() ? open.back()->emplace_back() : *member;
+      return place = std::move(value);
+    }
+    bool begin(Json empty) {
+      if (open.size() == max_depth)
+        fail<ParseError>(where, ": its JSON nests deeper than ", max_depth);
+      return open.push_back(&add(std::move(empty))), true;
+    }
+    bool key(const std::string& name) {
+      if (open.back()->contains(name))
+        fail<ParseError>(where, ": its JSON has a name twice: ", excerpt(name));
+      return member = &(*open.back())[name], true;
+    }
+    bool null() { return add(nullptr), true; }
+    bool boolean(bool value) { return add(value), true; }
+    bool number_integer(std::int64_t value) { return add(value), true; }
+    bool number_unsigned(std::uint64_t value) { return add(value), true; }
+    bool number_float(double value, const std::string& /*text*/) { return add(value), true; }
+    bool string(std::string& value) { return add(std::move(value)), true; }
+    static bool binary(Json::binary_t& /*value*/) { return false; }
+    bool start_object(std::size_t /*size*/) { return begin(Json::object()); }
+    bool start_array(std::size_t /*size*/) { return begin(Json::array()); }
+    bool end_object() { return open.pop_back(), true; }
+    bool end_array() { return open.pop_back(), true; }
+    bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                     const std::exception& error) const {
+      fail<ParseError>(where, ": its JSON is malformed: ", excerpt(error.what()));
+    }
+  };
+
+  Tree tree_;
+};
+
+// JSON is written as text, with no tree to free.
+
+JAGGED_DEFERRED std::string json_string(const std::string& where, const std::string& text) try {
+  return Json(text).dump();
 } catch (const Json::exception&) {
-  fail<ShapeError>(where, ": a name or a piece of metadata is not UTF-8");
+  fail<ShapeError>(where, ": the name or metadata ", excerpt(text), " is not UTF-8");
+}
+
+/// Of a number or a flag, or of nothing.
+std::string json_text(const auto& value) {
+  if constexpr (requires { value.has_value(); }) {
+    return value ? json_text(*value) : "null";
+  } else {
+    return Json(value).dump();
+  }
+}
+
+std::string json_list(const auto& items, const auto& text_of_item) {
+  std::string text = "[";
+  for (const auto& item : items) append(text, {text.size() > 1 ? "," : "", text_of_item(item)});
+  return text + "]";
+}
+
+inline std::string json_list(List<Index> numbers) {
+  return json_list(numbers, [](Index number) { return number; });
+}
+
+struct JsonMember {
+  const char* name;   // which needs no escapes
+  MessagePart value;  // as JSON
+};
+
+JAGGED_DEFERRED std::string json_object(std::initializer_list<JsonMember> members) {
+  std::string text = "{";
+  for (const auto& [name, value] : members)
+    append(text, {text.size() > 1 ? ",\"" : "\"", name, "\":", value});
+  return text + "}";
 }
 
 /// A value, whose accessors say where it is if it is not what they want.

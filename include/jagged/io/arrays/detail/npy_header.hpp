@@ -29,22 +29,17 @@ class NpyHeader {
     const bool ordered = descr.find_first_of("<>|=") == 0;
     const auto type = find_dtype(&DTypeFacts::npy, descr.substr(ordered ? 1 : 0));
     if (!type) fail<ParseError>(where_, ": its element type ", excerpt(descr), " is not supported");
-    if (descr.front() == '>' && facts(*type).bytes > 1) {
-      fail<ParseError>(where_, ": its byte order is big-endian; save array.astype('<",
-                       descr.substr(1), "')");
-    }
     return *type;
   }
 
+  const Shape& shape() const { return *shape_; }
+  bool is_big_endian() const { return descr_->starts_with('>') && facts(dtype()).bytes > 1; }
+
   /// Both orders are the same if only one size is above 1.
-  const Shape& shape() const {
+  bool is_column_major() const {
     Index long_axes = 0;
     for (const Index size : *shape_) long_axes += size > 1 ? 1 : 0;
-    if (*fortran_order_ && long_axes > 1) {
-      fail<ParseError>(where_, ": its elements are in Fortran (column-major) order; save ",
-                       "numpy.ascontiguousarray(array)");
-    }
-    return *shape_;
+    return *fortran_order_ && long_axes > 1;
   }
 
  private:

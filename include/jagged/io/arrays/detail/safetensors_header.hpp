@@ -9,8 +9,6 @@
 
 namespace jagged::detail {
 
-/// The format's own limit.
-inline constexpr Index max_safetensors_header_bytes = 100'000'000;
 inline constexpr const char* metadata_key = "__metadata__";
 
 JAGGED_DEFERRED Span<const std::uint8_t> safetensors_header(const MappedFile& file) {
@@ -62,12 +60,30 @@ JAGGED_DEFERRED std::vector<TensorEntry> tensor_entries(const std::string& path,
   return entries;
 }
 
+JAGGED_DEFERRED std::optional<Quantization> recorded_layout(const Metadata& metadata,
+                                                            const std::string& tensor,
+                                                            const std::string& where) {
+  const auto found = metadata.find(layout_key + tensor);
+  if (found == metadata.end()) return std::nullopt;
+  for (const Format format : {Format::int8, Format::int4, Format::int2}) {
+    for (const auto layout :
+         {ScaleLayout::fp16_last, ScaleLayout::fp32_last, ScaleLayout::fp16_first}) {
+      if (found->second == layout_text({format, layout})) return Quantization{format, layout};
+    }
+  }
+  fail<ParseError>(where, ": its layout ", excerpt(found->second),
+                   " is not one that this release knows");
+}
+
 template <class>
 ArrayFile read_safetensors(const std::string& path) {
   const auto file = std::make_shared<const MappedFile>(path);
   const Span<const std::uint8_t> text = safetensors_header(*file);
   const Span<const std::uint8_t> data(text.end(), file->bytes().end() - text.end());
-  const Json header = parse_json(path, text_of(text));
+  const JsonDocument<> document(path, text_of(text));
+  const Json& header = document.root();
+  const JsonField<> all(header, path);
+  Metadata metadata = all.has(metadata_key) ? all[metadata_key].strings() : Metadata{};
 
   std::vector<std::string> names;
   std::vector<ArrayFile::Entry> arrays;
@@ -75,34 +91,49 @@ ArrayFile read_safetensors(const std::string& path) {
     const JsonField<> entry(header[name], tensor_place(path, name));
     const std::string type = entry["dtype"].text();
     names.push_back(name);
-    if (const auto dtype = find_dtype(&DTypeFacts::safetensors, type)) {
-      arrays.emplace_back(StoredArray(entry.where(), *dtype,
-                                      entry["shape"].sizes(0, max_dimensions),
-                                      data.subspan(first, last - first), file));
-    } else {
-      arrays.emplace_back(
-          message(entry.where(), ": its element type ", excerpt(type), " is not supported"));
+    const auto dtype = find_dtype(&DTypeFacts::safetensors, type);
+    if (!dtype) {
+      arrays.emplace_back([where = entry.where(), type]() -> StoredArray {
+        fail<ParseError>(where, ": its element type ", excerpt(type), " is not supported");
+      });
+      continue;
     }
+    StoredArray array(entry.where(), *dtype, entry["shape"].sizes(0, max_dimensions),
+                      data.subspan(first, last - first), file);
+    if (*dtype == DType::uint8)
+      Access::parts(array) = recorded_layout(metadata, name, entry.where());
+    arrays.emplace_back(std::move(array));
   }
-  const JsonField<> all(header, path);
-  return {path, std::move(names), std::move(arrays),
-          all.has(metadata_key) ? all[metadata_key].strings() : Metadata{}};
+  ArrayFile result(path, std::move(names), std::move(arrays), std::move(metadata));
+  Access::parts(result) = file;
+  return result;
 }
 
 template <class>
 std::string safetensors_start(const std::string& path, Span<const TensorFacts> tensors,
                               const Metadata& metadata) {
-  Json header = Json::object();
-  if (!metadata.empty()) header[metadata_key] = metadata;
+  std::string text = "{";
+  const auto add = [&](const std::string& name, const std::string& value) {
+    append(text, {text.back() == '{' ? "" : ",", json_string(path, name), ":", value});
+  };
+  if (!metadata.empty()) {
+    add(metadata_key, "{");
+    for (const bool first : {true, false}) {
+      for (const auto& [key, value] : metadata) {
+        if ((key == checksums_key) == first) add(key, json_string(path, value));
+      }
+    }
+    text += '}';
+  }
   Index end = 0;
   for (const auto& [name, dtype, shape, bytes] : tensors) {
     if (name == metadata_key) fail<KeyError>(path, ": no tensor may be named '", name, "'");
-    header[name] = {{"dtype", facts(dtype).safetensors},
-                    {"shape", shape},
-                    {"data_offsets", {end, end + bytes}}};
+    add(name, json_object({{"data_offsets", json_list({end, end + bytes})},
+                           {"dtype", message("\"", facts(dtype).safetensors, "\"")},
+                           {"shape", json_list(shape)}}));
     end += bytes;
   }
-  std::string text = json_text(path, header);
+  text += '}';
   const Index size = round_up<Index>(std::ssize(text) + 8, 64) - 8;
   if (size > max_safetensors_header_bytes) {
     fail<ShapeError>(path, ": its header would take ", size, " bytes, over the limit of ",

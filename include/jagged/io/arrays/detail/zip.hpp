@@ -1,4 +1,4 @@
-// As much of the zip format as an uncompressed .npz needs, with zip64.
+// As much of the zip format as a .npz needs, with zip64.
 #pragma once
 
 #include <array>
@@ -25,9 +25,9 @@ inline constexpr Field end_directory_size{12, 4}, end_directory_start{16, 4},
     end_comment_size{20, 2};
 inline constexpr Field locator_end64_start{8, 8}, end64_directory_size{40, 8},
     end64_directory_start{48, 8};
-inline constexpr Field entry_flags{8, 2}, entry_method{10, 2}, entry_packed_size{20, 4},
-    entry_size{24, 4}, entry_name_size{28, 2}, entry_extra_size{30, 2}, entry_comment_size{32, 2},
-    entry_start{42, 4};
+inline constexpr Field entry_flags{8, 2}, entry_method{10, 2}, entry_crc{16, 4},
+    entry_packed_size{20, 4}, entry_size{24, 4}, entry_name_size{28, 2}, entry_extra_size{30, 2},
+    entry_comment_size{32, 2}, entry_start{42, 4};
 inline constexpr Field local_crc{14, 4}, local_name_size{26, 2}, local_extra_size{28, 2};
 inline constexpr Field extra_id{0, 2}, extra_size{2, 2};
 
@@ -63,7 +63,10 @@ struct Region {
 struct Member {
   std::string_view name;
   Span<const std::uint8_t> bytes;
+  Index size;  // once inflated
+  Index crc;
   bool stored;  // neither compressed nor encrypted
+  bool deflated;
 };
 
 inline Region find_directory(const Region& file) {
@@ -104,8 +107,13 @@ inline Member read_member(const Region& file, const Region& entry) {
   const Region local = file.from(start).marked(local_mark);
   const Region contents = local.part(local_bytes + local[local_name_size] + local[local_extra_size],
                                      packed_size, "member " + excerpt(name));
-  return {name, contents.bytes,
-          entry[entry_method] == 0 && entry[entry_flags] % 2 == 0 && size == packed_size};
+  const bool open = entry[entry_flags] % 2 == 0;
+  return {name,
+          contents.bytes,
+          size,
+          entry[entry_crc],
+          open && entry[entry_method] == 0 && size == packed_size,
+          open && entry[entry_method] == 8};
 }
 
 /// Checksums are not verified, which would read every page.
@@ -143,22 +151,18 @@ inline std::uint32_t extend_crc32(std::uint32_t crc, std::string_view text) {
   return ~crc;
 }
 
-/// Python opens no archive that has one name which is not.
-inline bool is_utf8(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<std::uint8_t>(text[at++]);
-    const int bytes = std::countl_one(lead);
-    if (bytes == 0) continue;
-    if (bytes == 1 || bytes > 4) return false;
-    int code = lead & (0x7f >> bytes);
-    for (int i = 1; i < bytes; ++i) {
-      if (at == text.size() || (text[at] & 0xc0) != 0x80) return false;
-      code = code << 6 | (text[at++] & 0x3f);
-    }
-    constexpr int least[] = {0x80, 0x800, 0x10000};
-    if (code < least[bytes - 2] || code > 0x10ffff || code >> 11 == 0xd800 >> 11) return false;
+/// What keeps a member's name from meaning the same file to every reader, or null.
+inline const char* fault_of_name(std::string_view name) {
+  if (name.size() > 0xffff) return "is too long";
+  for (std::string_view rest = name; !rest.empty(); rest.remove_prefix(utf8_length(rest))) {
+    if (utf8_length(rest) == 0) return "is not UTF-8";
+    if (rest.front() == '\0') return "holds a NUL";
   }
-  return true;
+  std::string path = message("/", name);
+  for (char& c : path) c = c == '\\' ? '/' : c;
+  const bool outside =
+      path.starts_with("//") || path.find("/../") != path.npos || path.find(":/") == 2;
+  return outside ? "is a path outside the archive" : nullptr;
 }
 
 /// Writes zip64, and starts each member's contents on a cache line.
@@ -168,8 +172,8 @@ class Writer {
 
   /// `write(sink)` gives the member's `size` bytes to `sink`, in any number of pieces.
   void add(const std::string& name, Index size, const auto& write) {
-    if (name.size() > 0xffff) fail<ShapeError>(file_.path(), ": ", excerpt(name), " is too long");
-    if (!is_utf8(name)) fail<ShapeError>(file_.path(), ": ", excerpt(name), " is not UTF-8");
+    if (const char* const fault = fault_of_name(name))
+      fail<ShapeError>(file_.path(), ": ", excerpt(name), " ", fault);
     const Index start = file_.size();
     const Index padding = -(start + local_bytes + std::ssize(name) + 20 + 4) & 63;
     const std::string extra = field<2>(1) + field<2>(16) + field<8>(size) + field<8>(size) +

@@ -9,66 +9,63 @@
 
 namespace jagged::detail {
 
-inline constexpr Index checkpoint_version = 1;
 inline constexpr const char* pooling_names[] = {"sum", "mean", "none"};
 inline constexpr const char* placement_names[] = {"device", "managed"};
 inline constexpr const char* bad_ids_names[] = {"error", "skip"};
 inline constexpr const char* float_format_names[] = {"fp32", "fp16", "bf16"};
 
-JAGGED_DEFERRED Json to_json(const std::optional<float>& value) {
-  return value ? Json(*value) : Json();
-}
+inline constexpr const char* split_names[] = {"rows", "columns"};
 
-JAGGED_DEFERRED Json to_json(const SavedTable& table) {
-  Json planes = Json::array();
-  for (const auto& plane : table.planes) {
-    Json& blocks = planes.emplace_back(Json::array());
-    for (const SavedBlock& b : plane) {
-      blocks.push_back({{"rows", {b.first_row, b.first_row + b.rows}},
-                        {"cols", {b.first_col, b.first_col + b.cols}},
-                        {"tensor", b.tensor}});
-      if (!b.file.empty()) blocks.back()["file"] = b.file;
-    }
-  }
+JAGGED_DEFERRED std::string table_text(const std::string& path, const SavedTable& table) {
+  const auto text = [&](const std::string& name) { return json_string(path, name); };
   const TableConfig& config = table.config;
-  return {{"name", config.name},
-          {"rows", config.rows},
-          {"dim", config.dim},
-          {"features", config.features},
-          {"pooling", pooling_names[static_cast<int>(config.pooling)]},
-          {"init_bound", to_json(config.init_bound)},
-          {"placement", placement_names[static_cast<int>(config.placement)]},
-          {"format", to_string(table.format)},
-          {"planes", planes}};
+  return json_object({{"name", text(config.name)},
+                      {"rows", config.rows},
+                      {"dim", config.dim},
+                      {"features", json_list(config.features, text)},
+                      {"pooling", text(pooling_names[static_cast<int>(config.pooling)])},
+                      {"init_bound", json_text(config.init_bound)},
+                      {"placement", text(placement_names[static_cast<int>(config.placement)])},
+                      {"format", text(to_string(table.format))},
+                      {"split", text(split_names[table.by_columns ? 1 : 0])},
+                      {"ranks", json_list(table.ranks, [](RankRun run) {
+                         return json_list({run.first, run.last});
+                       })}});
 }
 
-JAGGED_DEFERRED Json to_json(const SavedOptimizer& saved) {
-  return {{"rule", saved.rule},
-          {"element_states", saved.element_states},
-          {"row_states", saved.row_states},
-          {"max_gradient", to_json(saved.options.max_gradient)},
-          {"max_norm", to_json(saved.options.max_norm)},
-          {"first_loss_scale", saved.options.loss_scale},
-          {"check_finite", saved.options.check_finite},
-          {"stochastic_rounding", saved.options.stochastic_rounding},
-          {"seed", saved.options.seed},
-          {"steps", saved.progress.steps},
-          {"skipped_steps", saved.progress.skipped_steps},
-          {"last_skipped", saved.progress.last_skipped},
-          {"learning_rate_bits", saved.learning_rate_bits},
-          {"loss_scale_bits", saved.loss_scale_bits}};
+JAGGED_DEFERRED std::string optimizer_text(const std::string& path, const SavedOptimizer& saved) {
+  return json_object({{"rule", json_string(path, saved.rule)},
+                      {"element_states", saved.element_states},
+                      {"row_states", saved.row_states},
+                      {"max_gradient", json_text(saved.options.max_gradient)},
+                      {"max_norm", json_text(saved.options.max_norm)},
+                      {"first_loss_scale", json_text(saved.options.loss_scale)},
+                      {"check_finite", json_text(saved.options.check_finite)},
+                      {"stochastic_rounding", json_text(saved.options.stochastic_rounding)},
+                      {"seed", saved.options.seed},
+                      {"steps", saved.progress.steps},
+                      {"skipped_steps", saved.progress.skipped_steps},
+                      {"last_skipped", json_text(saved.progress.last_skipped)},
+                      {"learning_rate_bits", saved.learning_rate_bits},
+                      {"loss_scale_bits", saved.loss_scale_bits}});
 }
 
 template <class>
 std::string manifest_text(const std::string& path, const Manifest& manifest) {
-  Json tables = Json::array();
-  for (const SavedTable& table : manifest.tables) tables.push_back(to_json(table));
-  return json_text(path,
-                   {{"version", checkpoint_version},
-                    {"seed", manifest.options.seed},
-                    {"bad_ids", bad_ids_names[static_cast<int>(manifest.options.bad_ids)]},
-                    {"tables", tables},
-                    {"optimizer", manifest.optimizer ? to_json(*manifest.optimizer) : Json()}});
+  return json_object(
+      {{"version", checkpoint_version},
+       {"shards", json_string(path, manifest.shards)},
+       {"seed", manifest.options.seed},
+       {"bad_ids", json_string(path, bad_ids_names[static_cast<int>(manifest.options.bad_ids)])},
+       {"tables", json_list(manifest.tables,
+                            [&](const SavedTable& table) { return table_text(path, table); })},
+       {"optimizer", manifest.optimizer ? optimizer_text(path, *manifest.optimizer) : "null"}});
+}
+
+JAGGED_DEFERRED std::string read_file_name(const JsonField<>& from) {
+  if (from.text().find_first_of(std::string_view("/\0", 2)) == std::string::npos)
+    return from.text();
+  fail<ParseError>(from.where(), ": the file ", excerpt(from.text()), " is not in the same folder");
 }
 
 JAGGED_DEFERRED std::optional<float> optional_real(const JsonField<>& from, const char* key) {
@@ -89,25 +86,24 @@ JAGGED_DEFERRED SavedOptimizer read_optimizer(const JsonField<>& from) {
           static_cast<std::uint32_t>(from["loss_scale_bits"].size(UINT32_MAX))};
 }
 
-/// The blocks must lie in bands of rows, and cover the plane once.
+/// Version 1. The blocks must lie in bands of rows, and cover the plane once.
 JAGGED_DEFERRED auto read_plane(const JsonField<>& from, Index rows, Index cols) {
   std::vector<SavedBlock> blocks;
   for (const JsonField<>& item : from.items()) {
     const auto r = item["rows"].sizes(2, 2), c = item["cols"].sizes(2, 2);
-    const std::string file = item.has("file") ? item["file"].text() : "";
-    if (file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      fail<ParseError>(item.where(), ": its file ", excerpt(file), " is not in the same folder");
-    }
-    blocks.push_back({r[0], c[0], r[1] - r[0], c[1] - c[0], item["tensor"].text(), file});
+    blocks.push_back({{{r[0], c[0]}, r[1] - r[0], c[1] - c[0]},
+                      item["tensor"].text(),
+                      item.has("file") ? read_file_name(item["file"]) : ""});
   }
   std::sort(blocks.begin(), blocks.end(), [](const SavedBlock& a, const SavedBlock& b) {
-    return std::tie(a.first_row, a.rows, a.first_col) < std::tie(b.first_row, b.rows, b.first_col);
+    return std::tie(a.origin.row, a.rows, a.origin.col) <
+           std::tie(b.origin.row, b.rows, b.origin.col);
   });
   Index row = 0, col = 0, band = 0;
   bool fits = true;
   for (const SavedBlock& block : blocks) {
     if (col == 0) band = block.rows;
-    fits = block.first_row == row && block.first_col == col && block.rows == band && band >= 0 &&
+    fits = block.origin.row == row && block.origin.col == col && block.rows == band && band >= 0 &&
            block.cols > 0;
     if (!fits) break;
     col += block.cols;
@@ -127,18 +123,30 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
                     .pooling = from["pooling"].choice<Pooling>(pooling_names),
                     .init_bound = optional_real(from, "init_bound"),
                     .placement = from["placement"].choice<Placement>(placement_names)},
-                   from["format"].choice<Format>(float_format_names),
-                   {}};
+                   from["format"].choice<Format>(float_format_names)};
   for (const JsonField<>& key : from["features"].items())
     table.config.features.push_back(key.text());
+  if (manifest.version > 1) {
+    constexpr Index most_ranks = 1 << 20;
+    table.by_columns = from["split"].choice<int>(split_names) == 1;
+    Index count = 0;
+    for (const JsonField<>& run : from["ranks"].items()) {
+      const auto ends = run.sizes(2, 2);
+      if (greater(ends[0], ends[1]) >= most_ranks ||
+          (count += table.ranks.emplace_back(RankRun{ends[0], ends[1]}).size()) > most_ranks) {
+        fail<ParseError>(run.where(), ": there cannot be more than ", most_ranks, " ranks");
+      }
+    }
+    return table;
+  }
   const auto planes = from["planes"].items();
   if (std::ssize(planes) != manifest.planes()) {
     fail<ParseError>(from.where(), ": it has ", planes.size(),
                      " planes, but its weights and states make ", manifest.planes());
   }
   for (const JsonField<>& plane : planes) {
-    table.planes.push_back(
-        read_plane(plane, table.config.rows, manifest.plane_cols(table, std::ssize(table.planes))));
+    table.listed.push_back(
+        read_plane(plane, table.config.rows, manifest.plane_cols(table, std::ssize(table.listed))));
   }
   return table;
 }
@@ -151,13 +159,16 @@ Manifest read_manifest(const ArrayFile& file) {
                      "'; load_state_dict reads plain tables");
   }
   const std::string where = file.path() + ": manifest";
-  const Json json = parse_json(where, text->second);
-  const JsonField<> from(json, where);
-  if (const Index version = from["version"].size(); version != checkpoint_version) {
-    fail<ParseError>(file.path(), ": it has format version ", version, ", but this release reads ",
-                     checkpoint_version);
+  const JsonDocument<> json(where, text->second);
+  const JsonField<> from(json.root(), where);
+  const Index version = from["version"].size();
+  if (version < 1 || version > checkpoint_version) {
+    fail<ParseError>(file.path(), ": it has format version ", version,
+                     ", but this release reads 1 to ", checkpoint_version);
   }
   Manifest manifest{{from["seed"].bits(), from["bad_ids"].choice<BadIds>(bad_ids_names)}, {}, {}};
+  manifest.version = version;
+  if (version > 1) manifest.shards = read_file_name(from["shards"]);
   if (from.has("optimizer")) manifest.optimizer = read_optimizer(from["optimizer"]);
   for (const JsonField<>& table : from["tables"].items()) {
     manifest.tables.push_back(read_table(table, manifest));

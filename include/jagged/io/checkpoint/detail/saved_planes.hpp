@@ -1,11 +1,9 @@
-// The files of a checkpoint, and the copies out of them.
+// The files of a checkpoint.
 #pragma once
 
-#include <map>
-
+#include <jagged/core/detail/function_ref.hpp>
 #include <jagged/io/arrays/safetensors.hpp>
 #include <jagged/io/checkpoint/detail/manifest.hpp>
-#include <jagged/training/detail/training_state.hpp>
 
 namespace jagged::detail {
 
@@ -13,135 +11,154 @@ inline std::string folder_of(const std::string& path) {
   return path.substr(0, path.rfind('/') + 1);
 }
 
-/// A checkpoint's files, all checked against its manifest.
-struct SavedPlanes {
-  ArrayFile main;
-  Manifest manifest = {};
-  std::map<std::string, ArrayFile> others = {};
-  Keys names = {};
+/// A checkpoint's manifest, and the shard files that have been needed. Threads may share it.
+JAGGED_DEFERRED class SavedPlanes {
+ public:
+  explicit SavedPlanes(const std::string& path)
+      : main(open_safetensors(path)), manifest(read_manifest(main)) {
+    NameList<> names(std::ssize(manifest.tables));
+    for (const SavedTable& table : manifest.tables) names.add({table.config.name});
+    names_ = names.finish();
+    if (first_repeat(names_) >= 0) fail<ParseError>(path, ": two of its tables have one name");
+    if (has_checksums()) static_cast<void>(ChecksumReader(main));
+  }
+
+  bool has_checksums() const {
+    return manifest.version > 1 || main.metadata().contains(checksums_key);
+  }
+  bool has_table(const std::string& name) const { return names_.contains(name); }
 
   const SavedTable& table(const std::string& name) const {
-    if (!names.contains(name)) {
-      fail<KeyError>(main.path(), ": no table '", name, "' among ", names.summary());
-    }
-    return manifest.tables[to_size(names.position(name))];
+    if (!has_table(name))
+      fail<KeyError>(main.path(), ": no table '", name, "' among ", names_.summary());
+    return manifest.tables[to_size(names_.position(name))];
   }
 
-  const StoredArray& array(const SavedBlock& block) const {
-    return (block.file.empty() ? main : others.at(block.file))[block.tensor];
+  const ArrayFile& file(const SavedBlock& block) const {
+    if (block.file.empty()) return main;
+    const std::lock_guard lock(mutex_);
+    const auto found = shards_.find(block.file);
+    return found != shards_.end()
+               ? found->second
+               : shards_.emplace(block.file, open_shard(block.file)).first->second;
   }
+
+  /// @throws ParseError unless it is what the manifest says.
+  const StoredArray& array(const SavedTable& table, Index plane, const SavedBlock& block) const
+      try {
+    const StoredArray& stored = file(block)[block.tensor];
+    const DType type = plane == 0 ? dtype_of_format(table.format) : DType::fp32;
+    const Shape shape{block.rows, block.cols};
+    if (stored.dtype() == type && stored.shape() == shape) return stored;
+    fail<ParseError>(stored.where(), ": it is ", stored.description(), ", but the manifest says ",
+                     to_string(type), " ", shape_text(shape));
+  } catch (const KeyError& error) {
+    fail<ParseError>(error.what());
+  }
+
+  const ArrayFile main;
+  const Manifest manifest;
+
+ private:
+  ArrayFile open_shard(const std::string& name) const {
+    // Beside the manifest's name, or, if that is a link, beside the manifest.
+    std::string folder = folder_of(main.path());
+    if (!file_exists(folder + name)) folder = folder_of(resolved_path(main.path()));
+    ArrayFile shard = open_safetensors(folder + name);
+    if (!has_checksums()) return shard;
+    static_cast<void>(ChecksumReader(shard));
+    const auto mark = shard.metadata().find(shard_key);
+    if (mark != shard.metadata().end() && name.ends_with(mark->second)) return shard;
+    fail<ParseError>(shard.path(), ": it is not the shard that was saved under this name");
+  }
+
+  Keys names_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, ArrayFile> shards_;
 };
 
-JAGGED_DEFERRED void open_block(SavedPlanes& saved, const SavedBlock& block, DType type) try {
-  if (!block.file.empty() && !saved.others.contains(block.file)) {
-    // Beside the manifest's name, or, if that is a link, beside the manifest.
-    std::string folder = folder_of(saved.main.path());
-    if (!file_exists(folder + block.file)) folder = folder_of(resolved_path(saved.main.path()));
-    saved.others.emplace(block.file, open_safetensors(folder + block.file));
-  }
-  const StoredArray& stored = saved.array(block);
-  const Shape shape{block.rows, block.cols};
-  if (stored.dtype() == type && stored.shape() == shape) return;
-  fail<ParseError>(stored.where(), ": it is ", stored.description(), ", but the manifest says ",
-                   to_string(type), " ", shape_text(shape));
-} catch (const KeyError& error) {
-  throw ParseError(error.what());
-}
+using SharedPlanes = std::shared_ptr<const SavedPlanes<>>;
 
-JAGGED_DEFERRED std::shared_ptr<const SavedPlanes> open_planes(const std::string& path) {
-  auto saved = std::make_shared<SavedPlanes>(SavedPlanes{open_safetensors(path)});
-  saved->manifest = read_manifest(saved->main);
-  std::vector<std::string> names;
-  for (const SavedTable& table : saved->manifest.tables) {
-    names.push_back(table.config.name);
-    for (std::size_t plane = 0; plane < table.planes.size(); ++plane) {
-      for (const SavedBlock& block : table.planes[plane]) {
-        open_block(*saved, block, plane == 0 ? dtype_of_format(table.format) : DType::fp32);
-      }
+/// `open_files` opens the shards that will be needed. If a save has removed them meanwhile, this
+/// starts again with its manifest; once mapped, they last.
+JAGGED_DEFERRED SharedPlanes open_planes(const std::string& path,
+                                         FunctionRef<void(const SavedPlanes<>&)> open_files) {
+  for (auto saved = std::make_shared<const SavedPlanes<>>(path);;) {
+    try {
+      open_files(*saved);
+      return saved;
+    } catch (const FileError&) {
+      auto now = std::make_shared<const SavedPlanes<>>(path);
+      if (now->main.metadata() == saved->main.metadata()) throw;
+      saved = std::move(now);
     }
   }
-  saved->names = std::move(names);
-  if (first_repeat(saved->names) >= 0) fail<ParseError>(path, ": two of its tables have one name");
-  return saved;
 }
 
-JAGGED_DEFERRED void require_saved_rule(const SavedPlanes& planes, const RuleFacts& rule) {
-  const auto& saved = planes.manifest.optimizer;
-  if (!saved) fail<ShapeError>(planes.main.path(), ": it was saved without an optimizer");
-  if (saved->rule == rule.name && saved->element_states == rule.element_states &&
-      saved->row_states == rule.row_states) {
-    return;
-  }
-  fail<ShapeError>(planes.main.path(), ": it has the state of ", excerpt(saved->rule), " (",
-                   saved->element_states, " for each weight, ", saved->row_states,
-                   " for each row), not that of '", rule.name, "' (", rule.element_states, ", ",
-                   rule.row_states, "); load only the tables to change the rule");
-}
+/// The part of a block that is also in another, and where it lies in that one.
+struct SavedPiece {
+  const ArrayFile& file;
+  const StoredArray& array;
+  MatrixView<const std::uint8_t> bytes;
+  Origin place;
+};
 
-template <class Space, class... Optimizer>
-TrainingState<Space>* state_if_any(const Optimizer&... optimizer) {
-  static_assert(sizeof...(optimizer) <= 1, "a checkpoint has one optimizer");
-  TrainingState<Space>* state = nullptr;
-  ((state = Access::parts(optimizer).get()), ...);
-  return state;
-}
-
-/// That it has these tables, and the state of any `optimizer`'s rule.
-template <class Space>
-void require_saved(const SavedPlanes& planes, const std::vector<TableConfig>& configs,
-                   Format format, const TrainingState<Space>* optimizer) {
-  if (optimizer != nullptr) require_saved_rule(planes, optimizer->groups.front().rule);
-  for (const TableConfig& config : configs) {
-    const SavedTable& saved = planes.table(config.name);
-    const TableConfig& was = saved.config;
-    if (was.rows == config.rows && was.dim == config.dim && saved.format == format) continue;
-    fail<ShapeError>(planes.main.path(), ": table '", config.name, "' was saved as ",
-                     to_string(saved.format), " ", was.rows, " x ", was.dim, ", but is ",
-                     to_string(format), " ", config.rows, " x ", config.dim, " here");
-  }
-}
-
-/// Queues the copy of that block of a plane which starts at `origin` and has the shape of `to`.
-template <class Exec, class Space>
-void read_block(const Exec& exec, const SavedPlanes& saved, const std::string& name, Index plane,
-                Origin origin, const TableView<Space>& to) {
-  const Index size = element_bytes(to.format());
-  const MatrixView<std::uint8_t, Space> bytes(const_cast<std::uint8_t*>(to.bytes().data()),
-                                              to.rows(), to.dim() * size, to.row_bytes());
-  for (const SavedBlock& block : saved.table(name).planes[to_size(plane)]) {
-    const Index row = greater(block.first_row, origin.row),
-                col = greater(block.first_col, origin.col);
-    const Index rows = lesser(block.first_row + block.rows, origin.row + to.rows()) - row;
-    const Index cols = lesser(block.first_col + block.cols, origin.col + to.dim()) - col;
+/// Visits what has been saved of the block `wanted` of a plane, and opens no other file.
+JAGGED_DEFERRED void for_saved_pieces(const SavedPlanes<>& saved, const SavedTable& table,
+                                      Index plane, const TableBlock& wanted,
+                                      FunctionRef<void(const SavedPiece&)> visit) {
+  for (const SavedBlock& block : blocks_of(saved.manifest, table, plane)) {
+    const Index row = greater(block.origin.row, wanted.origin.row),
+                col = greater(block.origin.col, wanted.origin.col);
+    const Index rows = lesser(block.origin.row + block.rows, wanted.origin.row + wanted.rows) - row;
+    const Index cols = lesser(block.origin.col + block.cols, wanted.origin.col + wanted.cols) - col;
     if (rows <= 0 || cols <= 0) continue;
-    jagged::copy(exec,
-                 saved.array(block).bytes().block(
-                     row - block.first_row, (col - block.first_col) * size, rows, cols * size),
-                 bytes.block(row - origin.row, (col - origin.col) * size, rows, cols * size));
+    const StoredArray& array = saved.array(table, plane, block);
+    const Index size = facts(array.dtype()).bytes;
+    visit({saved.file(block),
+           array,
+           array.bytes().block(row - block.origin.row, (col - block.origin.col) * size, rows,
+                               cols * size),
+           {row - wanted.origin.row, col - wanted.origin.col}});
   }
 }
 
-/// Loads whole tables or shards, and any `optimizer`. Waits.
-template <class Exec>
-void load_planes(const Exec& exec, const SavedPlanes& saved, const TableSet<SpaceFor<Exec>>& tables,
-                 TrainingState<SpaceFor<Exec>>* optimizer) {
-  if (optimizer != nullptr) {  // only this part allocates, so it goes first
-    const SavedOptimizer& was = *saved.manifest.optimizer;
-    write_seed(exec, *optimizer, was.options.seed);
-    write_learning_rate(exec, *optimizer, bit_cast<float>(was.learning_rate_bits));
-    jagged::fill(exec, optimizer->loss_scale(), bit_cast<float>(was.loss_scale_bits));
-    jagged::fill(exec, optimizer->progress(), was.progress);
-  }
-  const Index planes = optimizer != nullptr ? saved.manifest.planes() : 1;
-  for (Index t = 0; t < tables.size(); ++t) {
-    const auto& table = tables[t];
-    read_block(exec, saved, table.name(), 0, table.origin(), table);
-    for (Index plane = 1; plane < planes; ++plane) {
-      read_block(exec, saved, table.name(), plane, table.origin(),
-                 TableView(state_of(*optimizer, table.name(), plane - 1)));
+/// The same for all that a checkpoint's tables have.
+JAGGED_DEFERRED void for_all_pieces(const SavedPlanes<>& saved,
+                                    FunctionRef<void(const SavedPiece&)> visit) {
+  for (const SavedTable& table : saved.manifest.tables) {
+    for (Index plane = 0; plane < saved.manifest.planes(); ++plane) {
+      for_saved_pieces(saved, table, plane, {{}, table.config.rows, table.config.dim}, visit);
     }
   }
-  exec.synchronize();
 }
+
+/// Compares pieces with their checksums, if the checkpoint has any.
+JAGGED_DEFERRED class Verifier {
+ public:
+  explicit Verifier(const SavedPlanes<>& saved) : saved_(saved) {}
+
+  void operator()(const SavedPiece& piece) const {
+    if (!saved_.has_checksums()) return;
+    readers_.try_emplace(&piece.file, piece.file).first->second.check(piece.array, piece.bytes);
+  }
+
+  void check_extras() const {
+    std::vector<std::string> names;
+    for (const SavedTable& table : saved_.manifest.tables) {
+      for (Index plane = 0; table.ranks.empty() && plane < saved_.manifest.planes(); ++plane)
+        names.push_back(plane_name(table.config, plane));
+    }
+    const Keys planes = std::move(names);
+    for (const std::string& name : saved_.main.names()) {
+      if (!saved_.has_checksums() || planes.contains(name)) continue;
+      (*this)({saved_.main, saved_.main[name], saved_.main[name].bytes(), {}});
+    }
+  }
+
+ private:
+  const SavedPlanes<>& saved_;
+  mutable std::map<const ArrayFile*, ChecksumReader> readers_;
+};
 
 }  // namespace jagged::detail

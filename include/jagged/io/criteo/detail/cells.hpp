@@ -72,6 +72,39 @@ JAGGED_DEFERRED std::optional<std::uint32_t> parse_hex(std::string_view text) {
   return parse_eight_hex(padded.data());
 }
 
+/// A number as a spreadsheet shows it, with an ASCII sign and without the marks between its groups
+/// of thousands. A single point or comma with nothing after its group stays, as it may begin
+/// decimals.
+JAGGED_DEFERRED std::string ungrouped(std::string_view shown) {
+  std::string text(shown);
+  for (const auto& [from, to] :
+       std::initializer_list<std::pair<std::string_view, const char*>>{{"\xe2\x88\x92", "-"},
+                                                                       {"\xc2\xa0", " "},
+                                                                       {"\xe2\x80\xaf", " "},
+                                                                       {"\xe2\x80\x89", " "},
+                                                                       {"\xa0", " "},
+                                                                       {"\xe2\x80\x99", "'"}}) {
+    for (auto at = text.find(from); at != text.npos; at = text.find(from, at))
+      text.replace(at, from.size(), to);
+  }
+  const auto end_of_digits = [&](std::size_t at) {
+    return lesser(text.find_first_not_of("0123456789", at), text.size());
+  };
+  const std::size_t first = text.starts_with('-') || text.starts_with('+') ? 1 : 0;
+  const std::size_t lead = end_of_digits(first);
+  if (lead == first || lead > first + 3 || lead == text.size() || text[first] == '0') return text;
+  const char mark = text[lead];
+  std::string digits = text.substr(0, lead);
+  std::size_t at = lead;
+  for (; at < text.size() && text[at] == mark && end_of_digits(at + 1) == at + 4; at += 4)
+    digits.append(text, at + 1, 3);
+  const bool decimals =
+      at < text.size() && text[at] != mark && (text[at] == '.' || text[at] == ',');
+  const bool groups =
+      mark == ' ' || mark == '\'' || ((mark == '.' || mark == ',') && (decimals || at > lead + 4));
+  return groups && (at == text.size() || decimals) ? digits + text.substr(at) : text;
+}
+
 struct ParsedInteger {
   std::int64_t value = 0;
   const char* problem = nullptr;  // completes "'text' ..."
@@ -79,7 +112,9 @@ struct ParsedInteger {
 
 /// An integer as programs write one: `-3`, `+3`, `260.0`, `1e+05`. Unless cells end at commas, the
 /// decimal mark may be one, and so either mark could instead group thousands.
-JAGGED_DEFERRED ParsedInteger parse_integer(std::string_view text, bool comma_delimited) {
+JAGGED_DEFERRED ParsedInteger parse_integer(std::string_view shown, bool comma_delimited) {
+  const std::string plain = ungrouped(shown);
+  std::string_view text = plain;
   constexpr ParsedInteger malformed{0, "is not an integer"};
   constexpr ParsedInteger too_large{0, "has more than 18 digits"};
   const auto take = [&](std::string_view any_of) {

@@ -3,12 +3,9 @@
 
 #include <algorithm>
 
-#include <jagged/io/criteo/detail/line_reader.hpp>
-#include <jagged/io/criteo/detail/row.hpp>
+#include <jagged/io/criteo/detail/header_names.hpp>
 
 namespace jagged::detail {
-
-using Cells = std::vector<std::string_view>;
 
 JAGGED_DEFERRED char likeliest_delimiter(std::string_view line) {
   const auto count = [&](char c) { return std::count(line.begin(), line.end(), c); };
@@ -40,42 +37,6 @@ JAGGED_DEFERRED bool is_title(std::string_view line, const Cells& cells) {
   }
   const auto first = std::find_if(cells.begin(), cells.end(), [](auto c) { return !c.empty(); });
   return !is_data(*first) && filled_cells(cells) < criteo_dense_features && ids < 3;
-}
-
-/// Whether a header's cell names a column that only numbers the rows.
-JAGGED_DEFERRED bool names_row_ids(std::string_view cell) {
-  std::string name(cell);
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c;
-  return name.empty() || name == "#" || name == "row" || name == "index" || name.ends_with("id") ||
-         name.starts_with("unnamed");
-}
-
-/// What a header calls a column, ignoring case and punctuation: `I1` to `I13`, or TorchRec's
-/// `int_0` to `int_12`, and likewise `C1` or `cat_0`.
-JAGGED_DEFERRED CriteoColumn column_named(std::string_view cell, bool words_from_zero) {
-  using Kind = CriteoColumn::Kind;
-  std::string word;
-  Index number = -1;
-  for (const char c : cell) {
-    const auto lower = static_cast<char>(c | 0x20);
-    if (is_digit(c)) number = lesser<Index>(greater<Index>(number, 0) * 10 + (c - '0'), 1000);
-    if (lower >= 'a' && lower <= 'z') word += number < 0 ? lower : '?';
-  }
-  const auto is = [&](std::initializer_list<std::string_view> words) {
-    return std::find(words.begin(), words.end(), word) != words.end();
-  };
-  if (number < 0) {
-    return {is({"label", "labels", "click", "clicked", "target", "y"}) ? Kind::label
-                                                                       : Kind::ignored};
-  }
-  const Index index = number - (words_from_zero ? 0 : 1);
-  if (is({"i", "int", "dense"}) && in_range(index, criteo_dense_features)) {
-    return {Kind::dense, static_cast<std::uint8_t>(index)};
-  }
-  if (is({"c", "cat", "sparse"}) && in_range(index, criteo_sparse_features)) {
-    return {Kind::sparse, static_cast<std::uint8_t>(index)};
-  }
-  return {};
 }
 
 /// No data at all, or the 0, 1, 2, ... that programs write over columns with no names.
@@ -118,11 +79,7 @@ JAGGED_DEFERRED CriteoLayout positional_layout(char delimiter, CriteoColumns lea
 JAGGED_DEFERRED std::optional<CriteoLayout> named_layout(const LineReader<>& file, Index line,
                                                          const Cells& header, char delimiter) {
   using Kind = CriteoColumn::Kind;
-  const bool from_zero = std::any_of(header.begin(), header.end(), [](auto cell) {
-    return column_named(cell, true).kind == Kind::dense && column_named(cell, true).index == 0;
-  });
-  CriteoLayout layout{delimiter, {}};
-  for (const auto cell : header) layout.columns.push_back(column_named(cell, from_zero));
+  CriteoLayout layout{delimiter, columns_named(header)};
   if (!layout.has(Kind::dense) || !layout.has(Kind::sparse)) return std::nullopt;
 
   const auto begin = layout.columns.begin(), end = layout.columns.end();
@@ -188,8 +145,7 @@ JAGGED_DEFERRED CriteoColumns likeliest_columns(const LineReader<>& file, Index 
                                                 const std::vector<Cells>& rows, char delimiter) {
   using enum CriteoColumns;
   while (!header.empty() && header.back().empty()) header.pop_back();
-  const bool named_label =
-      !header.empty() && column_named(header[0], false).kind == CriteoColumn::Kind::label;
+  const bool named_label = !header.empty() && names_label(header[0]);
   const bool named_id = !header.empty() && names_row_ids(header[0]);
   const CriteoColumns choices[] = {
       none, named_id || (!named_label && starts_with_ids(rows)) ? id : label, id_and_label};
@@ -269,6 +225,11 @@ JAGGED_DEFERRED CriteoLayout layout_of_rows(LineReader<>& file, const LineReader
       std::all_of(rows.begin(), rows.end(), [&](auto& c) { return c.size() == width; })) {
     layout.columns.resize(width, {CriteoColumn::Kind::empty});
   }
+  layout.untrimmed = std::any_of(rows.begin(), rows.end(), [&](const Cells& row) {
+    return row.size() == layout.columns.size() && row.back().empty() &&
+           layout.columns.back().kind != CriteoColumn::Kind::empty;
+  });
+  if (!named) require_in_order(file, line.number - 1, header);
   check_sample(file, line.number, header, rows, layout);
   return layout;
 }

@@ -6,8 +6,34 @@
 #include <cstdio>
 
 #include <jagged/io/criteo/batch.hpp>
+#include <jagged/io/detail/byte_source.hpp>
 
 namespace jagged::detail {
+
+JAGGED_DEFERRED class PlainFile final : public ByteSource {
+ public:
+  PlainFile(const std::string& path, std::string name)
+      : name_(std::move(name)),
+        file_(path == "-" ? stdin : std::fopen(checked_path(path).c_str(), "rb")) {
+    if (!file_) fail_on_file(name_, "open", errno);
+  }
+
+  std::size_t read(char* to, std::size_t count) override {
+    const std::size_t got = std::fread(to, 1, count, file_.get());
+    if (std::ferror(file_.get()) != 0) fail_on_file(name_, "read", errno);
+    return got;
+  }
+
+ private:
+  struct Close {
+    void operator()(std::FILE* file) const {
+      if (file != stdin) static_cast<void>(std::fclose(file));  // it was only read
+    }
+  };
+
+  std::string name_;
+  std::unique_ptr<std::FILE, Close> file_;
+};
 
 /// Ends lines at LF, CRLF or CR, drops byte-order marks, and narrows UTF-16 to ASCII.
 JAGGED_DEFERRED class LineReader {
@@ -21,8 +47,9 @@ JAGGED_DEFERRED class LineReader {
   /// @throws FileError if the file cannot be read, or ParseError if it is not text.
   explicit LineReader(const std::string& path)
       : name_(path == "-" ? "standard input" : path),
-        file_(path == "-" ? stdin : std::fopen(path.c_str(), "rb")) {
-    if (!file_) fail_on_file(name_, "open", errno);
+        file_(zlib != nullptr && path != "-"
+                  ? zlib->open(path)
+                  : std::unique_ptr<ByteSource>(new PlainFile<>(path, name_))) {
     buffer_.resize(buffer_bytes);
     refill();
     const std::string_view start(buffer_.data(), end_);
@@ -36,7 +63,8 @@ JAGGED_DEFERRED class LineReader {
     const auto is_control = [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); };
     if (std::count_if(sample.begin(), sample.end(), is_control) > 1 + std::ssize(sample) / 32) {
       fail_at(1, 1, "it is not text in UTF-8, or in UTF-16 with a byte-order mark; unpack or ",
-              "convert it first, and give `-` to read it from a pipe");
+              "convert it first, and give `-` to read it from a pipe",
+              zlib != nullptr ? "" : "; or for gzip, link jagged::zlib");
     }
   }
 
@@ -91,12 +119,6 @@ JAGGED_DEFERRED class LineReader {
  private:
   static constexpr std::size_t buffer_bytes = 512 << 10;
 
-  struct Close {
-    void operator()(std::FILE* file) const {
-      if (file != stdin) static_cast<void>(std::fclose(file));  // it was only read
-    }
-  };
-
   std::size_t find(char c, std::size_t last) const {
     const void* const found = std::memchr(buffer_.data() + begin_, c, last - begin_);
     return found ? static_cast<std::size_t>(static_cast<const char*>(found) - buffer_.data())
@@ -133,27 +155,29 @@ JAGGED_DEFERRED class LineReader {
     next_lf_.reset();
     const std::size_t wanted = (buffer_.size() - end_) & ~std::size_t{1};  // whole UTF-16 units
     if (at_end_ || wanted == 0) return;
-    const std::size_t got = std::fread(buffer_.data() + end_, 1, wanted, file_.get());
-    if (std::ferror(file_.get()) != 0) fail_on_file(name_, "read", errno);
+    const std::size_t got = file_->read(buffer_.data() + end_, wanted);
     at_end_ = got < wanted;
     end_ = low_byte_ ? narrow(end_, end_ + got) : end_ + got;
   }
 
-  /// Rewrites UTF-16 in place, with `?` for whatever is not ASCII. Returns the new end.
+  /// Rewrites UTF-16 in place, with `?` for what is neither ASCII nor part of a number. Returns the
+  /// new end.
   std::size_t narrow(std::size_t first, std::size_t last) {
     const std::size_t low = low_byte_.value_or(0);
     std::size_t out = first;
     for (; first + 1 < last; first += 2) {
       const unsigned unit = unsigned{static_cast<unsigned char>(buffer_[first + 1 - low])} << 8 |
                             static_cast<unsigned char>(buffer_[first + low]);
-      if (unit != 0xfeff) buffer_[out++] = unit < 0x80 ? static_cast<char>(unit) : '?';
+      const bool space = unit == 0xa0 || unit == 0x2009 || unit == 0x202f;
+      const char other = space ? ' ' : unit == 0x2212 ? '-' : unit == 0x2019 ? '\'' : '?';
+      if (unit != 0xfeff) buffer_[out++] = unit < 0x80 ? static_cast<char>(unit) : other;
     }
     if (first < last) buffer_[out++] = '?';  // half a unit
     return out;
   }
 
   std::string name_;
-  std::unique_ptr<std::FILE, Close> file_;
+  std::unique_ptr<ByteSource> file_;
   std::vector<char> buffer_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

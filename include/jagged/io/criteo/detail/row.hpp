@@ -26,6 +26,8 @@ struct CriteoLayout {
   std::vector<CriteoColumn> columns;
   /// A row that stops before this many cells is taken for damaged, not trimmed.
   Index min_cells = 0;
+  /// Whether the first rows show that the writer does not trim empty last cells.
+  bool untrimmed = false;
 
   bool has(CriteoColumn::Kind kind) const {
     for (const CriteoColumn column : columns) {

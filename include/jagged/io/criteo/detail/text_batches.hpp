@@ -57,6 +57,14 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
     if (!line.terminated) refuse_cut_id(line.number);
     if (cells_.size() < layout_.columns.size() &&
         layout_.columns[cells_.size()].kind != Kind::empty) {
+      const bool has_ids =
+          std::any_of(row.ids.begin(), row.ids.end(), [](auto id) { return id >= 0; });
+      // The end of a file loses its white space more easily than that of each line.
+      if (has_ids && (cells_.back().empty() || (layout_.untrimmed && line.terminated))) {
+        file_.fail_at(line.number, std::ssize(cells_), "the row has ", cells_.size(),
+                      " columns, but ", layout_.columns.size(),
+                      " are expected; it has lost a cell, as this file keeps its empty last ones");
+      }
       if (totals.padded_rows++ == 0) first_padded_line_ = line.number;
     }
     return true;
@@ -84,7 +92,7 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
                 " had too few columns and got empty cells at the end; the first is on line ",
                 std::exchange(first_padded_line_, 0));
     if (options_.on_warning) return options_.on_warning(warning);
-    static_cast<void>(std::fprintf(stderr, "warning: %s\n", warning.c_str()));
+    static_cast<void>(std::fprintf(stderr, "warning: %s\n", printable(warning).c_str()));
   }
 
   Buffer<std::int32_t> take_labels() {

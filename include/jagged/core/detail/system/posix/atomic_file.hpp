@@ -11,8 +11,17 @@
 namespace jagged::detail::posix {
 
 inline std::string resolved_path(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
+  const std::unique_ptr<char, void (*)(void*)> real(::realpath(checked_path(path).c_str(), nullptr),
+                                                    std::free);
   return real ? real.get() : path;
+}
+
+/// Removes the partial file of an AtomicFile, unless its writer may be alive. Returns whether it is
+/// gone.
+inline bool remove_if_abandoned(const std::string& partial) {
+  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  if (file.get() < 0) return errno == ENOENT;
+  return ::flock(file.get(), LOCK_EX | LOCK_NB) == 0 && ::unlink(partial.c_str()) == 0;
 }
 
 /// Writes beside the destination, and on `commit` renames over it. Until then an older file stays

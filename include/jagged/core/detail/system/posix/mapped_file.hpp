@@ -14,7 +14,9 @@
 
 namespace jagged::detail::posix {
 
-inline bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+inline bool file_exists(const std::string& path) {
+  return ::access(checked_path(path).c_str(), F_OK) == 0;
+}
 
 class Descriptor {
  public:
@@ -39,7 +41,7 @@ class Descriptor {
 class MappedFile {
  public:
   explicit MappedFile(std::string path) : path_(std::move(path)) {
-    const Descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    const Descriptor file(::open(checked_path(path_).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat status{};
     if (file.get() < 0 || ::fstat(file.get(), &status) != 0) fail_on_file(path_, "open", errno);
     if (S_ISDIR(status.st_mode)) fail<FileError>(path_, ": cannot map a folder");

@@ -408,7 +408,8 @@ std::string counting_row(char delimiter, const std::map<int, std::string>& other
 TEST_CASE("a row that has lost a cell is refused, unless its file trims empty ones") {
   const std::string kept = counting_row('\t', {{39, ""}}), full = counting_row('\t');
   for (const std::string& damaged : {kept, full}) {
-    const test::TempFile file(kept + test::edited(damaged, "a0000001\t", "") + kept + kept);
+    const test::TempFile file(
+        detail::message(kept, test::edited(damaged, "a0000001\t", ""), kept, kept));
     CHECK_ERROR(ParseError, CriteoReader(file.path(), {.batch_size = 2}).next(), "line 2",
                 "lost a cell");
   }
@@ -448,9 +449,8 @@ TEST_CASE("numbers read as a spreadsheet shows them") {
   };
   CHECK(first(',', "\"17,668.0\"") == 17668);
   CHECK(first(',', "\"1,017,668\"") == 1017668);
-  for (const char* cell : {"17.668,0", "17.668,000", "17\u00a0668", "17\u202f668,00", "17'668",
-                           "17\xa0"
-                           "668"})
+  for (const char* cell :
+       {"17.668,0", "17.668,000", "17\u00a0668", "17\u202f668,00", "17'668", "17\240668"})
     CHECK(first(';', cell) == 17668);
   CHECK(first('\t', "\u22121") == -1);
   CHECK_ERROR(ParseError, first(';', "17.668"), "ambiguous");

@@ -43,7 +43,7 @@ TEST_CASE("control characters in a name are escaped wherever it is shown") {
     CHECK(to_string(ShardingPlan{1, 1, {{name}}}).find("\n" + shown + "  ") != std::string::npos);
     const EmbeddingBagCollection<float> tables(exec, {{name, 1, 1}});
     CHECK_ERROR(IndexError, tables.forward(exec, batch),
-                "key '" + shown + "' in table '" + shown + "'", "id 7");
+                detail::message("key '", shown, "' in table '", shown, "'"), "id 7");
     CHECK_ERROR(KeyError, Keys{"k"}.position(name), "no key '" + shown + "' among");
   }
 }

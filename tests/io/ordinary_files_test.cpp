@@ -92,7 +92,8 @@ TEST_CASE("a compressed .npz reads with zlib, and names the component without it
   const std::string good = contents_of(path);
   const auto with_size = [&](int change) {
     std::string bytes = good;
-    bytes[bytes.find("PK\1\2") + (change > 100 ? 27 : 24)] += static_cast<char>(change);
+    char& size = bytes[bytes.find("PK\1\2") + (change > 100 ? 27 : 24)];
+    size = static_cast<char>(size + change);
     return open_npz(TempFile(bytes).path())[name];
   };
   CHECK_ERROR(ParseError, with_size(-1), "inflates past its declared size");

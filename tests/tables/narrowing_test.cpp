@@ -84,7 +84,8 @@ TEST_CASE("tiny and narrow rows come back within a code") {
                    {1000.3f, 1000.5f, 1000.7f, 1000.9f},
                    {-1000.2f, -1000, -999.8f, -999.6f}};
   reference::Random random(1);
-  for (float size = 1e-9f; size < 10; size *= 1.1f) {
+  for (int power = 0; power < 242; ++power) {
+    const float size = 1e-9f * std::pow(1.1f, static_cast<float>(power));
     for (float& x : rows.emplace_back(4))
       x = size * static_cast<float>(random.between(-1000, 1000)) / 1000;
     rows.back()[0] = -size / 3, rows.back()[1] = size / 2;

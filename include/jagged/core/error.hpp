@@ -111,7 +111,7 @@ JAGGED_DEFERRED [[noreturn]] void fail_on_file(const std::string& path, std::str
 }
 
 /// The system would take a path to end at its first NUL, and so use another file.
-inline const std::string& checked_path(const std::string& path) {
+inline std::string checked_path(std::string path) {
   if (path.find('\0') != path.npos) fail<FileError>(path, ": a path cannot hold a NUL");
   return path;
 }

@@ -20,8 +20,8 @@ struct MeasureGradient {
     const std::byte* const end = at + (last - first) * size;
     int top = 0;
 #ifndef __CUDA_ARCH__
-    typedef std::int16_t Words
-        __attribute__((vector_size(16)));  // NOLINT(modernize-use-using): nvcc
+    // NOLINTNEXTLINE(modernize-use-using): nvcc drops the attribute from an alias
+    typedef std::int16_t Words __attribute__((vector_size(16)));
     const auto larger = [](Words a, Words b) { return a > b ? a : b; };
     const auto load = [&](int offset) {
       Words words;

@@ -35,8 +35,9 @@ class ChecksumWriter {
       bytes.remove_prefix(piece.size());
       if (piece.size() == checksum_chunk) {
         sums_ += checksum_of(piece);
-      } else if ((chunk_ += piece).size() == checksum_chunk) {
-        end_chunk();
+      } else {
+        chunk_ += piece;
+        if (chunk_.size() == checksum_chunk) end_chunk();
       }
     }
   }

@@ -132,10 +132,11 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
     Index count = 0;
     for (const JsonField<>& run : from["ranks"].items()) {
       const auto ends = run.sizes(2, 2);
-      if (greater(ends[0], ends[1]) >= most_ranks ||
-          (count += table.ranks.emplace_back(RankRun{ends[0], ends[1]}).size()) > most_ranks) {
+      const RankRun ranks{ends[0], ends[1]};
+      if (greater(ranks.first, ranks.last) >= most_ranks || count + ranks.size() > most_ranks)
         fail<ParseError>(run.where(), ": there cannot be more than ", most_ranks, " ranks");
-      }
+      count += ranks.size();
+      table.ranks.push_back(ranks);
     }
     return table;
   }

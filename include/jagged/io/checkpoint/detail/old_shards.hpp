@@ -79,7 +79,7 @@ JAGGED_DEFERRED std::optional<std::string> header_of(const std::string& path) {
   }
   const auto size = load_unaligned<std::uint64_t>(length.data());
   if (size > max_safetensors_header_bytes || (file.peek() != '{' && file.peek() != EOF)) return "";
-  const std::string header = read(size);
+  std::string header = read(size);
   const std::string_view lead =
       checksums_lead.substr(0, lesser(header.size(), checksums_lead.find(':')));
   if (header.size() == size) return header;

@@ -98,8 +98,8 @@ JAGGED_DEFERRED void require_in_order(const LineReader<>& file, Index line, cons
     const NameParts before = parts_of_name(header[c - 1]), name = parts_of_name(header[c]);
     // The numbers may start again where the ids do.
     if (name.word != before.word || name.number <= 1 || name.number > before.number) continue;
-    file.fail_at(line, c + 1, "the header has ", excerpt(header[c], 32), " after ",
-                 excerpt(header[c - 1], 32),
+    file.fail_at(line, static_cast<Index>(c) + 1, "the header has ", excerpt(header[c], 32),
+                 " after ", excerpt(header[c - 1], 32),
                  "; put the columns in order, or name them I1 to I13 and C1 to C26");
   }
 }

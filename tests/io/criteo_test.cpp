@@ -416,6 +416,30 @@ TEST_CASE("a row that has lost a cell is refused, unless its file trims empty on
   CHECK(read(full + test::edited(kept, "\t\n", "\n") + full) == read(full + kept + full));
 }
 
+TEST_CASE("so is one in a file whose lines end in a delimiter") {
+  const std::string row = test::edited(counting_row('\t'), "\n", "\t\n");
+  std::string rows;
+  for (int i = 0; i < 550; ++i) rows += row;
+  CHECK_ERROR(ParseError, read(rows + test::edited(row, "a0000001\t", "")), "line 551",
+              "lost a cell");
+  CHECK(read(rows + counting_row('\t')) == read(rows + row));
+}
+
+TEST_CASE("other names that are in order are taken by position") {
+  const auto family = [](const char* word, int first, int count) {
+    std::string names;
+    for (int i = first; i < first + count; ++i) names += detail::message(",", word, i);
+    return names;
+  };
+  const std::string row = counting_row(',');
+  for (const std::string& header :
+       {"is_click" + family("num_", 1, 13) + family("cat_", 1, 26), "label" + family("f", 1001, 39),
+        "label" + family("num", 1001, 13) + family("str", 2001, 26),
+        "label,clicks_30d,clicks_7d" + family("f", 3, 37)}) {
+    CHECK(read(detail::message(header, "\n", row)) == read(row));
+  }
+}
+
 TEST_CASE("a header's numbers say which column is which") {
   const std::string row = counting_row(',');
   const auto file = [&](const std::string& label, const std::string& dense,

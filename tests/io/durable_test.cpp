@@ -207,6 +207,48 @@ TEST_CASE("a copy of a manifest keeps its shards while it is half done") {
   }
 }
 
+TEST_CASE("short files of other kinds do not make old shards pile up") {
+  const TempFolder folder;
+  write(folder / "step.bin", std::string("\1\2\0\0\0\0\0\0", 8));
+  fs::last_write_time(folder / "step.bin",
+                      fs::file_time_type::clock::now() - std::chrono::hours(1));
+  for (int i = 0; i < 8; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a tick of the files' clock
+    write(folder / "heartbeat", "");
+    save_sharded(folder / "last", 1);
+  }
+  CHECK(shards_in(folder, "last").size() <= 3 * 2);
+  fs::remove(folder / "heartbeat");
+  save_sharded(folder / "last", 1);
+  CHECK(shards_in(folder, "last").size() == 2);
+}
+
+TEST_CASE("a device that fails on one rank, in any round of a save, leaves a whole checkpoint") {
+  struct Failing : cpu::Executor {
+    int* waits_left;
+    void synchronize() const {
+      if ((*waits_left)-- <= 0) throw DeviceError("the device has gone");
+    }
+  };
+  for (int waits = 0; waits < 10; ++waits) {
+    CAPTURE(waits);
+    const TempFolder folder;
+    save_sharded(folder / "c", 1);
+    std::atomic<int> failures = 0;
+    on_threads(2, [&](const Communicator& comm) {
+      Sharded run(comm);
+      int left = comm.rank() == 1 ? waits : INT32_MAX;
+      try {
+        save_checkpoint(Failing{{}, &left}, folder / "c", run.tables);
+      } catch (const DeviceError&) {
+        ++failures;
+      }
+    });
+    CHECK((failures == 2 || (failures == 0 && waits > 3)));
+    CHECK_NOTHROW(Checkpoint(folder / "c").verify());
+  }
+}
+
 TEST_CASE("loads beside two jobs that save to one path each get a whole checkpoint") {
   const TempFolder folder;
   save_sharded(folder / "c", 0);

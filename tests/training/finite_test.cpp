@@ -167,4 +167,24 @@ TEST_CASE("the norm of a very large or small row is right") {
   CHECK(after(1e-25f, Lamb{}, 1) * 1e25 == Approx(0.99));
 }
 
+TEST_CASE("a direction that is nearly 0 moves a row as far as any other") {
+  const auto exec = each_executor();
+  Model<Lamb> lamb(exec, {3e6f, 4e6f}, Lamb{.learning_rate = 0.1f, .epsilon = 1});
+  lamb.step({{1e-32f, 0}});
+  CHECK(lamb.row()[0] == Approx(2.5e6f));
+  Model<Lars> lars(exec, {3e6f, 4e6f}, Lars{.learning_rate = 0.1f, .trust = 1});
+  lars.step({{1e-32f, 0}});
+  CHECK(lars.row()[0] == Approx(2.5e6f));
+  lars.step({{1e-42f, 0}});  // which counts as 0
+  CHECK(lars.row()[0] == Approx(2.05e6f));
+}
+
+TEST_CASE("moments that the user wrote are not trusted") {
+  const auto exec = each_executor();
+  Model<Adam, Half> model(exec, {1, 1}, Adam{});
+  jagged::fill(exec, model.optimizer.state("t", 0), 0.1f);
+  CHECK_KERNEL_ERROR(exec, ValueError, model.step({{0, 0}}), "table 't'");
+  CHECK(model.row() == std::vector<float>{1, 1});
+}
+
 }  // namespace finite_test

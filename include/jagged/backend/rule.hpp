@@ -37,14 +37,15 @@ struct Step {
 /// `auto` parameters let a CPU pass several columns at once; they have arithmetic and the functions
 /// of `jagged::math`. With `float` ones, any scalar code will do. All state starts at zero.
 ///
-/// Five members are optional. A static `elementwise = true` promises that the rule uses only
+/// Six members are optional. A static `elementwise = true` promises that the rule uses only
 /// `row.each`, so that a table may be split by columns. A static `name` lets a checkpoint refuse
 /// another rule's state. `prepare(step)` runs once in each step, and its result is passed in place
 /// of the Step. `check()` runs on the host, and throws if a setting is bad.
 ///
 /// `float reach(step, gradient, width)` spares ordinary steps a trial, which doubles their work. If
 /// no element of `g` is above `gradient`, it bounds how far any finite weight moves away from zero.
-/// With `gradient` below 2^40 and a result below 2^60, no state or term may overflow.
+/// With `gradient` below 2^40 and a result below 2^60, no state or term may overflow. If that
+/// holds only for states that the rule itself has made, add a static `reach_trusts_state`.
 template <class Rule>
 concept UpdateRule = std::is_trivially_copyable_v<Rule> && requires(const Rule& rule) {
   { rule.learning_rate } -> std::convertible_to<float>;

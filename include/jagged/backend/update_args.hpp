@@ -107,8 +107,9 @@ struct BackwardArgs {
   const Step* step = nullptr;          // or null, for a rule that ignores it and writes fp32
   const TableState* states = nullptr;  // or null, for a rule with no state that writes fp32
   bool stochastic = false;
-  bool has_fp16 = false;   // among the tables
-  float max_norm = 0;      // or 0
+  bool has_fp16 = false;       // among the tables
+  bool foreign_state = false;  // the user may have written it
+  float max_norm = 0;          // or 0
   Trial* trial = nullptr;  // unless null, rows are not stored, and those not finite are noted here
   float* partials = nullptr;  // from `sum_partials`, if that was called ahead
   // Unless null, the run that begins at term `i` goes not to its table but `slots[i]` strides on.

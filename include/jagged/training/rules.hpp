@@ -167,6 +167,7 @@ struct Adam {
   float weight_decay = 0;
 
   static constexpr const char* name = "adam";
+  static constexpr bool reach_trusts_state = true;
   static constexpr bool elementwise = true;
   static constexpr int element_states = 2;
 
@@ -193,6 +194,7 @@ struct PartialRowwiseAdam {
   float weight_decay = 0;
 
   static constexpr const char* name = "partial_rowwise_adam";
+  static constexpr bool reach_trusts_state = true;
   static constexpr int element_states = 1;
   static constexpr int row_states = 1;
 
@@ -235,8 +237,10 @@ struct Lamb {
     });
     const float weights = detail::small_norm<0>(row);
     const float direction = detail::small_norm<1>(row);
-    const float ratio = weights > 0 && direction > 0 ? weights / direction : 1;
-    row.each([rate = step.learning_rate * ratio](auto& w, auto& r, auto&...) { w -= rate * r; });
+    const bool plain = weights == 0 || detail::has_vanished(direction);
+    // In two factors, as the ratio itself overflows once the moments have decayed.
+    const float rate = step.learning_rate * (plain ? 1 : weights), unit = plain ? 1 : 1 / direction;
+    row.each([=](auto& w, auto& r, auto&...) { w -= rate * (unit * r); });
   }
 };
 
@@ -260,10 +264,12 @@ struct Lars {
   JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     const float weights = detail::small_norm<0>(row);
     const float gradient = detail::small_norm<1>(row);
-    const float ratio =
-        weights > 0 && gradient > 0 ? trust * weights / (gradient + weight_decay * weights) : 1;
-    row.each([&, rate = step.learning_rate * ratio](auto& w, auto& g, auto& m) {
-      m = momentum * m + rate * (g + weight_decay * w);
+    const bool plain = weights == 0 || detail::has_vanished(gradient);
+    // In two factors, as for Lamb.
+    const float rate = step.learning_rate * (plain ? 1 : trust * weights);
+    const float unit = plain ? 1 : 1 / (gradient + weight_decay * weights);
+    row.each([&](auto& w, auto& g, auto& m) {
+      m = momentum * m + rate * (unit * (g + weight_decay * w));
       w -= m;
     });
   }

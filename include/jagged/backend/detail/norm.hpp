@@ -26,4 +26,8 @@ JAGGED_HOST_DEVICE float small_norm(Row& row) {
   }
 }
 
+/// Whether such a norm counts as 0. Any other has a finite reciprocal.
+
+JAGGED_HOST_DEVICE inline bool has_vanished(float norm) { return norm < 0x1p-126f; }
+
 }  // namespace jagged::detail

@@ -55,31 +55,36 @@ void save_shards(const Exec& exec, const std::string& given_path,
                       {{shard_key, message(shard_stem("", save), comm.rank())}},
                       /*with_checksums=*/true);
   };
-  const auto commit = [&] {
-    if (comm.rank() != 0) return;
-    for (Index r = 0; r < comm.size(); ++r) {
+  const auto find_all = [&] {
+    for (Index r = 0; comm.rank() == 0 && r < comm.size(); ++r) {
       if (file_exists(file_of(r))) continue;
       fail<FileError>(file_of(r), ": rank ", r,
                       " wrote it, but it is not here; all ranks must share the folder");
     }
-    write_checkpoint(exec, path, manifest, extras);
-    marker.reset();
-    remove_unused_shards(path);
   };
+  try {
+    agree_on_success(exec, comm, call, write_own);
+    agree_on_success(exec, comm, call, find_all);
+  } catch (const CommunicationError&) {
+    throw;  // the others may have gone on
+  } catch (const Agreed&) {
+    std::remove(file_of(comm.rank()).c_str());
+    throw;
+  }
 
-  // Only an error that all ranks agree on shows that the manifest is still the old one.
-  const auto step = [&](const auto& action) {
+  // Any rank may fail in this round after the manifest has been replaced. So from here on, only
+  // the manifest says which shards may go.
+  agree_on_success(exec, comm, call, [&] {
+    if (comm.rank() != 0) return;
+    const auto end = [&] { marker.reset(), remove_unused_shards(path); };
     try {
-      agree_on_success(exec, comm, call, action);
-    } catch (const CommunicationError&) {
-      throw;
-    } catch (const Agreed&) {
-      std::remove(file_of(comm.rank()).c_str());
+      write_checkpoint(exec, path, manifest, extras);
+    } catch (const std::exception&) {
+      end();
       throw;
     }
-  };
-  step(write_own);
-  step(commit);
+    end();
+  });
 }
 
 template <class Exec>

@@ -82,6 +82,9 @@ struct SuspectStep {
 
   /// Of a row with so many terms.
   JAGGED_HOST_DEVICE float reach([[maybe_unused]] Index terms) const {
+    if constexpr (requires { Rule::reach_trusts_state; }) {
+      if (args.foreign_state) return 0x1p127f;
+    }
     if constexpr (requires { rule.reach(*args.step, 0.0f, 0.0f); }) {
       const Trial& trial = *args.trial;
       const float scaled = trial.gradient.as_float() * trial.repeats * trial.factor.as_float() *

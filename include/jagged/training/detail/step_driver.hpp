@@ -125,6 +125,7 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
                     .gate = &schedule->gate,
                     .states = state.states.data(),
                     .stochastic = state.options.stochastic_rounding,
+                    .foreign_state = state.handed_out,
                     .max_norm = state.options.max_norm.value_or(0)};
   args.terms.tables = tables.uploaded.data();
   for (const TableView<Space>& table : tables.views)

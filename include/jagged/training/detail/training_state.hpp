@@ -78,6 +78,7 @@ struct TrainingState {
   std::vector<Matrix<float, Space>> scalars;   // [state][row] x 1
   Buffer<TableState, Space> states;
   Buffer<char, Space> labels;  // of the tables' errors, each ending in a NUL
+  bool handed_out = false;     // a view through which a state can be written
 
   // The last tables that were found trainable, and room to check others with no allocation.
   std::weak_ptr<const void> checked;

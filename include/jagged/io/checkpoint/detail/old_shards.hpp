@@ -55,14 +55,18 @@ JAGGED_DEFERRED std::optional<ShardName> parse_shard_name(std::string_view name)
   return ShardName{std::string(name.substr(0, start)), std::string(save), marker, partial};
 }
 
-/// The header of a safetensors file, and "" for any other kind. Nothing if the file may be a
-/// manifest that cannot be read just now, as while it is being copied.
-JAGGED_DEFERRED std::optional<std::string> header_of(const std::string& path) {
+/// What the start of a file shows. A manifest that is being copied may have been cut anywhere.
+struct Glimpse {
+  enum Kind { other, whole_header, unreadable_manifest, too_short_to_tell } kind = other;
+  std::string header = {};  // of safetensors
+};
+
+JAGGED_DEFERRED Glimpse glimpse_of(const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code error;
-  if (!fs::is_regular_file(path, error)) return "";
+  if (!fs::is_regular_file(path, error)) return {};
   std::ifstream file(path, std::ios::binary);
-  if (!file) return fs::exists(path, error) ? std::nullopt : std::optional<std::string>("");
+  if (!file) return {fs::exists(path, error) ? Glimpse::unreadable_manifest : Glimpse::other};
   const auto read = [&](std::size_t count) {
     std::string bytes(count, '\0');
     file.read(bytes.data(), std::ssize(bytes));
@@ -70,25 +74,46 @@ JAGGED_DEFERRED std::optional<std::string> header_of(const std::string& path) {
     return bytes;
   };
   const std::string length = read(8);
-  if (length.size() < 8) {
-    // A copy is this short only for a moment, but a flag such as _SUCCESS stays so.
-    const bool fresh = fs::file_time_type::clock::now() - fs::last_write_time(path, error) <
-                       std::chrono::minutes(10);
-    const bool binary = length.empty() || length.back() == '\0';
-    return file.bad() || (fresh && binary) ? std::nullopt : std::optional<std::string>("");
-  }
+  if (file.bad()) return {Glimpse::unreadable_manifest};
+  if (file.peek() == EOF)
+    return {length.empty() || length.back() == '\0' ? Glimpse::too_short_to_tell : Glimpse::other};
   const auto size = load_unaligned<std::uint64_t>(length.data());
-  if (size > max_safetensors_header_bytes || (file.peek() != '{' && file.peek() != EOF)) return "";
+  if (size > max_safetensors_header_bytes || file.peek() != '{') return {};
   std::string header = read(size);
+  if (header.size() == size) return {Glimpse::whole_header, std::move(header)};
   const std::string_view lead =
       checksums_lead.substr(0, lesser(header.size(), checksums_lead.find(':')));
-  if (header.size() == size) return header;
-  return header.starts_with(lead) ? std::nullopt : std::optional<std::string>("");
+  return {header.starts_with(lead) ? Glimpse::unreadable_manifest : Glimpse::other};
+}
+
+/// The files of each save.
+using SaveFiles = std::map<std::string, std::vector<std::string>>;
+
+/// Takes out the saves of which a very short file could be about to hold a copy: the last two
+/// before it was written, as one may have been under way. A copy is that short only for a moment,
+/// unlike a flag such as _SUCCESS.
+JAGGED_DEFERRED void spare_sources_of(const std::string& folder, const std::string& name,
+                                      const SaveFiles& all, SaveFiles& saves) {
+  using Time = std::filesystem::file_time_type;
+  const auto time_of = [&](const std::string& file) {
+    std::error_code gone;
+    return std::filesystem::last_write_time(folder + file, gone);
+  };
+  const Time written = time_of(name);
+  if (written < Time::clock::now() - std::chrono::minutes(10)) return;
+  std::multimap<Time, std::string, std::greater<>> earlier;
+  for (const auto& [save, files] : all) {
+    if (const Time time = time_of(files.front()); time <= written) earlier.emplace(time, save);
+  }
+  const Time oldest = earlier.size() < 2 ? Time::min() : std::next(earlier.begin())->first;
+  for (const auto& [time, save] : earlier) {
+    if (time >= oldest) saves.erase(save);
+  }
 }
 
 /// Version 1 gave its shards no metadata.
 JAGGED_DEFERRED bool is_shard_file(const std::string& path) {
-  const std::string header = header_of(path).value_or("");
+  const std::string header = glimpse_of(path).header;
   return !header.empty() && (header.find("__metadata__") == header.npos ||
                              header.find(message("\"", shard_key, "\":")) != header.npos);
 }
@@ -104,7 +129,7 @@ JAGGED_DEFERRED void remove_unused_shards(const std::string& path) noexcept try 
       names.push_back(entry.path().filename().string());
     return names;
   };
-  std::map<std::string, std::vector<std::string>> saves;
+  SaveFiles saves;
   for (const std::string& name : list()) {
     const auto shard = parse_shard_name(name);
     if (shard && shard->checkpoint == own) saves[shard->save].push_back(name);
@@ -118,15 +143,19 @@ JAGGED_DEFERRED void remove_unused_shards(const std::string& path) noexcept try 
         !remove_if_abandoned(folder + name))
       saves.erase(shard->save);
   }
+  std::vector<std::string> short_files;
   for (const std::string& name : names) {
     if (saves.empty()) return;
     if (name != own && (parse_shard_name(name) || name.find(".jagged-partial") != name.npos))
       continue;
-    const auto header = header_of(folder + name);
-    if (!header) return;
+    const Glimpse file = glimpse_of(folder + name);
+    if (file.kind == Glimpse::unreadable_manifest) return;
+    if (file.kind == Glimpse::too_short_to_tell) short_files.push_back(name);
     std::erase_if(saves,
-                  [&](const auto& save) { return header->find(save.first) != header->npos; });
+                  [&](const auto& save) { return file.header.find(save.first) != name.npos; });
   }
+  const SaveFiles unnamed = saves;
+  for (const std::string& name : short_files) spare_sources_of(folder, name, unnamed, saves);
   for (const auto& save : saves) {
     for (const std::string& name : save.second) {
       const ShardName shard = *parse_shard_name(name);

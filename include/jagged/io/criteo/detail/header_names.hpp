@@ -21,7 +21,7 @@ JAGGED_DEFERRED NameParts parts_of_name(std::string_view cell) {
   for (const char c : cell) {
     const auto lower = static_cast<char>(c | 0x20);
     if (is_digit(c))
-      name.number = lesser<Index>(greater<Index>(name.number, 0) * 10 + (c - '0'), 1000);
+      name.number = lesser<Index>(greater<Index>(name.number, 0) * 10 + (c - '0'), INT64_MAX / 16);
     if (lower >= 'a' && lower <= 'z') name.word += name.number < 0 ? lower : '?';
   }
   return name;
@@ -51,6 +51,21 @@ JAGGED_DEFERRED bool names_row_ids(std::string_view cell) {
          (before >= 'a' && cell[cell.size() - 2] == 'I');
 }
 
+/// The first column whose number falls within a whole family of features, as once they are sorted
+/// as text; or the header's size.
+JAGGED_DEFERRED std::size_t first_out_of_order(const Cells& header) {
+  std::size_t first = header.size();
+  Index family = 1;
+  for (std::size_t c = 1; c < header.size(); ++c) {
+    const NameParts before = parts_of_name(header[c - 1]), name = parts_of_name(header[c]);
+    if (name.word != before.word) first = header.size(), family = 0;
+    // The numbers may start again where the ids do.
+    if (family > 0 && name.number > 1 && name.number < before.number) first = lesser(first, c);
+    if (++family >= criteo_dense_features && first < header.size()) return first;
+  }
+  return header.size();
+}
+
 /// What a header calls its columns, ignoring case and punctuation: `I1` to `I13`, or TorchRec's
 /// `int_0` to `int_12`, and likewise `C1` or `cat_0`; or any word that has 13 numbers, or 26.
 JAGGED_DEFERRED std::vector<CriteoColumn> columns_named(const Cells& header) {
@@ -69,6 +84,10 @@ JAGGED_DEFERRED std::vector<CriteoColumn> columns_named(const Cells& header) {
   const bool from_zero = std::any_of(names.begin(), names.end(), [&](const NameParts& name) {
     return is_dense(name) && name.number == 0;
   });
+  // Other words that are in order, with no label among them, are as well taken by position.
+  const bool by_count = !known && names.size() <= most_columns &&
+                        (std::any_of(header.begin(), header.end(), names_label<>) ||
+                         first_out_of_order(header) < header.size());
   std::vector<CriteoColumn> columns;
   for (const NameParts& name : names) {
     CriteoColumn& column = columns.emplace_back();
@@ -78,7 +97,7 @@ JAGGED_DEFERRED std::vector<CriteoColumn> columns_named(const Cells& header) {
     Index count = is_dense(name)    ? criteo_dense_features
                   : is_sparse(name) ? criteo_sparse_features
                                     : 0;
-    if (!known && names.size() <= most_columns) {
+    if (by_count) {
       index = count = 0;
       for (const NameParts& other : names) {
         if (other.word != name.word || other.number < 0) continue;
@@ -92,16 +111,13 @@ JAGGED_DEFERRED std::vector<CriteoColumn> columns_named(const Cells& header) {
   return columns;
 }
 
-/// Names that are taken by position must not say otherwise, as they do once sorted as text.
+/// Names that are taken by position must not say otherwise.
 JAGGED_DEFERRED void require_in_order(const LineReader<>& file, Index line, const Cells& header) {
-  for (std::size_t c = 1; c < header.size(); ++c) {
-    const NameParts before = parts_of_name(header[c - 1]), name = parts_of_name(header[c]);
-    // The numbers may start again where the ids do.
-    if (name.word != before.word || name.number <= 1 || name.number > before.number) continue;
-    file.fail_at(line, static_cast<Index>(c) + 1, "the header has ", excerpt(header[c], 32),
-                 " after ", excerpt(header[c - 1], 32),
-                 "; put the columns in order, or name them I1 to I13 and C1 to C26");
-  }
+  const std::size_t c = first_out_of_order(header);
+  if (c == header.size()) return;
+  file.fail_at(line, static_cast<Index>(c) + 1, "the header has ", excerpt(header[c], 32),
+               " after ", excerpt(header[c - 1], 32),
+               "; put the columns in order, or name them I1 to I13 and C1 to C26");
 }
 
 }  // namespace jagged::detail

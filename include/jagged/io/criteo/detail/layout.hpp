@@ -226,8 +226,7 @@ JAGGED_DEFERRED CriteoLayout layout_of_rows(LineReader<>& file, const LineReader
     layout.columns.resize(width, {CriteoColumn::Kind::empty});
   }
   layout.untrimmed = std::any_of(rows.begin(), rows.end(), [&](const Cells& row) {
-    return row.size() == layout.columns.size() && row.back().empty() &&
-           layout.columns.back().kind != CriteoColumn::Kind::empty;
+    return row.size() == layout.columns.size() && row.back().empty();
   });
   if (!named) require_in_order(file, line.number - 1, header);
   check_sample(file, line.number, header, rows, layout);

@@ -55,18 +55,20 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
       file_.fail_at(line.number, problem->column + 1, problem->cause);
     }
     if (!line.terminated) refuse_cut_id(line.number);
-    if (cells_.size() < layout_.columns.size() &&
-        layout_.columns[cells_.size()].kind != Kind::empty) {
-      const bool has_ids =
-          std::any_of(row.ids.begin(), row.ids.end(), [](auto id) { return id >= 0; });
-      // The end of a file loses its white space more easily than that of each line.
-      if (has_ids && (cells_.back().empty() || (layout_.untrimmed && line.terminated))) {
-        file_.fail_at(line.number, std::ssize(cells_), "the row has ", cells_.size(),
-                      " columns, but ", layout_.columns.size(),
-                      " are expected; it has lost a cell, as this file keeps its empty last ones");
-      }
-      if (totals.padded_rows++ == 0) first_padded_line_ = line.number;
+    if (cells_.size() >= layout_.columns.size()) return true;
+    const bool padded = layout_.columns[cells_.size()].kind != Kind::empty;
+    const bool has_ids =
+        std::any_of(row.ids.begin(), row.ids.end(), [](auto id) { return id >= 0; });
+    // The end of a file loses its white space more easily than that of each line.
+    const bool kept_by_others = layout_.untrimmed && line.terminated;
+    const bool ends_in_delimiter = cells_.back().empty();
+    if (has_ids &&
+        (padded ? ends_in_delimiter || kept_by_others : ends_in_delimiter && layout_.untrimmed)) {
+      file_.fail_at(line.number, std::ssize(cells_), "the row has ", cells_.size(),
+                    " columns, but ", layout_.columns.size(),
+                    " are expected; it has lost a cell, as this file keeps its empty last ones");
     }
+    if (padded && totals.padded_rows++ == 0) first_padded_line_ = line.number;
     return true;
   }
 

@@ -58,6 +58,17 @@ inline constexpr bool is_last_resort = false;
 #undef JAGGED_TARGET_HAS_F16C
 #endif
 
+#if defined(__CUDA_ARCH__) && __CUDACC_VER_MAJOR__ == 12
+// nvcc 12.4's device pass crashes on these kernels. It emits no host code, so it need not see them.
+struct NeverRuns {
+  template <class T>
+  operator T() const {
+    __builtin_unreachable();
+  }
+};
+
+NeverRuns with_target(cpu::Simd /*simd*/, const auto& /*function*/) { return {}; }
+#else
 /// Calls `function(target)` with the tag of one instruction set's kernels.
 auto with_target([[maybe_unused]] cpu::Simd simd, const auto& function) {
 #ifdef JAGGED_X86
@@ -66,6 +77,7 @@ auto with_target([[maybe_unused]] cpu::Simd simd, const auto& function) {
 #endif
   return function(portable::Target{});
 }
+#endif
 
 /// Orders streaming stores before whatever tells another thread that they are done.
 inline void finish_streaming() {

@@ -1,4 +1,5 @@
 // A step's threads and memory on the CPU.
+#include "support/failing_resource.hpp"
 #include "support/heap_counter.hpp"
 #include "support/training_model.hpp"
 
@@ -74,19 +75,6 @@ TEST_CASE("scratch follows the ids, and not the rows") {
   CHECK(scratch_for(100, 100'000) <= 64 * 100'000);
 }
 
-/// Fails once, after some allocations.
-struct FailingResource final : MemoryResource<Host> {
-  void* allocate(std::size_t bytes, StreamHandle stream) override {
-    if (left-- == 0) throw OutOfMemory("as arranged");
-    return upstream.allocate(bytes, stream);
-  }
-  void deallocate(void* pointer, std::size_t bytes, StreamHandle stream) noexcept override {
-    upstream.deallocate(pointer, bytes, stream);
-  }
-  HostResource upstream;
-  Index left = 0;
-};
-
 TEST_CASE("a step that runs out of scratch changes nothing") {
   const cpu::Executor exec;
   reference::Random random(3);
@@ -99,7 +87,7 @@ TEST_CASE("a step that runs out of scratch changes nothing") {
   const auto grad = test::to_matrix(exec, example.grad, problem.columns());
   Index failures = 0;
   while (optimizer.read_progress(exec).steps == 0) {
-    const auto scratch = std::make_shared<FailingResource>();
+    const auto scratch = std::make_shared<test::FailingResource>();
     scratch->left = failures;
     try {
       optimizer.step(cpu::Executor({.scratch = scratch}), tables, example.batch, grad);

@@ -1,6 +1,7 @@
 // A path loads as one whole checkpoint, whatever has happened to it or runs beside it.
 #include <jagged/storage.hpp>
 
+#include "support/failing_resource.hpp"
 #include "support/heap_counter.hpp"
 #include "support/tables.hpp"
 #include "support/temp_file.hpp"
@@ -317,19 +318,6 @@ TEST_CASE("a heap that runs out for good while a file is opened or saved gives a
   }
 }
 
-/// Fails one allocation.
-struct Scarce final : MemoryResource<Host> {
-  void* allocate(std::size_t bytes, StreamHandle stream) override {
-    if (left-- == 0) throw OutOfMemory("scarce");
-    return memory.allocate(bytes, stream);
-  }
-  void deallocate(void* pointer, std::size_t bytes, StreamHandle stream) noexcept override {
-    memory.deallocate(pointer, bytes, stream);
-  }
-  HostResource memory;
-  Index left = -1;
-};
-
 TEST_CASE("each allocation that fails on one rank is an OutOfMemory on all, with no row changed") {
   const Sharding sharding =
       GENERATE(Sharding::row_wise, Sharding::replicated, Sharding::table_row_wise);
@@ -345,7 +333,7 @@ TEST_CASE("each allocation that fails on one rank is an OutOfMemory on all, with
       const auto before = to_rows(roomy, tables.weights("t"));
       Matrix<float> grad(roomy, samples, 40);
       fill(roomy, grad, 1);
-      const auto memory = std::make_shared<Scarce>();
+      const auto memory = std::make_shared<FailingResource>();
       const Exec exec({.results = memory, .scratch = memory});
       memory->left = comm.rank() == 1 ? failures : -1;
       try {

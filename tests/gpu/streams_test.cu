@@ -121,6 +121,11 @@ TEST_CASE("an error that the caller left pending does not fail a scan") {
   void* pointer = nullptr;
   REQUIRE(cudaMalloc(&pointer, std::size_t{1} << 60) == cudaErrorMemoryAllocation);
   CHECK(to_vector(exec, lengths_to_offsets(exec, {1, 2})) == std::vector<Index>{0, 1, 3});
+
+  // Only a scan of more than one block reaches CUB.
+  const auto ones = to_backend(exec, std::vector<Index>(5000, 1));
+  REQUIRE(cudaMalloc(&pointer, std::size_t{1} << 60) == cudaErrorMemoryAllocation);
+  CHECK(to_vector(exec, lengths_to_offsets(exec, ones)).back() == 5000);
 }
 
 TEST_CASE("an executor refuses another device, and its owners are freed on their own") {

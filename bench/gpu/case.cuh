@@ -17,6 +17,7 @@ namespace bench {
 
 using jagged::Device;
 using jagged::Index;
+using jagged::detail::check_cuda;
 using Executor = jagged::gpu::Executor;
 using Integers = std::vector<std::int32_t>;
 
@@ -33,7 +34,7 @@ struct Case {
   Index written_bytes = 0;
   /// How much less it is if no row moves twice.
   Index repeated_bytes = 0;
-  /// All that the peers need to do the same.
+  /// All that the peers need to do the same, or nothing if they have no such call.
   std::map<std::string, Integers> inputs;
 };
 

@@ -48,7 +48,7 @@ def totals(
     """Of each kernel over a whole process, and the least sectors that one call must read."""
     with tempfile.TemporaryDirectory() as folder:
         stats = Path(folder, "stats.json")
-        said = program.run([launcher], case, "small", "count", str(calls), PTXRUN_STATS=str(stats))
+        said = program.count(launcher, case, calls, PTXRUN_STATS=str(stats))
         kernels = json.loads(stats.read_text())["kernels"]
     return {
         name: {

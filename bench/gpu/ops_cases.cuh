@@ -21,7 +21,7 @@ struct Bags {
       : exec(executor), width(value_width), max_length(2 * mean) {
     std::mt19937_64 random;
     std::uniform_int_distribution even(mean / 3, 2 * mean - mean / 3);
-    const Index count = ((small ? 1 << 18 : 1 << 26) / (mean * width * keys) + 1) * keys;
+    const Index count = ((small ? 1 << 20 : 1 << 26) / (mean * width * keys) + 1) * keys;
     for (Index bag = 0; bag < count; ++bag)
       offsets.push_back(offsets.back() + (mean == 16 ? skewed_length(random) : even(random)));
     there = to_device(exec, offsets);

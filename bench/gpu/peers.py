@@ -55,7 +55,8 @@ class Embeddings:
 
         if not self.training:
             return forward, lambda outputs: torch.cat([output[-1] for output in outputs])
-        outputs, grads = forward(), [part.contiguous() for part in self.grad.split(self.dims, 1)]
+        outputs = forward()
+        grads = [part.to(dtype).contiguous() for part in self.grad.split(self.dims, 1)]
         states = [torch.zeros(len(table), device=self.device) for table in tables]
 
         def step() -> None:
@@ -153,6 +154,14 @@ def median_seconds(call: Callable[[], Any], calls: int = 11) -> float:
     return float(statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))) / 1e3
 
 
+def replay_seconds(call: Callable[[], Any]) -> float:
+    """Through a graph, which spares a short call the time of Python and of its launches."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return median_seconds(graph.replay, 31)
+
+
 class Peers:
     def __init__(self, small: bool) -> None:
         if not small and not torch.cuda.is_available():
@@ -171,6 +180,8 @@ class Peers:
 
     def time(self, name: str, folder: Path) -> dict[str, float]:
         """A peer that fails or disagrees is named and left out, and the run goes on."""
+        if not (folder / "offsets").exists():
+            return {}
         inputs = {
             file.name: torch.frombuffer(bytearray(file.read_bytes()), dtype=torch.int32).to(
                 self.device
@@ -185,15 +196,17 @@ class Peers:
             if peer.startswith("fbgemm") and not self.has_fbgemm:
                 continue
             try:
-                times[peer] = self.time_one(make, ours)
+                times[peer] = self.time_one(make, ours, name.startswith("request/"))
             except Exception as error:
                 print(f"{name}: {peer} is left out: {error}", file=sys.stderr)
             torch.cuda.empty_cache()
         return times
 
-    def time_one(self, make: Callable[[], Peer], ours: torch.Tensor) -> float:
+    def time_one(self, make: Callable[[], Peer], ours: torch.Tensor, short: bool) -> float:
         call, part = make()
         theirs = part(call()).detach()
         rounding = 2e-2 if theirs.dtype == torch.float16 else 1e-3
         torch.testing.assert_close(theirs.float(), ours, rtol=rounding, atol=rounding)
-        return 0 if self.small else median_seconds(call)
+        if self.small:
+            return 0
+        return min(median_seconds(call), replay_seconds(call)) if short else median_seconds(call)

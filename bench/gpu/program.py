@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 TUNING = Path("jagged/gpu/tuning.cuh")
+CASE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,55 @@ class Program:
             sys.exit(f"no case has '{pattern.pattern}' in its name; the cases are:\n  {listed}")
         return chosen
 
-    def run(self, launcher: list[str], *words: str, **environment: str) -> dict[str, Any]:
+    def count(self, launcher: str, case: str, calls: int, **environment: str) -> dict[str, Any]:
         done = subprocess.run(
-            [*launcher, self.path, *words], stdout=subprocess.PIPE, env=os.environ | environment
+            [launcher, self.path, case, "small", "count", str(calls)],
+            stdout=subprocess.PIPE,
+            env=os.environ | environment,
         )
         if done.returncode != 0:
-            sys.exit(f"{words[0]} failed, for the reason above")
+            sys.exit(f"{case} failed, for the reason above")
         result: dict[str, Any] = json.loads(done.stdout)
         return result
+
+
+class Timing:
+    """A process that makes and checks one case at once, and times it when it is told to."""
+
+    def __init__(self, program: Program, case: str, size: str, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.process = subprocess.Popen(
+            [ROOT / "scripts" / "on-gpu", program.path, case, size, "time", folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.watchdog = threading.Timer(CASE_SECONDS, self.process.kill)
+        self.watchdog.start()
+        self.said = ""
+
+    def wait_until_ready(self) -> None:
+        assert self.process.stdout
+        for line in self.process.stdout:
+            if line == "ready\n":
+                return
+            self.said += line
+
+    def finish(self) -> dict[str, Any]:
+        """The figures, or an "error"."""
+        self.said += self.process.communicate("\n")[0]
+        self.watchdog.cancel()
+        if self.process.returncode != 0:
+            return {"error": f"exit status {self.process.returncode}: {self.said.strip()}"}
+        result: dict[str, Any] = json.loads(self.said.splitlines()[-1])
+        return result
+
+
+def free_gibibytes() -> float:
+    query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    reported = re.findall(r"\d+", subprocess.check_output(query, text=True))
+    return min(map(int, reported), default=0) / 1024
 
 
 def has_gpu() -> bool:

@@ -6,18 +6,14 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from program import ROOT, Program, build, has_gpu, tuned
+from program import Program, Timing, build, free_gibibytes, has_gpu, tuned
+from results import Row, describe, goal_of, row_of, table
 
-Row = dict[str, Any]
 TimePeers = Callable[[str, Path], dict[str, float]]
-
-# For an H100, as shares of a device copy's bandwidth. The first name that begins a case's counts.
-GOALS = {"lookup/mlperf_uniform": 0.85, "lookup/mixed": 0.70, "train/": 0.60, "ops/": 0.85}
 
 
 def parse_sweep(text: str) -> list[dict[str, str]]:
@@ -47,7 +43,13 @@ def parse_arguments() -> argparse.Namespace:
         help="only check small cases, through $JAGGED_GPU_LAUNCHER if there is no GPU",
     )
     parser.add_argument("--program", type=Path, metavar="FILE", help="one that is already built")
-    return parser.parse_args()
+    parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch and FBGEMM_GPU")
+    arguments = parser.parse_args()
+    if arguments.json and not arguments.json.parent.is_dir():
+        sys.exit(f"--json: there is no directory {arguments.json.parent}")
+    if arguments.program and arguments.sweep:
+        sys.exit("--sweep builds its own programs, so it cannot take --program")
+    return arguments
 
 
 def load_peers(small: bool) -> TimePeers:
@@ -76,65 +78,61 @@ def programs(arguments: argparse.Namespace) -> dict[str, Program]:
         return dict(zip(headers, pool.map(build_one, headers), strict=True))
 
 
-def summarize(name: str, tuning: str, ours: Row, peers: dict[str, float]) -> Row:
-    copy_rate = ours["copy_bytes"] / ours["copy_seconds"]
-    row = {"case": name, "tuning": tuning, "copy_bytes_per_second": copy_rate, "all_peers": peers}
-    row |= {key: ours[key] for key in ("device", "seconds", "bytes", "unique_bytes")}
-    if peers:
-        row["peer_seconds"], row["peer"] = min((time, peer) for peer, time in peers.items())
-    return row
+def batches(jobs: list[tuple[str, str]], small: bool) -> Iterator[list[tuple[str, str]]]:
+    """As many at a time as there are cores for, and room on the GPU."""
+    room = float("inf") if small else free_gibibytes()
+    batch: list[tuple[str, str]] = []
+    for job in jobs:
+        needed = sum(4 if case.startswith("ops/") else 15 for case, _ in [*batch, job])
+        if batch and (needed > room or len(batch) == os.cpu_count()):
+            yield batch
+            batch = []
+        batch.append(job)
+    yield batch
 
 
-def describe(row: Row) -> str:
-    copied = row["seconds"] * row["copy_bytes_per_second"]
-    goal = next((f"{share:.0%}" for key, share in GOALS.items() if row["case"].startswith(key)), "")
-    label = f"  {row['tuning']}" if row["tuning"] else row["case"]
-    text = f"{label:<38} {row['seconds'] * 1e6:>9.1f} {row['bytes'] / copied:>7.0%}"
-    text += f" {row['unique_bytes'] / copied:>7.0%} {goal:>5}"
-    if "peer" in row:
-        text += f" {row['peer_seconds'] / row['seconds']:>8.2f}  {row['peer']}"
-    return text
+def time_ours(
+    variants: dict[str, Program], cases: list[str], small: bool, folder: Path
+) -> Iterator[Row]:
+    """Leaves the peers' inputs in `folder / case`."""
+    size = "small" if small else "full"
+    for batch in batches([(case, tuning) for case in cases for tuning in variants], small):
+        started = [Timing(variants[t], case, size, folder / t / case) for case, t in batch]
+        for timing in started:
+            timing.wait_until_ready()
+        for (case, tuning), timing in zip(batch, started, strict=True):
+            yield row_of(case, tuning, timing.finish(), timed=not small)
 
 
 def main() -> None:
     arguments = parse_arguments()
-    if arguments.json and arguments.small:
-        sys.exit("--small reports no times, so there is nothing for --json")
-    if arguments.json and not arguments.json.parent.is_dir():
-        sys.exit(f"--json: there is no directory {arguments.json.parent}")
-    if arguments.program and arguments.sweep:
-        sys.exit("--sweep builds its own programs, so it cannot take --program")
     if not has_gpu() and not (arguments.small and os.environ.get("JAGGED_GPU_LAUNCHER")):
         print(
             "nvidia-smi finds no GPU. --small can run under $JAGGED_GPU_LAUNCHER.", file=sys.stderr
         )
         sys.exit(77)
-    variants, time_peers = programs(arguments), load_peers(arguments.small)
-    launcher, size = [str(ROOT / "scripts" / "on-gpu")], "small" if arguments.small else "full"
+    variants = programs(arguments)
+    # A run may be cut short, so what has a goal goes first, and the peers last.
+    cases = sorted(variants[""].cases(arguments.filter), key=lambda case: goal_of(case) is None)
+    rows: list[Row] = []
 
-    if not arguments.small:
-        print(f"{'case':<38}   ours us of copy  unique  goal  speedup  fastest peer")
-    rows = []
-    for name in variants[""].cases(arguments.filter):
-        with tempfile.TemporaryDirectory() as folder:
-            ours = {
-                tuning: program.run(launcher, name, size, "time", folder)
-                for tuning, program in variants.items()
-            }
-            peers = time_peers(name, Path(folder))
-        peers |= {"cub": ours[""]["cub_seconds"]} if "cub_seconds" in ours[""] else {}
-        if arguments.small:
-            print(f"{name} is right" + "".join(f", and so is {peer}" for peer in peers), flush=True)
-            continue
-        for tuning, result in ours.items():
-            rows.append(summarize(name, tuning, result, peers))
-            print(describe(rows[-1]), flush=True)
+    def save() -> None:
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
-    if rows:
-        print(
-            f"{rows[0]['device']}; a copy moves {rows[0]['copy_bytes_per_second'] / 1e9:.0f} GB/s"
-        )
+
+    with tempfile.TemporaryDirectory() as name:
+        for row in time_ours(variants, cases, arguments.small, Path(name)):
+            rows.append(row)
+            print(describe(row), file=sys.stderr)
+            save()
+        if not arguments.no_peers:
+            time_peers = load_peers(arguments.small)
+            for row in rows:
+                if not row["tuning"] and "error" not in row:
+                    row["peer_seconds"] |= time_peers(row["case"], Path(name, row["case"]))
+                    save()
+    print(table(rows))
+    sys.exit(any("error" in row for row in rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// The lookup/ and train/ cases of the GPU benchmark.
+// The tables and the batch of a lookup/ or train/ case, and the checks of their results.
 #pragma once
 
 #include <algorithm>
@@ -16,11 +16,44 @@ struct Shape {
   Integers lengths;  // 0 for skewed
   Index batch_size = 8192;
   Index small_batch_size = 256;
+  Index small_rows_divisor = 32;  // as much as the batch shrinks, so that ids repeat as often
   bool power_law = false;
+  bool one_user = false;  // all samples share one bag of each even feature
 };
+
+inline constexpr int most_rows = 4'000'000;  // which makes 12 GB in all
+
+inline Shape mlperf_shape() {
+  constexpr int most = most_rows;
+  return {{most, 39060, 17295, 7424, 20265, 3,  7122, 1543, 63,   most,   3067956, 405282, 10,
+           2209, 11938, 155,   4,    976,   14, most, most, most, 590152, 12973,   108,    36},
+          Integers(26, 128),
+          {3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1}};
+}
+
+inline Shape power_law_shape() {
+  Shape shape = mlperf_shape();
+  shape.power_law = true;
+  return shape;
+}
+
+inline Shape mixed_shape() {
+  constexpr int widths[] = {4, 8, 16, 24, 32, 64, 100, 128, 256};
+  Shape shape = mlperf_shape();
+  for (std::size_t t = 0; t < shape.dims.size(); ++t) shape.dims[t] = widths[t % std::size(widths)];
+  shape.batch_size *= 4;
+  shape.small_batch_size *= 4;
+  return shape;
+}
+
+inline Shape skewed_shape() {
+  return {Integers(8, most_rows), Integers(8, 64), Integers(8, 0), 32768, 512, 64};
+}
 
 template <class T>
 class Embeddings {
+  using Batch = jagged::KeyedJaggedView<std::int32_t, Device, std::int32_t>;
+
  public:
   Embeddings(const Executor& exec, Shape shape, bool small)
       : exec_(exec),
@@ -31,27 +64,38 @@ class Embeddings {
     std::vector<jagged::Feature> features;
     const jagged::Keys keys = numbered_keys(tables());
     for (Index t = 0; t < tables(); ++t) {
-      // Rows shrink with the batch, so that ids repeat as often.
-      const Index rows = shape_.rows[t] * samples_ / shape_.batch_size + 1;
-      if (small) shape_.rows[t] = tables() == 1 ? 100'000 : static_cast<int>(rows);
+      if (small) shape_.rows[t] = static_cast<int>(shape_.rows[t] / shape_.small_rows_divisor + 1);
       views.emplace_back(
           tables_.emplace_back(patterned<T>(exec, shape_.rows[t], shape_.dims[t])).view());
       features.push_back({keys[t], t});
       draw_bags(t, random);
     }
     plan_.emplace(exec, views, features, keys);
-    ids_there_ = to_device(exec, ids_);
-    offsets_there_ = to_device(exec, offsets_);
-    batch_.emplace(keys, jagged::JaggedView(ids_there_, offsets_there_));
+    there_ = to_device(exec, request());
+    const jagged::JaggedView bags(there_.view().subspan(std::ssize(offsets_), std::ssize(ids_)),
+                          there_.view().subspan(0, std::ssize(offsets_)));
+    batch_ = shape_.one_user ? with_shared_bags(keys, bags) : Batch(keys, bags);
     rows_ = patterned<float>(exec, samples_, plan_->columns().size());
   }
 
   void look_up() { jagged::pooled_lookup(exec_, *plan_, *batch_, rows_); }
 
+  /// The batch as one buffer: its offsets, and then its ids.
+  Integers request() const {
+    Integers all = offsets_;
+    all.insert(all.end(), ids_.begin(), ids_.end());
+    return all;
+  }
+  jagged::Span<std::int32_t, Device> request_there() { return there_; }
+
+  /// If `grouped`, the ids are sorted here, and not in each step.
   template <class Rule>
-  std::function<void()> make_step() {
+  std::function<void()> make_step(bool grouped) {
     const auto optimizer = std::make_shared<jagged::Optimizer<Rule, Device>>(exec_, *plan_, Rule{});
-    return [this, optimizer] { optimizer->step(exec_, *plan_, *batch_, rows_); };
+    if (!grouped) return [this, optimizer] { optimizer->step(exec_, *plan_, *batch_, rows_); };
+    const auto ids =
+        std::make_shared<jagged::GroupedIds<Device>>(jagged::group_ids(exec_, *plan_, *batch_));
+    return [this, optimizer, ids] { optimizer->step(exec_, *plan_, *ids, rows_); };
   }
 
   /// Returns the last sample's output.
@@ -74,7 +118,7 @@ class Embeddings {
   std::vector<float> check_step(bool rowwise) const {
     std::vector<float> all;
     for (Index t = 0; t < tables(); ++t) {
-      const Index row = ids_[offsets_[t * samples_]], dim = shape_.dims[t];
+      const Index row = ids_[offsets_[first_bags_[t]]], dim = shape_.dims[t];
       std::vector<double> grad(dim);
       for (Index sample = 0; sample < samples_; ++sample) {
         const auto uses = static_cast<double>(std::ranges::count(bag(t, sample), row));
@@ -100,8 +144,8 @@ class Embeddings {
             {"rows", shape_.rows}, {"dims", shape_.dims}, {"ids", ids_}, {"offsets", offsets_}}};
     Index each_id = 0, distinct = 0, gradient = 0;
     for (Index t = 0; t < tables(); ++t) {
-      Integers ids(ids_.begin() + offsets_[t * samples_],
-                   ids_.begin() + offsets_[(t + 1) * samples_]);
+      Integers ids(ids_.begin() + offsets_[first_bags_[t]],
+                   ids_.begin() + offsets_[first_bags_[t + 1]]);
       const Index row_bytes = shape_.dims[t] * Index{sizeof(T)};
       each_id += std::ssize(ids) * row_bytes;
       gradient += std::ssize(ids) * shape_.dims[t] * 4;
@@ -118,9 +162,23 @@ class Embeddings {
 
  private:
   Index tables() const { return std::ssize(shape_.rows); }
+  Index bags_of(Index t) const { return shape_.one_user && t % 2 == 0 ? 1 : samples_; }
+
+  Batch with_shared_bags(const jagged::Keys& keys, const Batch::Bags& bags) {
+    std::vector<Index> strides;
+    Integers inverse;
+    for (Index t = 0; t < tables(); ++t) {
+      strides.push_back(bags_of(t));
+      for (Index sample = 0; sample < samples_; ++sample)
+        inverse.push_back(static_cast<std::int32_t>(sample % bags_of(t)));
+    }
+    inverse_ = to_device(exec_, inverse);
+    return Batch(keys, jagged::Strides::variable(tables(), 1, strides), bags)
+        .with_inverse_indices({inverse_.data(), tables(), samples_});
+  }
 
   jagged::Span<const std::int32_t> bag(Index t, Index sample) const {
-    const auto* const at = &offsets_[t * samples_ + sample];
+    const auto* const at = &offsets_[first_bags_[t] + sample % bags_of(t)];
     return {ids_.data() + at[0], at[1] - at[0]};
   }
 
@@ -128,7 +186,8 @@ class Embeddings {
   void draw_bags(Index t, std::mt19937_64& random) {
     const Index rows = shape_.rows[t];
     const double span = std::pow(static_cast<double>(rows + 1), -0.05) - 1;
-    for (Index sample = 0; sample < samples_; ++sample) {
+    first_bags_.push_back(first_bags_.back() + bags_of(t));
+    for (Index b = 0; b < bags_of(t); ++b) {
       for (int left = shape_.lengths[t] > 0 ? shape_.lengths[t] : skewed_length(random); left > 0;
            --left) {
         const double u = std::uniform_real_distribution(0.0, 1.0)(random);
@@ -145,67 +204,13 @@ class Embeddings {
   Index samples_;
   Integers ids_;
   Integers offsets_{0};
+  std::vector<Index> first_bags_{0};
   std::vector<jagged::Matrix<T, Device>> tables_;
   std::optional<jagged::LookupPlan<jagged::Formats<T>, Device>> plan_;
-  jagged::Buffer<std::int32_t, Device> ids_there_;
-  jagged::Buffer<std::int32_t, Device> offsets_there_;
-  std::optional<jagged::KeyedJaggedView<std::int32_t, Device, std::int32_t>> batch_;
+  jagged::Buffer<std::int32_t, Device> there_;
+  jagged::Buffer<std::int32_t, Device> inverse_;
+  std::optional<Batch> batch_;
   jagged::Matrix<float, Device> rows_;  // a lookup's output, or a step's gradient
 };
-
-template <class T>
-MakeCase lookup_case(const Shape& shape) {
-  return [shape](const Executor& exec, bool small) {
-    const auto all = std::make_shared<Embeddings<T>>(exec, shape, small);
-    Case made = all->describe(/*step=*/false);
-    made.run = [all] { all->look_up(); };
-    made.check = [all] { return all->check_lookup(); };
-    return made;
-  };
-}
-
-template <class Rule>
-MakeCase train_case(const Shape& shape) {
-  return [shape](const Executor& exec, bool small) {
-    const auto all = std::make_shared<Embeddings<float>>(exec, shape, small);
-    Case made = all->describe(/*step=*/true);
-    made.run = all->template make_step<Rule>();
-    made.check = [all] { return all->check_step(std::same_as<Rule, jagged::RowwiseAdagrad>); };
-    return made;
-  };
-}
-
-inline Cases embedding_cases() {
-  constexpr int most = 4'000'000;  // rows, which makes 12 GB in all
-  const Shape mlperf{
-      {most, 39060, 17295, 7424, 20265, 3,  7122, 1543, 63,   most,   3067956, 405282, 10,
-       2209, 11938, 155,   4,    976,   14, most, most, most, 590152, 12973,   108,    36},
-      Integers(26, 128),
-      {3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1}};
-  Shape power_law = mlperf, mixed = mlperf;
-  power_law.power_law = true;
-  constexpr int widths[] = {4, 8, 16, 24, 32, 64, 100, 128, 256};
-  for (std::size_t t = 0; t < mixed.dims.size(); ++t) mixed.dims[t] = widths[t % std::size(widths)];
-  mixed.batch_size *= 4;
-  mixed.small_batch_size *= 4;
-  const Shape skewed{Integers(8, most), Integers(8, 64), Integers(8, 0), 32768, 512};
-  // When small, these are the shapes of cuEmbed's counters in counters.py.
-  const auto one_table = [](int dim, int length) {
-    return lookup_case<float>({{4 * most}, {dim}, {length}, (1 << 27) / (dim * length), 512});
-  };
-  return {{"lookup/mlperf_uniform_fp32", lookup_case<float>(mlperf)},
-          {"lookup/mlperf_uniform_fp16", lookup_case<jagged::Half>(mlperf)},
-          {"lookup/mlperf_power_law_fp32", lookup_case<float>(power_law)},
-          {"lookup/mixed_widths", lookup_case<float>(mixed)},
-          {"lookup/skewed_bags", lookup_case<float>(skewed)},
-          {"lookup/d128_length_20", one_table(128, 20)},
-          {"lookup/d128_length_1", one_table(128, 1)},
-          {"lookup/d16_length_20", one_table(16, 20)},
-          {"train/mlperf_uniform_sgd", train_case<jagged::Sgd>(mlperf)},
-          {"train/mlperf_uniform_rowwise_adagrad", train_case<jagged::RowwiseAdagrad>(mlperf)},
-          {"train/mlperf_power_law_sgd", train_case<jagged::Sgd>(power_law)},
-          {"train/mixed_widths_sgd", train_case<jagged::Sgd>(mixed)},
-          {"train/skewed_bags_sgd", train_case<jagged::Sgd>(skewed)}};
-}
 
 }  // namespace bench

@@ -27,6 +27,15 @@ TEST_CASE("the first error stays until a wait or a poll throws it") {
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE("a pool may die while its frees are queued") {
+  for (int round = 0; round < 200; ++round) {
+    const auto exec = test::make_executor();
+    Buffer<int, Device> kept(exec, 1), dropped(exec, 1 << 16);
+    fill(exec, kept, round);
+    REQUIRE(test::to_vector(exec, kept) == std::vector{round});
+  }
+}
+
 TEST_CASE("errors can go to the user's own status") {
   void* pinned = nullptr;
   REQUIRE(cudaMallocHost(&pinned, sizeof(Status)) == cudaSuccess);

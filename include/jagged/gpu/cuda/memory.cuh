@@ -24,6 +24,58 @@ struct detail::PointerTraits<Pointer> {
   static element_type* raw(Pointer pointer) { return pointer.get(); }
 };
 
+namespace detail::gpu_backend {
+
+/// Pools that are out of use. None is ever destroyed: if a free is still queued then, driver 580
+/// crashes or hangs in a later pool's allocation, and to wait for the frees would stall the device.
+class SparePools {
+ public:
+  /// A pool that keeps all that is freed.
+  static cudaMemPool_t take(int device) {
+    cudaMemPool_t pool = all().take_any(device);
+    if (pool == nullptr) {
+      cudaMemPoolProps properties{};
+      properties.allocType = cudaMemAllocationTypePinned;
+      properties.location = {cudaMemLocationTypeDevice, device};
+      check_cuda(cudaMemPoolCreate(&pool, &properties), "cudaMemPoolCreate");
+    }
+    keep(pool, UINT64_MAX);
+    return pool;
+  }
+
+  /// Its memory goes back to the driver: now, or at the first wait after its free has run.
+  static void give_back(int device, cudaMemPool_t pool) noexcept try {
+    const OutsideCapture scope;
+    keep(pool, 0);
+    ignore_cuda(cudaMemPoolTrimTo(pool, 0));
+    const std::lock_guard lock(all().mutex_);
+    all().pools_.emplace(device, pool);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only an empty pool is lost
+  }
+
+ private:
+  static SparePools& all() {
+    static auto* const pools = new SparePools;  // which outlives the program's static owners
+    return *pools;
+  }
+
+  static void keep(cudaMemPool_t pool, std::uint64_t bytes) {
+    ignore_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes));
+  }
+
+  cudaMemPool_t take_any(int device) {
+    const std::lock_guard lock(mutex_);
+    const auto found = pools_.lower_bound({device, nullptr});
+    return found != pools_.end() && found->first == device ? pools_.extract(found).value().second
+                                                           : nullptr;
+  }
+
+  std::mutex mutex_;
+  std::set<std::pair<int, cudaMemPool_t>> pools_;
+};
+
+}  // namespace detail::gpu_backend
+
 namespace gpu {
 
 /// A stream-ordered pool on the current device. It keeps what is freed, so a warm step takes
@@ -31,21 +83,15 @@ namespace gpu {
 class PoolResource final : public MemoryResource<Device> {
  public:
   PoolResource() {
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location.type = cudaMemLocationTypeDevice;
     detail::check_cuda(cudaGetDevice(&device_), "gpu::PoolResource");
-    properties.location.id = device_;
-    detail::check_cuda(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
-    std::uint64_t keep = UINT64_MAX;
-    detail::ignore_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
+    pool_ = detail::gpu_backend::SparePools::take(device_);
   }
 
   ~PoolResource() override {
     const detail::OnDevice scope(device_);
     if (!kept_for_graphs_.empty()) detail::ignore_cuda(cudaDeviceSynchronize());
     for (void* const pointer : kept_for_graphs_) detail::ignore_cuda(cudaFree(pointer));
-    detail::ignore_cuda(cudaMemPoolDestroy(pool_));
+    detail::gpu_backend::SparePools::give_back(device_, pool_);
   }
 
   void* allocate(std::size_t bytes, StreamHandle stream) override {

@@ -86,6 +86,27 @@ TEST_CASE(
       [&](Model& m) { bucketize(m.exec, permute(m.exec, batch, {1, 0}), Buckets::cyclic(2)); });
 }
 
+TEST_CASE("a failed allocation in an addition loses none of the earlier sums") {
+  const auto batch = Batch::from_lengths({"b", "a"}, {0, 4, 4, 1}, {2, 0, 1, 1});
+  const auto stepped_after = [&](Index allocations, bool& failed) {
+    Model m;
+    const cpu::Executor cold;  // whose scratch has yet to grow
+    auto sum = backward(m.exec, m.tables, batch, m.grad);
+    test::fail_allocation_after(allocations);
+    try {
+      sum.add(cold, m.tables, batch, m.grad);
+    } catch (const std::bad_alloc&) {
+      sum.add(cold, m.tables, batch, m.grad);
+    }
+    failed = test::fail_allocation_after(-1) < 0;
+    m.optimizer.step(m.exec, m.tables, sum);
+    return m.everything();
+  };
+  bool failed = true;
+  const auto unbroken = stepped_after(-1, failed);
+  for (Index count = 0; failed; ++count) REQUIRE(stepped_after(count, failed) == unbroken);
+}
+
 TEST_CASE(
     "a failed allocation in making, saving or loading tables leaks nothing and changes nothing") {
   const test::TempFolder folder;

@@ -119,14 +119,7 @@ void add_part(const Exec& exec, const Allocator<Space>& allocator, RowGradients<
     sums.later_floats += sums.used > 0 ? part.floats : 0;
     sums.used += more > 0 ? 1 : 0;
   } else {
-    try {
-      merge_parts(exec, allocator, sums, {sums.parts.data(), sums.used + 1}, first);
-    } catch (const std::bad_alloc&) {
-      if (first.count > 0) throw;
-      clear_sums(exec, sums);
-      jagged::fill(exec, sums.gate, Gate{.closed = 1});
-      throw;
-    }
+    merge_parts(exec, allocator, sums, {sums.parts.data(), sums.used + 1}, first);
     sums.used = 1, sums.later_floats = 0;
   }
   for_each_index(exec, 1, CountAdded{pass, sums.gate.data(), sums.added, more});

@@ -58,7 +58,7 @@ struct WriteDistinctRows {
 };
 
 /// Makes `out` the sums of some sorted terms, which must not refer to its own values. If this
-/// throws, `out` is as it was, or else empty.
+/// throws, `out` is as it was.
 template <class Exec, class Space>
 void sum_rows(const Exec& exec, const Allocator<Space>& allocator, const TableSet<Space>& tables,
               Index unit, BackwardArgs args, SummedRows<Space>& out) {
@@ -85,6 +85,12 @@ void sum_rows(const Exec& exec, const Allocator<Space>& allocator, const TableSe
     count = lesser(count, terms.count), floats = lesser(floats, count * tables.widest);
   }
   block_bits(label, 1, floats / unit);
+
+  if (out.count > 0) {  // a pass over no table takes all the scratch that the real one will
+    BackwardArgs rehearsal = args;
+    rehearsal.last_table = rehearsal.first_table;
+    store_gradient(exec, rehearsal);
+  }
 
   // All grow or none, so that a failure loses nothing.
   SummedRows<Space> more;

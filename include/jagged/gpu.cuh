@@ -8,6 +8,8 @@
 #else
 #include <jagged/gpu/cuda/detail/primitives.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
+#include <jagged/gpu/gather.cuh>
+#include <jagged/gpu/padding.cuh>
 #include <jagged/gpu/pooled_lookup.cuh>
 #include <jagged/gpu/segmented_copy.cuh>
 #include <jagged/gpu/sequence_lookup.cuh>
@@ -21,5 +23,6 @@ JAGGED_UPDATES(JAGGED_DECLARE, gpu_backend)
 #else  // all that needs CUB, which is slow to parse
 #include <jagged/gpu/cuda/detail/scan.cuh>
 #include <jagged/gpu/reduce.cuh>
+#include <jagged/gpu/reduce_scalars.cuh>
 #endif
 #endif

@@ -1,4 +1,4 @@
-// All of <jagged/gpu.cuh>, and a Communicator over NCCL. It has not yet run on NCCL itself.
+// All of <jagged/gpu.cuh>, and a Communicator over NCCL. That has only sent from a GPU to itself.
 #pragma once
 
 #include <jagged/dist/comm/detail/time_limit.hpp>

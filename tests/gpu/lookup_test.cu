@@ -36,6 +36,23 @@ TEST_CASE("a lookup is one graph node, which replays with other lengths and fewe
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE("a variable batch is one graph node, and a skipped id of a shared bag counts once") {
+  const auto exec = test::make_executor();
+  constexpr Index samples = 2000;
+  test::Placed<float> table(exec, test::numbered_rows(5, 128), 128);
+  const auto batch = test::Batch({"user"}, Strides::variable({{1}}),
+                                 JaggedTensor<Index>::from_lengths({1, 9, 2}, {3}),
+                                 Matrix<Index>(Buffer<Index>(V(samples)), 1, samples))
+                         .to(exec);
+  const test::Plan<> plan(exec, {table.view()}, {{"user", 0}}, batch.keys(), BadIds::skip);
+  auto out = test::poisoned(exec, samples, 128);
+  const test::Graph graph([&] { pooled_lookup(exec, plan, batch, out); });
+  CHECK(graph.nodes() == 1);
+  graph.replay();
+  CHECK(test::to_rows(exec, out.view().block(0, 0, samples, 2)) == R(samples, {32, 34}));
+  CHECK(exec.take_skipped_id_count() == 1);
+}
+
 TEST_CASE("an empty batch launches nothing") {
   const auto exec = test::make_executor();
   const EmbeddingBagCollection<float, Device> tables(exec, {{.name = "a", .rows = 5, .dim = 2}});

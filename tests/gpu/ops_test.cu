@@ -39,4 +39,17 @@ TEST_CASE("a permute of a tensor that knows its totals does not wait") {
   CHECK(test::Graph([&] { permute(exec, batch, {1, 1, 0}); }).nodes() > 0);
 }
 
+TEST_CASE("a permute and each padding of scalars is one launch, and a segment sum two") {
+  const auto exec = test::make_executor();
+  const auto batch = KeyedJaggedTensor<Index>::from_lengths({"a", "b"}, {1, 2, 3}, {2, 1}).to(exec);
+  Buffer<Index, Device> values(exec, 3), offsets(exec, 3), sums(exec, 2);
+  Matrix<Index, Device> dense(exec, 2, 3);
+  exec.reserve_scratch(1 << 10);
+  const auto nodes = [](const auto& call) { return test::Graph(call).nodes(); };
+  CHECK(nodes([&] { permute(exec, batch, {1, 0}, JaggedOut(values, offsets)); }) == 1);
+  CHECK(nodes([&] { to_padded(exec, batch.bags(), 3, dense); }) == 1);
+  CHECK(nodes([&] { from_padded(exec, dense, batch.offsets(), values); }) == 1);
+  CHECK(nodes([&] { segment_sum(exec, batch.bags(), sums); }) == 2);
+}
+
 }  // namespace gpu_ops_test

@@ -34,7 +34,7 @@ class Interpreted(unittest.TestCase):
         (_, once), (_, three_times) = run(1), run(1, 3)
         launches = (three_times["kernel_launches"] - once["kernel_launches"]) / 2
         self.assertEqual(three_times, once | {"kernel_launches": three_times["kernel_launches"]})
-        self.assertIn(launches, range(2, 17))
+        self.assertIn(launches, range(2, 13))
 
     def test_a_collection_too_big_for_the_device(self):
         environment = os.environ | {"PTXRUN_MEMORY_MB": "32"}

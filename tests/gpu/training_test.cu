@@ -85,6 +85,28 @@ TEST_CASE("a whole step replays with other lengths, fewer ids and a schedule ins
   CHECK(replayed != test::all_weights(exec, EmbeddingBagCollection<Half, Device>(exec, configs)));
 }
 
+TEST_CASE("a gradient's bits do not depend on the room to spare for ids") {
+  const auto exec = test::make_executor();
+  reference::Random random(1);
+  constexpr Index count = 1300, dim = 16;
+  V ids(count + 700), offsets{0};
+  Rows<float> grad(count, std::vector<float>(dim));
+  for (Index i = 0; i < count; ++i) {
+    ids[i] = random.below(9), offsets.push_back(i + 1);
+    for (float& g : grad[i]) g = 1 / static_cast<float>(1 + random.below(1000));
+  }
+  const EmbeddingBagCollection<float, Device> tables(exec, {{"a", 9, dim}});
+  const auto ids_there = test::to_backend(exec, ids),
+             offsets_there = test::to_backend(exec, offsets);
+  const auto sums = [&](Index room) {
+    const KeyedJaggedView batch({"a"},
+                                JaggedView(ids_there.view().subspan(0, room), offsets_there));
+    const auto gradient = backward(exec, tables, batch, test::to_matrix(exec, grad, dim));
+    return test::to_rows(exec, gradient.values().bags().value_rows().block(0, 0, 9, dim));
+  };
+  CHECK(sums(count) == sums(std::ssize(ids)));
+}
+
 TEST_CASE("a sequence step replays with other lengths") {
   const auto exec = test::make_executor();
   auto tables =

@@ -43,7 +43,7 @@ void check_round_trip(const Exec& exec, const std::vector<Index>& lengths, Index
 }
 
 TEMPLATE_TEST_CASE("segments of every size leave their surroundings alone", "", std::int8_t,
-                   std::int16_t, std::int32_t) {
+                   std::int16_t, std::int32_t, std::int64_t) {
   const auto exec = make_executor();
   reference::Random random(1);
   for (const Index max_length :
@@ -89,6 +89,29 @@ TEST_CASE("one offset that lies is found anywhere in a long list") {
       CHECK_KERNEL_ERROR(exec, jagged::OffsetError, jagged::segment_sum(exec, x, out), "offsets");
       CHECK_KERNEL_ERROR(exec, jagged::OffsetError,
                          jagged::permute(exec, batch, {1, 0}, jagged::Capacity{bags}), "offsets");
+    }
+  }
+}
+
+TEST_CASE("an offset that lies inside the values is found wherever the work is cut") {
+  const auto exec = make_executor();
+  constexpr Index bags = 9000;
+  const auto values = to_backend(exec, std::vector<float>(bags, 1));
+  jagged::Matrix<float, Space> dense(exec, bags, 3);
+  jagged::Buffer<float, Space> out(exec, bags);
+  for (const Index at : {2, 511, 512, 513, 1500, 4095, 4096, 4097, 8998}) {
+    for (const Index lie : {Index{0}, at - 2, at + 2, bags}) {
+      CAPTURE(at, lie);
+      std::vector<Index> host(bags + 1);
+      std::iota(host.begin(), host.end(), 0);
+      host[at] = lie;
+      const auto offsets = to_backend(exec, host);
+      const JaggedView x(values, offsets);
+      CHECK_KERNEL_ERROR(exec, jagged::OffsetError, jagged::segment_sum(exec, x, out), "offsets");
+      CHECK_KERNEL_ERROR(exec, jagged::OffsetError, jagged::to_padded(exec, x, 3, dense),
+                         "offsets");
+      CHECK_KERNEL_ERROR(exec, jagged::OffsetError, jagged::from_padded(exec, dense, offsets, out),
+                         "offsets");
     }
   }
 }

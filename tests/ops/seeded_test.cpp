@@ -49,6 +49,34 @@ TEST_CASE("reductions of one huge bag, of a desert of empty ones, and of each sh
   BagChecks<float>(exec, each_length, 1, false, 0).reductions();
 }
 
+TEMPLATE_TEST_CASE("scalars off a vector boundary are reduced into a column", "", float,
+                   jagged::Half, double, std::int32_t, std::int64_t) {
+  const auto exec = make_executor();
+  Random random(5);
+  V offsets{1};
+  for (const Index length : skewed(1500, 2000, random)) offsets.push_back(offsets.back() + length);
+  std::vector<TestType> values;
+  while (std::ssize(values) <= offsets.back())
+    values.push_back(static_cast<TestType>(static_cast<float>(random.below(3) - 1)));
+  const auto values_there = to_backend(exec, values);
+  const auto offsets_there = to_backend(exec, offsets);
+  for (const Index skew : {0, 1}) {
+    const jagged::JaggedView bags(values_there.view().subspan(skew, offsets.back()), offsets_there);
+    Rows<double> expected;
+    for (Index bag = 0; bag < bags.size(); ++bag) {
+      const std::vector<double> own(values.begin() + skew + offsets[bag],
+                                    values.begin() + skew + offsets[bag + 1]);
+      expected.push_back(
+          {std::accumulate(own.begin(), own.end(), 0.0), own.empty() ? 0 : std::ranges::min(own)});
+    }
+    jagged::Matrix<TestType, Space> out(exec, bags.size(), 2);
+    jagged::segment_sum(exec, bags, out.view().block(0, 0, bags.size(), 1));
+    jagged::segment_reduce(exec, bags, jagged::Reduction::min,
+                           out.view().block(0, 1, bags.size(), 1));
+    CHECK((to_rows<double>(exec, out) == expected));
+  }
+}
+
 TEST_CASE("inexact sums have the same bits on any threads") {
   std::vector<float> values(1000000);
   for (std::size_t j = 0; j < values.size(); ++j) values[j] = 1 / static_cast<float>(j + 1);
@@ -94,6 +122,18 @@ TEST_CASE("every operation on large batches") {
   check_keys<std::int64_t, std::int64_t>(exec, 3, Index{1} << 40);
 }
 
+TEST_CASE("a permute has any number of keys") {
+  const auto exec = make_executor();
+  Random random(7);
+  const BatchModel model = random_batch(3, 0, 5, 100, random);
+  KeyChecks<std::int32_t, Index> checks(exec, model, 100, 1);
+  for (const Index keys : {31, 32, 33, 64, 65}) {
+    V order;
+    while (std::ssize(order) < keys) order.push_back(random.below(3));
+    checks.permute(order);
+  }
+}
+
 #ifndef JAGGED_TEST_MINIMAL_BACKEND
 TEST_CASE("a large variable batch is pooled in wide tables") {
   const auto exec = each_executor();
@@ -102,6 +142,26 @@ TEST_CASE("a large variable batch is pooled in wide tables") {
   model.weighted = false;
   const auto batch = model.build(1).to(exec);
   PoolingChecks(exec, batch.keys(), 5, 150).check(model, batch);
+}
+
+TEST_CASE("a variable batch is pooled whatever its numbers of keys, bags and samples") {
+  const auto exec = make_executor();
+  Random random(6);
+  for (const V& shape :
+       Rows<Index>{{1, 1, 3000}, {1, 4000, 3}, {2, 3, 16385}, {127, 3, 2}, {128, 3, 2}}) {
+    CAPTURE(shape);
+    const Index keys = shape[0], bags = shape[1], samples = shape[2];
+    BatchModel model{{}, false, 1, 0};
+    model.samples = samples;
+    for (Index k = 0; k < keys; ++k) {
+      KeyModel& key = model.keys.emplace_back(KeyModel{"key" + std::to_string(k), {}, {}, {}});
+      key.strides = {bags};
+      while (std::ssize(key.inverse) < samples) key.inverse.push_back(random.below(bags));
+    }
+    fill_bags(model, V(keys * bags, 2), 5, random);
+    const auto batch = model.build(1).to(exec);
+    PoolingChecks(exec, batch.keys(), 5, 8).check(model, batch);
+  }
 }
 #endif
 

@@ -92,7 +92,7 @@ TEST_CASE("runs of every length are summed whole, wherever the chunks end") {
   for (Index row = 0; row < std::ssize(counts); ++row) ids.insert(ids.end(), counts[row], row);
   std::reverse(ids.begin(), ids.end());
   const Index count = std::ssize(ids);
-  for (const Index dim : {1, 9, 260}) {
+  for (const Index dim : {1, 4, 9, 24, 128, 260}) {
     const Tables tables(exec, {{"a", 15, dim}});
     Rows<float> grad(count, std::vector<float>(dim));
     reference::Gradient expected(1);

@@ -173,6 +173,20 @@ TEMPLATE_TEST_CASE("a long run of 16-bit gradients is summed in fp32", "", Half,
   CHECK(test::all_weights(exec, tables) == Rows<float>{{-4096}});
 }
 
+TEST_CASE("a key with no bags lies between others, under 32-bit offsets") {
+  const auto exec = test::each_thread_count();
+  const EmbeddingBagCollection<float, test::Space> tables(exec,
+                                                          {{"a", 3, 1}, {"b", 3, 1}, {"c", 3, 1}});
+  const auto ids = test::to_backend<Index>(exec, {2, 1});
+  const auto offsets = test::to_backend<std::int32_t>(exec, {0, 1, 2});
+  const KeyedJaggedView batch({"a", "b", "c"}, Strides::variable({{1}, {0}, {1}}),
+                              JaggedView(ids, offsets));
+  const auto sums = backward(exec, tables, batch, test::to_backend<float>(exec, {5, 7}));
+  CHECK(to_nested(sums.rows().to_host(exec)) == NestedKeys<Index>{{{2}}, {{}}, {{1}}});
+  CHECK(test::to_rows(exec, sums.values().bags().value_rows().block(0, 0, 2, 1)) ==
+        test::Rows<float>{{5}, {7}});
+}
+
 TEST_CASE("a repeated id gets one update") {
   const auto exec = test::each_executor();
   const bool two_keys = GENERATE(false, true);

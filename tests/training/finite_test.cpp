@@ -187,4 +187,12 @@ TEST_CASE("moments that the user wrote are not trusted") {
   CHECK(model.row() == std::vector<float>{1, 1});
 }
 
+TEMPLATE_TEST_CASE("a sum of squares that the user made negative counts as zero", "", Adagrad,
+                   RowwiseAdagrad) {
+  Model model(each_executor(), {1, 1}, TestType{0.5f});
+  jagged::fill(model.exec, model.optimizer.state("t"), -100.0f);
+  model.step({{4, -4}});
+  CHECK(model.row() == std::vector<float>{0.5f, 1.5f});
+}
+
 }  // namespace finite_test

@@ -5,6 +5,7 @@
 // work is balanced whatever the segments' sizes.
 #pragma once
 
+#include <jagged/backend/bag_offsets.hpp>
 #include <jagged/backend/detail/index_array.hpp>
 #include <jagged/core/status.hpp>
 
@@ -46,6 +47,23 @@ struct CopyArgs {
   JAGGED_HOST_DEVICE Index segment_at(Index position) const {
     return first_above(segments, Index{1}, count + 1, position) - 1;
   }
+};
+
+/// Padding with a row for each bag, and values of a few 32-bit words. A segment for each bag would
+/// cost a GPU more than the bag's bytes do.
+struct PaddingArgs {
+  using Word = std::uint32_t;
+  static constexpr Index most_value_words = 64, most_row_words = 1 << 22;
+
+  BagOffsets bags;
+  const Word* from;
+  Word* to;
+  int value_words;
+  int max_length;
+  int row_stride;  // in words
+  CopyUnit padding;
+
+  JAGGED_HOST_DEVICE int slot_words() const { return max_length * value_words; }
 };
 
 }  // namespace jagged::detail

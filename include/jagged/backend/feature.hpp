@@ -28,7 +28,7 @@ struct alignas(16) BoundFeature {
 
 /// A row's *serial* is its table's `first_serial` plus its number, so one sort groups the ids of
 /// all tables. Each table has one serial more than it has rows, for its bad ids.
-struct BoundTable {
+struct alignas(16) BoundTable {
   std::byte* weights;
   Index rows;
   Index row_stride;  // in bytes

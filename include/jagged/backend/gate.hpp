@@ -15,15 +15,12 @@ struct Gate {
   float loss_scale = 1;  // that the gradient carries
   Index rows = 0;        // that a gradient with one for each entry must have
 
-  /// Any number of threads may make the same one of these calls at once.
-  JAGGED_HOST_DEVICE void close() { set(1); }
-  JAGGED_HOST_DEVICE void open() { set(0); }
-
-  JAGGED_HOST_DEVICE void set(std::int32_t state) {
+  /// Any number of threads may call this at once.
+  JAGGED_HOST_DEVICE void close() {
 #ifdef __CUDA_ARCH__
-    closed = state;
+    closed = 1;
 #else
-    __atomic_store_n(&closed, state, __ATOMIC_RELAXED);
+    __atomic_store_n(&closed, 1, __ATOMIC_RELAXED);
 #endif
   }
 

@@ -40,12 +40,26 @@ struct IdList {
     return offset(first_bag(features[feature].key)) - starts[feature];
   }
 
-  JAGGED_HOST_DEVICE Index bag_of(Index key, Index position) const {
-    return first_above(offsets, first_bag(key) + 1, first_bag(key + 1), position) - 1;
+  /// The bag from `first` to `last` that holds a position. In 32 bits where they allow.
+  JAGGED_HOST_DEVICE Index bag_between(Index first, Index last, Index position) const {
+    if (!in_range(last - first, INT32_MAX) || offsets.is_wide())
+      return first_above(offsets, first + 1, last + 1, position) - 1;
+    return first + first_above(offsets.as<std::int32_t>() + first + 1, 0U,
+                               static_cast<unsigned>(last - first),
+                               static_cast<std::int32_t>(position));
   }
 
-  JAGGED_HOST_DEVICE void report_bad_id_at(Faults faults, const BoundFeature& feature,
-                                           Index position) const {
+  JAGGED_HOST_DEVICE Index bag_of(Index key, Index position) const {
+    return bag_between(first_bag(key), first_bag(key + 1) - 1, position);
+  }
+
+  /// The same, if it is `from` or one that is not far beyond.
+  JAGGED_HOST_DEVICE Index gallop_to_bag(Index key, Index from, Index position) const {
+    return gallop_above(offsets, from + 1, first_bag(key + 1), position) - 1;
+  }
+
+  JAGGED_HOST_DEVICE JAGGED_COLD void report_bad_id_at(Faults faults, const BoundFeature& feature,
+                                                       Index position) const {
     const Index bag = bag_of(feature.key, position);
     report_bad_id(faults, feature, bag - first_bag(feature.key), position - offset(bag), position,
                   ids[position]);

@@ -15,6 +15,10 @@ template <class Exec>
 concept HasRanges = requires(const Exec& exec, Index n) { for_each_range(exec, n, AnyOp{}, n); };
 
 template <class Exec>
+concept HasLargest =
+    requires(const Exec& exec, Index n) { run_largest(exec, n, AnyOp{}, n, AnyOp{}); };
+
+template <class Exec>
 concept HasSegmentedCopy =
     requires(const Exec& exec, const CopyArgs<AnyOp>& args) { run_segmented_copy(exec, args); };
 
@@ -23,11 +27,27 @@ concept HasReduceTiles =
     requires(const Exec& exec, Index width) { reduce_tile_items(exec, width, sizeof(float)); };
 
 template <class Exec>
+concept HasReduceScalars =
+    requires(const Exec& exec, const ReduceArgs<float>& args) { run_reduce_scalars(exec, args); };
+
+template <class Exec>
+concept HasWordPadding = requires(const Exec& exec, const PaddingArgs& args) {
+  run_pad_words(exec, args);
+  run_unpad_words(exec, args);
+};
+
+template <class Exec>
+concept HasGather = requires(const Exec& exec) { run_gather(exec, AnyOp{}); };
+
+template <class Exec>
 concept HasUpload =
     requires(const Exec& exec, void* at, Index n) { upload_bytes(exec, at, at, n); };
 
 template <class Exec>
 concept HasCapture = requires(const Exec& exec) { is_capturing(exec); };
+
+template <class Exec>
+concept HasSharedBags = requires(const Exec& exec, Index n) { pools_shared_bags(exec, n); };
 
 struct BackwardArgs;
 

@@ -3,6 +3,7 @@
 
 #include <jagged/backend/detail/index_array.hpp>
 #include <jagged/backend/feature.hpp>
+#include <jagged/backend/inverse.hpp>
 
 namespace jagged::detail {
 
@@ -13,6 +14,15 @@ struct BagRun {
   Index first_sample;  // of its key, for messages
   Index out_offset;    // in elements
   Index out_stride;
+};
+
+/// All of a variable batch's layout, if it is small enough for a kernel's parameters. A back end
+/// that has `pools_shared_bags` then writes each sample's row itself.
+struct SharedBags {
+  static constexpr Index max_keys = 127;
+
+  Inverse inverse;
+  std::int32_t first_bags[max_keys + 1];  // each feature's key has some
 };
 
 /// Names the types that a lookup's kernels are compiled for. Its arguments are plain, so that all
@@ -29,9 +39,10 @@ struct PooledArgs {
   Index expected_ids;  // how many of them the bags are thought to cover; steers tuning only
   Index num_bags;
   IndexArray offsets;
-  const float* weights;  // or null
-  const BagRun* runs;    // one for each feature of a variable batch, else null
-  Index batch_size;      // the most bags in a run
+  const float* weights;           // or null
+  const BagRun* runs;             // one for each feature of a flat output, else null
+  const SharedBags* shared_bags;  // on the host, or null
+  Index batch_size;               // the most bags in a run
   void* out;
   Index out_stride;
   bool skip_bad_ids;

@@ -92,14 +92,15 @@ struct ReduceArgs {
   Reduction op;
   T* out;
   Index out_stride;
-  Index tile_items;
-  Index tiles;
-  const Index* tile_bags;  // the bags that end before each tile, and after the last
-  A* heads;                // tiles x width
-  A* tails;
   Label label;
+  // Not for `run_reduce_scalars`, which checks the offsets and shares the work by itself.
+  Index tile_items = 256;
+  Index tiles = 0;
+  const Index* tile_bags = nullptr;  // the bags that end before each tile, and after the last
+  A* heads = nullptr;                // tiles x width
+  A* tails = nullptr;
 
-  /// Offsets that lie are reported elsewhere; here they only must do no harm.
+  /// Whoever checks the offsets reports those that lie; here they only must do no harm.
   JAGGED_HOST_DEVICE Index offset(Index bag) const {
     return clamped<Index>(offsets[bag], 0, capacity);
   }

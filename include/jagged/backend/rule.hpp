@@ -53,6 +53,9 @@ concept UpdateRule = std::is_trivially_copyable_v<Rule> && requires(const Rule& 
 
 namespace detail {
 
+/// A `reach` that clears no step.
+inline constexpr float unbounded = 0x1p127f;
+
 template <class Rule>
 inline constexpr int element_states = 0;
 

@@ -52,12 +52,12 @@ struct SortSegment {
 /// zero. The back end swaps the pointers as it likes; the result is at `keys` and `values`.
 ///
 /// Segments are a hint: they cover all pairs, and no pair has to leave its own.
-template <class Key>
+template <class Key, class Value = Index>
 struct SortArgs {
   Key* keys;
-  Index* values;
+  Value* values;
   Key* spare_keys;
-  Index* spare_values;
+  Value* spare_values;
   Index count;
   int bits;
   const SortSegment* segments = nullptr;

@@ -6,7 +6,7 @@
 //
 // It cuts the list into chunks of a fixed size. The piece of a run that reaches into a chunk from
 // the one before is summed first, on its own; the chunk in which the run begins then adds those
-// partial sums in order. So all threads share a frequent id, yet no order depends on them.
+// partial sums to its own. So all threads share a frequent id, yet no order depends on them.
 #pragma once
 
 #include <jagged/backend/detail/index_array.hpp>
@@ -24,7 +24,7 @@ struct Term {
   float factor;
 };
 
-struct GradientBlock {
+struct alignas(16) GradientBlock {
   Index offset;  // in elements
   Index stride;  // added to the gradient's own
 };
@@ -48,15 +48,27 @@ struct GradientRows {
   }
 };
 
+struct FirstSerials {
+  const BoundTable* tables;
+  JAGGED_HOST_DEVICE Index operator[](Index table) const { return tables[table].first_serial; }
+};
+
 struct Terms {
   IndexArray serials;
-  const Index* words;
+  IndexArray words;  // Terms, or in 32 bits only the sources of such whose factors are all 1
   Index count;
   const BoundTable* tables;  // and one more, with no rows, whose serial the unused terms have
   Index num_tables;
   Index widest;
 
-  JAGGED_HOST_DEVICE Term operator[](Index i) const { return bit_cast<Term>(words[i]); }
+  JAGGED_HOST_DEVICE Term operator[](Index i) const {
+    if (words.is_wide()) return bit_cast<Term>(words.as<Index>()[i]);
+    return {words.as<std::uint32_t>()[i], 1};
+  }
+
+  JAGGED_HOST_DEVICE bool is_spare(Index serial) const {
+    return serial == tables[num_tables].first_serial;
+  }
 
   JAGGED_HOST_DEVICE Index table_of(Index serial) const {
     return first_above(FirstSerials{tables}, Index{1}, num_tables + 1, serial) - 1;
@@ -64,17 +76,8 @@ struct Terms {
 
   /// The end of the run that holds term `i`. Gallops, as most runs are short.
   JAGGED_HOST_DEVICE Index end_of_run(Index i) const {
-    const Index serial = serials[i];
-    Index step = 1;
-    for (; i + step < count && serials[i + step] == serial; step *= 2) i += step;
-    return first_above(serials, i + 1, lesser(i + step, count), serial);
+    return gallop_above(serials, i + 1, count, serials[i]);
   }
-
- private:
-  struct FirstSerials {
-    const BoundTable* tables;
-    JAGGED_HOST_DEVICE Index operator[](Index table) const { return tables[table].first_serial; }
-  };
 };
 
 /// An optimizer's state for one table: planes of floats, one for each of the rule's states.
@@ -94,6 +97,8 @@ struct RowPlace {
   Index element_plane;
   float* scalars;
   Index scalar_plane;
+
+  JAGGED_HOST_DEVICE float* state(int which) const { return elements + which * element_plane; }
 };
 
 /// All that does not depend on the rule.
@@ -111,6 +116,7 @@ struct BackwardArgs {
   bool foreign_state = false;  // the user may have written it
   float max_norm = 0;          // or 0
   Trial* trial = nullptr;  // unless null, rows are not stored, and those not finite are noted here
+  Decision decision = {};  // unless it has no schedule, a back end calls `decide` after all rows
   float* partials = nullptr;  // from `sum_partials`, if that was called ahead
   // Unless null, the run that begins at term `i` goes not to its table but `slots[i]` strides on.
   const Index* slots = nullptr;
@@ -140,6 +146,18 @@ struct BackwardArgs {
     return at;
   }
 
+  /// Closes the step's gate if its trials found a row that would not be finite.
+  JAGGED_HOST_DEVICE void decide(Faults faults) const {
+    if (!decision.refuses()) return;
+    const Index serial = decision.schedule->trial.first_spoiled(), t = terms.table_of(serial);
+    const char* label = decision.labels;
+    for (Index skipped = 0; skipped < t; ++label) skipped += *label == '\0' ? 1 : 0;
+    faults.report(FaultKind::value, 0, label,
+                  "row # or its state would not be finite, so nothing was changed; lower the "
+                  "learning rate, or set check_finite to skip such steps",
+                  states[t].first_row + serial - terms.tables[t].first_serial);
+  }
+
   /// The seed of one row's stochastic rounding in this step.
   JAGGED_HOST_DEVICE std::uint64_t noise(Index t, Index row) const {
     const std::uint64_t seed = mix(mix(states[t].noise, step->count), states[t].first_row + row);
@@ -153,12 +171,41 @@ struct UpdateArgs : BackwardArgs {
   Rule rule;
   const Prepared<Rule>* prepared;  // or null, for a rule that ignores it
 
-  JAGGED_GENERIC void apply(auto& row, float unscale) const {
-    // Copies, which the stores cannot alias.
-    const Rule formula = rule;
-    const Prepared<Rule> numbers = prepared != nullptr ? *prepared : Prepared<Rule>{};
+  /// Whether there is anything to do: the input is good, and a trial is of a suspect step.
+  JAGGED_HOST_DEVICE bool runs() const {
+    return !gate->closed &&
+           (trial == nullptr || trial->suspect.value != 0 || !(reach(terms.count) < 0x1p60f));
+  }
+
+  /// How far the step can move a weight whose row has so many terms (backend/rule.hpp).
+  JAGGED_HOST_DEVICE float reach([[maybe_unused]] Index count) const {
+    if constexpr (requires { Rule::reach_trusts_state; }) {
+      if (foreign_state) return unbounded;
+    }
+    if constexpr (requires { rule.reach(*step, 0.0f, 0.0f); }) {
+      const float scaled =
+          trial->gradient * trial->repeats * trial->factor * static_cast<float>(count);
+      const float sum = scaled / gate->loss_scale;
+      const float move = rule.reach(*step, sum, static_cast<float>(terms.widest));
+      const bool finite = is_finite(scaled) && is_finite(sum) && is_finite(move);
+      if (finite && scaled < 0x1p120f && sum >= 0 && sum < 0x1p40f && gate->loss_scale > 0x1p-120f)
+        return move;
+    }
+    return unbounded;
+  }
+
+  JAGGED_HOST_DEVICE Prepared<Rule> numbers() const {
+    return prepared != nullptr ? *prepared : Prepared<Rule>{};
+  }
+
+  JAGGED_GENERIC void apply(auto& row, Prepared<Rule> for_step, float unscale) const {
+    const Rule formula = rule;  // a copy, which the stores cannot alias
     if (unscale != 1) row.each([=](auto& /*w*/, auto& g, auto&...) { g *= unscale; });
-    formula(row, numbers);
+    formula(row, for_step);
+  }
+
+  /// Follows `apply`.
+  JAGGED_GENERIC void limit_norm(auto& row) const {
     if (max_norm == 0) return;
     const float norm = small_norm<0>(row), most = max_norm * norm_unit;
     if (norm > most) row.each([shrink = most / norm](auto& w, auto&...) { w *= shrink; });

@@ -1,5 +1,6 @@
 #include <jagged/compiled/instances.hpp>
 #include <jagged/gpu/cuda/detail/scan.cuh>
 #include <jagged/gpu/reduce.cuh>
+#include <jagged/gpu/reduce_scalars.cuh>
 
 JAGGED_GPU_PRIMITIVES(JAGGED_DEFINE)

@@ -61,11 +61,12 @@
     X(pool_features<>) X(look_up_list<>) JAGGED_CPU_ROWS(X, std::int64_t)                          \
     JAGGED_CPU_ROWS(X, std::int32_t) }
 
+#define JAGGED_GPU_SUMS(X, T) X(run_reduce_tiles<T>) X(run_reduce_scalars<T>)
 #define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::gpu_backend {                           \
     X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>)                \
-    X(run_reduce_tiles<float>) X(run_reduce_tiles<Half>) X(run_reduce_tiles<BFloat16>)             \
-    X(run_reduce_tiles<double>) X(run_reduce_tiles<std::int32_t>)                                  \
-    X(run_reduce_tiles<std::int64_t>) }
+    X(run_sort_pairs<std::uint32_t, std::uint32_t>)                                                \
+    JAGGED_GPU_SUMS(X, float) JAGGED_GPU_SUMS(X, Half) JAGGED_GPU_SUMS(X, BFloat16)                \
+    JAGGED_GPU_SUMS(X, double) JAGGED_GPU_SUMS(X, std::int32_t) JAGGED_GPU_SUMS(X, std::int64_t) }
 
 #define JAGGED_GPU_ROWS(X, Rows, Id)                                                               \
     X(run_pooled_lookup<LookupTypes<Rows, Id, float>>)                                             \

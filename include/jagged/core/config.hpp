@@ -111,6 +111,12 @@ JAGGED_HOST_DEVICE constexpr T ceil_div(T count, T divisor) {
   return (count + divisor - 1) / divisor;
 }
 
+/// `a / b`, neither being negative. Both processors divide 32 bits several times faster than 64.
+JAGGED_HOST_DEVICE constexpr Index quotient(Index a, Index b) {
+  if (((a | b) >> 32) != 0) return a / b;
+  return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+}
+
 template <class T>
 JAGGED_HOST_DEVICE constexpr T round_up(T count, T multiple) {
   return ceil_div(count, multiple) * multiple;

@@ -1,16 +1,11 @@
 // Pooled lookup on the GPU: lays features out in tiles, and sizes the grid.
 #pragma once
 
+#include <jagged/backend/optional_calls.hpp>
 #include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/pooled_kernel.cuh>
 
 namespace jagged::detail::gpu_backend {
-
-/// A feature's work is its slices, but at least this: with the largest shift, a block then owns no
-/// more bags than it has room for.
-inline constexpr int min_work = 4;
-inline constexpr int max_shift = 12;
-static_assert((1 << max_shift) / min_work <= tuning::max_bags_per_block);
 
 /// Cuts wide features into equal tiles of columns, and measures the work of each.
 JAGGED_DEFERRED Buffer<BoundFeature> lay_out_features(const gpu::Executor& /*exec*/,
@@ -29,39 +24,52 @@ JAGGED_DEFERRED Buffer<BoundFeature> lay_out_features(const gpu::Executor& /*exe
       tile.column += column;
       tile.first_tile = column == 0;
       tile.work_before = work;
-      tile.work = greater<Index>(ceil_div<Index>(tile.dim, per_slice), min_work);
+      tile.work = greater<Index>(ceil_div<Index>(tile.dim, per_slice), tuning::min_slices_of_work);
       work += tile.work;
     }
   }
   return Buffer<BoundFeature>(tiles);
 }
 
+inline bool pools_shared_bags(const gpu::Executor& /*exec*/, Index samples) {
+  return samples <= tuning::max_samples_sharing_bags;
+}
+
+static_assert(HasSharedBags<gpu::Executor>);
+
 /// Blocks large enough to repay their setup, unless the GPU would then stand partly idle.
-inline BlockMap choose_blocks(const PooledArgs& args, int multiprocessors) {
-  const Index mean_length = greater<Index>(args.expected_ids / args.num_bags, 1);
-  const Index full_chip = Index{multiprocessors} * tuning::blocks_per_multiprocessor;
-  BlockMap map{args.batch_size, max_shift};
-  for (; (1 << map.shift) > tuning::max_slices_per_row; --map.shift) {
-    const Index ids_per_group = (mean_length << map.shift) / block_threads;
-    const bool fills_chip = map.first_block(args.num_features, args.total_work) >= full_chip;
-    if (ids_per_group < (fills_chip ? 2 * tuning::ids_per_group : tuning::rows_in_flight + 1))
-      break;
-  }
-  return map;
+inline PooledLaunch plan_launch(const PooledArgs& args, Index full_chip) {
+  PooledLaunch planned{args, {}, args.shared_bags != nullptr ? *args.shared_bags : SharedBags{}};
+  const Index rows_out =
+      args.shared_bags != nullptr ? planned.shared.inverse.samples : args.batch_size;
+  const Index ids = args.expected_ids / ceil_div(args.num_bags, args.batch_size);
+  const Index rows_per_thread = (ids + rows_out) * args.total_work / block_threads;
+
+  const Index blocks =
+      greater(rows_per_thread / tuning::rows_per_pooling_thread,
+              lesser(rows_per_thread / tuning::least_rows_per_pooling_thread, full_chip));
+  const Index spare =
+      clamped<Index>(blocks - args.num_features, 0, args.num_features * (rows_out - 1));
+  const Index cohorts = ceil_div<Index>(args.num_features, warp_threads);
+  const Index cohort_features = ceil_div(args.num_features, cohorts);
+  planned.map = {(lesser<Index>(spare, INT32_MAX / 2) << BlockMap::fraction_bits) / args.total_work,
+                 static_cast<int>(cohort_features),
+                 static_cast<int>(ceil_div(args.num_features, cohort_features))};
+  return planned;
 }
 
 template <class... Rows, class Id, class Out>
-auto pooled_kernel_for(LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
-  return pooled_kernel<Id, Out, Rows...>;
+void launch_pooled(const LaunchContext& context, const PooledArgs& args,
+                   LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
+  const PooledLaunch planned =
+      plan_launch(args, Index{context.multiprocessors} * pooling_blocks<Out, Rows...>);
+  launch("pooled_lookup", pooled_kernel<Id, Out, Rows...>, planned.blocks(), block_threads,
+         context.stream, planned, context.faults, &context.counters->skipped_ids);
 }
 
 template <class Types>
 void run_pooled_lookup(const gpu::Executor& exec, const PooledArgs& args) {
-  const LaunchContext context = launch_context(exec);
-  const BlockMap map = choose_blocks(args, context.multiprocessors);
-  launch("pooled_lookup", pooled_kernel_for(Types{}),
-         map.first_block(args.num_features, args.total_work), block_threads, context.stream, args,
-         map, context.faults, context.skipped_ids);
+  launch_pooled(launch_context(exec), args, Types{});
 }
 
 }  // namespace jagged::detail::gpu_backend

@@ -24,8 +24,6 @@ struct CopyStorage {
   StagedSource sources[tuning::staged_segments];
   std::uintptr_t to[tuning::staged_segments];
   int starts[tuning::staged_segments + 1];
-  Index first_segment;
-  Index last_segment;
 };
 
 template <class T>
@@ -90,27 +88,17 @@ JAGGED_DEFERRED __device__ __noinline__ void copy_stage(const CopyStorage& share
   if (unit == 1) copy_units<unsigned char>(shared, count, padding);
 }
 
-template <class Segments>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void copy_kernel(
-    const __grid_constant__ CopyArgs<Segments> args, int share, Faults faults) {
-  __shared__ CopyStorage shared;
-  const Index first = Index{blockIdx.x} * share;
-  if (block_warp() < 2) {
-    const Index position = block_warp() == 0 ? first : first + share - 1;
-    const Index found = warp_first_above(args.segments, 1, args.count + 1, position);
-    if (threadIdx.x == 0) shared.first_segment = found - 1;
-    if (threadIdx.x == warp_threads) shared.last_segment = lesser(found, args.count);
-  }
-  __syncthreads();
-
+/// Copies what the segments `[first_segment, last_segment)` have of `share` bytes from `first`.
+__device__ void copy_share(const auto& segments, const CopyStyle& style, Index first_segment,
+                           Index last_segment, Index first, int share, Faults faults,
+                           CopyStorage& shared) {
   const auto in_share = [&](Index position) {
     return static_cast<int>(clamped<Index>(position - first, 0, share));
   };
-  for (Index s = shared.first_segment; s < shared.last_segment; s += tuning::staged_segments) {
-    const auto count =
-        static_cast<int>(lesser<Index>(shared.last_segment - s, tuning::staged_segments));
+  for (Index s = first_segment; s < last_segment; s += tuning::staged_segments) {
+    const auto count = static_cast<int>(lesser<Index>(last_segment - s, tuning::staged_segments));
     for (int i = thread(); i < count; i += block_threads) {
-      const Segment segment = args.segments(s + i, faults);
+      const Segment segment = segments(s + i, faults);
       const auto before = to_size(first - segment.start);
       shared.sources[i] = {address_of(segment.from) + before, in_share(segment.start),
                            in_share(segment.start + segment.available)};
@@ -119,20 +107,40 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void c
       if (i + 1 == count) shared.starts[count] = in_share(segment.start + segment.size);
     }
     __syncthreads();
-    copy_stage(shared, count, args.style.unit, args.style.padding);
+    copy_stage(shared, count, style.unit, style.padding);
     __syncthreads();
   }
 }
 
 template <class Segments>
-void run_segmented_copy(const gpu::Executor& exec, const CopyArgs<Segments>& args) {
-  const LaunchContext context = launch_context(exec);
-  // Several rounds repay a block's search, unless the GPU would then have too few waves of blocks.
+__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void copy_kernel(
+    const __grid_constant__ CopyArgs<Segments> args, int share, Faults faults) {
+  __shared__ CopyStorage shared;
+  __shared__ Index first_segment, last_segment;
+  const Index first = Index{blockIdx.x} * share;
+  if (block_warp() < 2) {
+    const Index position = block_warp() == 0 ? first : first + share - 1;
+    const Index found = warp_first_above(args.segments, 1, args.count + 1, position);
+    if (threadIdx.x == 0) first_segment = found - 1;
+    if (threadIdx.x == warp_threads) last_segment = lesser(found, args.count);
+  }
+  __syncthreads();
+  copy_share(args.segments, args.style, first_segment, last_segment, first, share, faults, shared);
+}
+
+/// Several rounds repay a block's search, unless the GPU would then have too few waves of blocks.
+inline int copy_share_bytes(const LaunchContext& context, Index bytes) {
   constexpr Index round = block_threads * tuning::copy_bytes_in_flight;
   const Index blocks = Index{context.multiprocessors} * tuning::loop_resident_blocks * 4;
-  const Index share = round * clamped<Index>(args.bytes / (round * blocks), 1, tuning::copy_rounds);
-  launch("segmented_copy", copy_kernel<Segments>, ceil_div(args.bytes, share), block_threads,
-         context.stream, args, static_cast<int>(share), context.faults);
+  return static_cast<int>(round * clamped<Index>(bytes / (round * blocks), 1, tuning::copy_rounds));
+}
+
+template <class Segments>
+void run_segmented_copy(const gpu::Executor& exec, const CopyArgs<Segments>& args) {
+  const LaunchContext context = launch_context(exec);
+  const int share = copy_share_bytes(context, args.bytes);
+  launch("segmented_copy", copy_kernel<Segments>, ceil_div<Index>(args.bytes, share), block_threads,
+         context.stream, args, share, context.faults);
 }
 
 static_assert(HasSegmentedCopy<gpu::Executor>);

@@ -7,8 +7,9 @@
 #pragma once
 
 #include <jagged/backend/id_list.hpp>
+#include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
-#include <jagged/gpu/pooled_kernel.cuh>
+#include <jagged/gpu/detail/row_slice.cuh>
 
 namespace jagged::detail::gpu_backend {
 
@@ -120,7 +121,8 @@ void run_sequence_lookup(const gpu::Executor& exec, const SequenceArgs& args) {
   const auto entries =
       static_cast<int>(lesser<Index>(clamped(share, round, 4 * round), tuning::sequence_ids));
   launch("sequence_lookup", sequence_kernel_for(Types{}), ceil_div<Index>(args.out_rows, entries),
-         block_threads, context.stream, args, entries, context.faults, context.skipped_ids);
+         block_threads, context.stream, args, entries, context.faults,
+         &context.counters->skipped_ids);
 }
 
 }  // namespace jagged::detail::gpu_backend

@@ -37,6 +37,7 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .offsets = batch.offsets,
           .weights = batch.weights,
           .runs = nullptr,
+          .shared_bags = nullptr,
           .batch_size = batch.strides.stride(),
           .out = out,
           .out_stride = out_stride,
@@ -78,6 +79,28 @@ void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const Id
   kernel(exec, args);
 }
 
+/// Returns whether the back end could give each sample its row at once.
+template <class Exec>
+bool pool_shared_bags(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
+                      PooledArgs args, PooledKernel<Exec> kernel) {
+  const Strides& strides = batch.strides;
+  if (!pools_shared_bags(exec, batch.inverse->samples) ||
+      strides.num_keys() > SharedBags::max_keys || strides.num_bags() > INT32_MAX)
+    return false;
+  for (const Index key : plan.key_positions) {
+    if (strides.stride(key) == 0)
+      return false;  // an error, which no block would be there to report
+  }
+  SharedBags shared{*batch.inverse, {}};
+  for (Index key = 0; key < strides.num_keys(); ++key) {
+    shared.first_bags[key + 1] = static_cast<std::int32_t>(strides.first_bag(key + 1));
+  }
+  [[maybe_unused]] const Use use(exec, plan.order);
+  args.shared_bags = &shared;
+  kernel(exec, args);
+  return true;
+}
+
 template <class Exec, class T>
 void pool_samples(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
                   MatrixView<T, SpaceFor<Exec>> out, PooledKernel<Exec> kernel) {
@@ -88,9 +111,13 @@ void pool_samples(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const
       variable ? require_inverse("pooled_lookup", batch.inverse).samples : batch.strides.stride(),
       plan.columns.size());
   if (out.empty()) return;
+  const PooledArgs args = pooled_args(plan, batch, out.data(), out.row_stride());
   if (!variable) {
     [[maybe_unused]] const Use use(exec, plan.order);
-    return kernel(exec, pooled_args(plan, batch, out.data(), out.row_stride()));
+    return kernel(exec, args);
+  }
+  if constexpr (HasSharedBags<Exec>) {
+    if (pool_shared_bags(exec, plan, batch, args, kernel)) return;
   }
   const FlatLayout layout(plan, batch.strides);
   auto flat = scratch<T>(exec, layout.size());
@@ -152,7 +179,8 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 /// and can be captured in a graph; keep the plan and buffers alive until it has run. The same call
 /// gives the same bits on the same instruction set or GPU, whatever the thread count.
 ///
-/// A variable batch needs inverse indices, and is `pooled_lookup_flat` and then `expand_pooled`.
+/// A variable batch needs inverse indices, and gives what `pooled_lookup_flat` and `expand_pooled`
+/// would. It is one launch too, up to 127 keys and 16,384 samples; beyond, it uses scratch.
 ///
 /// @throws ShapeError if `out` has another shape, or KeyError if the keys are not the plan's.
 /// @throws IndexError for an id outside its table, or OffsetError for offsets that fall or leave

@@ -96,17 +96,20 @@ class Result {
   /// is to be exact and the count is not `known`. A kernel checks that there was room.
   template <class T>
   void allocate(const T* total, std::optional<Index> known = std::nullopt) {
+    make_room(known ? *known : exact() ? Index{read_and_wait(exec_, total)} : 0);
+    for_each_index(exec_, 1, CheckTotal{total, capacity_, max_offset, label_});
+  }
+
+  /// The same without that check. `total` matters only if the result is to be exact.
+  void make_room([[maybe_unused]] Index total) {
     if constexpr (owns) {
-      capacity_ = dest_.values ? require_count("Capacity", *dest_.values)
-                  : known      ? *known
-                               : Index{read_and_wait(exec_, total)};
+      capacity_ = dest_.values ? require_count("Capacity", *dest_.values) : total;
       if (exact() && capacity_ > max_offset) capacity_ = 0;  // for the check to report
     } else {
       capacity_ = width_ > 0  ? dest_.values.size() / width_
                   : weighted_ ? dest_.weights.size()
                               : max_offset;
     }
-    for_each_index(exec_, 1, CheckTotal{total, capacity_, max_offset, label_});
 
     out_.values =
         take(own_values_, checked_product(label_, capacity_, width_), &Out::values, "values");

@@ -13,9 +13,9 @@ struct AddDots {
   Index use;
   float* out;
 
-  JAGGED_HOST_DEVICE void operator()(const IdList& list, const ListedBag& at,
+  JAGGED_HOST_DEVICE void operator()(const IdList& /*list*/, const ListedBag& at,
                                      Faults /*faults*/) const {
-    if (gate->closed || list.features[at.feature].use != use) return;
+    if (gate->closed || at.bound->use != use) return;
     for (Index entry = at.first; entry < at.last; ++entry) out[entry + at.shift] += dots[entry];
   }
 

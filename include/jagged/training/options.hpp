@@ -1,7 +1,7 @@
-// What an optimizer is told, and what it tells.
+// What an optimizer is told. What it tells, its Progress, is in backend/trial.hpp.
 #pragma once
 
-#include <jagged/core/config.hpp>
+#include <jagged/backend/trial.hpp>
 
 namespace jagged {
 
@@ -19,15 +19,6 @@ struct OptimizerOptions {
   bool stochastic_rounding = true;
   /// The rounding's noise depends on this, the table's name, the row, the column and the step.
   std::uint64_t seed = 0;
-};
-
-struct Progress {
-  /// The steps that were taken.
-  Index steps = 0;
-  /// Those that were not, because of `check_finite`.
-  Index skipped_steps = 0;
-  /// Whether the last step was one of those.
-  bool last_skipped = false;
 };
 
 }  // namespace jagged

@@ -32,8 +32,8 @@ JAGGED_HOST_DEVICE inline float bias_correction(float beta, Index count) {
 /// An epsilon that keeps a divisor above every gradient whose square vanishes.
 JAGGED_HOST_DEVICE inline float safe_epsilon(float epsilon) { return greater(epsilon, 0x1p-63f); }
 
-/// A `reach` that clears no step.
-inline constexpr float unbounded = 0x1p127f;
+/// A state that the user may have written. One below zero has no root, and counts as zero.
+JAGGED_GENERIC auto sum_of_squares(const auto& state) { return math::max(state, 0.0f); }
 
 /// Whether decoupled decay can only bring a weight nearer to zero.
 JAGGED_HOST_DEVICE inline bool only_shrinks(const Step& step, float weight_decay) {
@@ -117,7 +117,7 @@ struct Adagrad {
 
   JAGGED_GENERIC void operator()(auto& row, const Step& step) const {
     row.each([&](auto& w, auto& g, auto& h) {
-      h += g * g;
+      h = detail::sum_of_squares(h) + g * g;
       w -= step.learning_rate * g / (math::sqrt(h) + detail::safe_epsilon(epsilon));
     });
   }
@@ -151,7 +151,7 @@ struct RowwiseAdagrad {
     const bool l2 = decay == Decay::l2;
     if (l2 && weight_decay != 0) row.each([&](auto& w, auto& g) { g += weight_decay * w; });
     float& h = row.state(0);
-    h += detail::squared_gradient(row) / row.size();
+    h = detail::sum_of_squares(h) + detail::squared_gradient(row) / row.size();
     const float rate = step.learning_rate / (math::sqrt(h) + detail::safe_epsilon(epsilon));
     const float kept = l2 ? 1 : 1 - step.learning_rate * weight_decay;
     row.each([=](auto& w, auto& g) { w = kept * w - rate * g; });

@@ -22,6 +22,8 @@ class IndexArray {
     return wide_ ? IndexArray(as<std::int64_t>() + count) : as<std::int32_t>() + count;
   }
 
+  JAGGED_HOST_DEVICE bool is_wide() const { return wide_; }
+
   /// @pre They are of this type.
   template <class T>
   JAGGED_HOST_DEVICE const T* as() const {
@@ -45,6 +47,7 @@ class IndexOutput {
   IndexOutput(std::int32_t* data) : data_(data) {}
   IndexOutput(std::int64_t* data) : data_(data), wide_(true) {}
 
+  JAGGED_HOST_DEVICE bool is_wide() const { return wide_; }
   JAGGED_HOST_DEVICE Index max() const { return wide_ ? INT64_MAX : INT32_MAX; }
   JAGGED_HOST_DEVICE bool holds(Index value) const { return value <= max() && value >= -max() - 1; }
 
@@ -69,9 +72,9 @@ class IndexOutput {
 /// The first `i` in `[first, last)` with `sorted[i] > value`, or `last`. On input that is not
 /// sorted it still stays in that range, and never falls as `value` rises.
 JAGGED_ANY_CALLEE
-template <class Array, class Position>
+template <class Array, class Position, class Value>
 JAGGED_HOST_DEVICE Position first_above(const Array& sorted, Position first, Position last,
-                                        Index value) {
+                                        Value value) {
   while (first < last) {
     const Position middle = first + (last - first) / 2;
     if (sorted[middle] > value) {
@@ -81,6 +84,14 @@ JAGGED_HOST_DEVICE Position first_above(const Array& sorted, Position first, Pos
     }
   }
   return first;
+}
+
+/// The same in fewer steps, if the answer is near `first`.
+template <class Array>
+JAGGED_HOST_DEVICE Index gallop_above(const Array& sorted, Index first, Index last, Index value) {
+  Index step = 1;
+  for (; first + step <= last && sorted[first + step - 1] <= value; step *= 2) first += step;
+  return first_above(sorted, first, lesser(first + step - 1, last), value);
 }
 
 }  // namespace jagged::detail

@@ -122,13 +122,13 @@ inline Index end_of_leading_piece(const Terms& terms, Index first, Index last) {
 }
 
 JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& args,
-                                 UpdateRuns update, StateCounts states) {
+                                 UpdateRuns update, StateCounts states, bool runs) {
   const Terms& terms = args.terms;
   const Index pitch = scratch_pitch(terms);
   auto partials = detail::scratch<float>(exec, ceil_div(terms.count, tuning::chunk_terms) * pitch);
   Buffer<float> workspaces = make_workspaces(
       exec, terms, args.trial != nullptr ? 1 + states.elements + states.scalars : 0);
-  if (args.gate->closed) return;  // only now, so that a step's trial finds all its scratch
+  if (!runs) return;  // only now, so that a step's trial finds all its scratch
   const auto partial_at = [&](Index term) {
     return partials.data() + term / tuning::chunk_terms * pitch;
   };
@@ -164,11 +164,17 @@ JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& 
   });
 }
 
+JAGGED_SET_UP void decide(const cpu::Executor& exec, const BackwardArgs& args) {
+  run_ranges(exec, 1, 8,
+             [&](Index /*first*/, Index /*last*/, Faults faults) { args.decide(faults); });
+}
+
 template <class Rule>
 void run_update(const cpu::Executor& exec, const UpdateArgs<Rule>& args) {
   update_rows(exec, args,
               with_target(exec.simd(), [&](auto target) { return run_updater(target, args); }),
-              {element_states<Rule>, row_states<Rule>});
+              {element_states<Rule>, row_states<Rule>}, args.runs());
+  if (args.decision.schedule != nullptr) decide(exec, args);
 }
 
 JAGGED_DEFERRED void run_dots(const cpu::Executor& exec, const DotArgs& args) {

@@ -51,7 +51,8 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
     const RowPlace place = place_of(run);
     auto* weights = const_cast<float*>(as_floats(Target{}, place.weights, format, dim, widened));
     Row<Rule> row(weights, sums + (run - first) * pitch, place, dim);
-    args.apply(row, unscale);
+    args.apply(row, args.numbers(), unscale);
+    args.limit_norm(row);
     if (format == Format::fp32) continue;
     store_narrow(widened, place.weights, format, dim, args.stochastic, args.noise(t, rows[run]));
   }

@@ -13,12 +13,19 @@ namespace detail::gpu_backend {
 /// A base class of the executor, so that argument-dependent lookup searches this namespace.
 struct Primitives {};
 
+/// An executor's words on the device. Between kernels, all but the first are zero.
+struct Counters {
+  unsigned long long skipped_ids;
+  unsigned finished_blocks;
+  unsigned largest;
+};
+
 /// What a launch needs to know of its executor.
 struct LaunchContext {
   cudaStream_t stream;
   int multiprocessors;
   Faults faults;
-  unsigned long long* skipped_ids;
+  Counters* counters;
 };
 
 inline void refuse_growth_in_capture(std::size_t bytes, StreamHandle stream) {
@@ -76,10 +83,10 @@ class Executor : detail::gpu_backend::Primitives {
   Index take_skipped_id_count() const {
     synchronize();
     unsigned long long count = 0;
-    detail::check_cuda(cudaMemcpyAsync(&count, state_->skipped.data(), sizeof count,
+    detail::check_cuda(cudaMemcpyAsync(&count, &state_->counters.data()->skipped_ids, sizeof count,
                                        cudaMemcpyDeviceToHost, stream()),
                        "take_skipped_id_count");
-    state_->clear_skipped();
+    state_->clear_counters();
     synchronize();
     return static_cast<Index>(count);
   }
@@ -89,7 +96,7 @@ class Executor : detail::gpu_backend::Primitives {
     State& state = *exec.state_;
     detail::require_current(state.device);
     return {state.stream, state.multiprocessors, detail::Faults(state.status_on_device),
-            state.skipped.data()};
+            state.counters.data()};
   }
 
   struct FreeHost {
@@ -127,13 +134,14 @@ class Executor : detail::gpu_backend::Primitives {
       scratch = std::make_shared<detail::ScratchArena<Device>>(
           Allocator<Device>{options.scratch ? options.scratch : options.results, stream},
           detail::gpu_backend::refuse_growth_in_capture);
-      skipped = {results, 1, uninitialized};
-      clear_skipped();
+      counters = {results, 1, uninitialized};
+      clear_counters();
     }
 
-    void clear_skipped() {
-      detail::check_cuda(cudaMemsetAsync(skipped.data(), 0, sizeof(unsigned long long), stream),
-                         "cudaMemsetAsync");
+    void clear_counters() {
+      detail::check_cuda(
+          cudaMemsetAsync(counters.data(), 0, sizeof(detail::gpu_backend::Counters), stream),
+          "cudaMemsetAsync");
     }
 
     cudaStream_t stream;
@@ -145,7 +153,7 @@ class Executor : detail::gpu_backend::Primitives {
     Allocator<Device> results;
     Allocator<Device> managed;
     std::shared_ptr<detail::ScratchArena<Device>> scratch;
-    Buffer<unsigned long long, Device> skipped;
+    Buffer<detail::gpu_backend::Counters, Device> counters;
   };
 
   std::shared_ptr<State> state_;

@@ -7,30 +7,31 @@
 
 namespace jagged::detail::gpu_backend {
 
-inline constexpr int quads = tuning::quads_per_lane;
-
-/// The widest row that a warp holds in registers.
-inline constexpr int max_tile_columns = warp_threads * quads * 4;
-
-/// One thread's part of a tile of columns.
-struct Fragment {
-  Quad parts[quads];
-};
-
-struct RawFragment {
-  uint4 parts[quads];
-};
-
 /// A power of two of neighbouring lanes, over which a tile's quads are dealt in turn, so that each
-/// load reads adjacent memory.
+/// load reads adjacent memory. `Plain` promises that all rows are alike, in whole and aligned
+/// quads.
+template <int Quads, bool Plain>
 struct RowGroup {
+  static constexpr int quads = Quads;
+  static constexpr bool plain = Plain;
+  /// The widest row that a warp holds in registers.
+  static constexpr int max_columns = warp_threads * Quads * 4;
+
+  /// One thread's part of a tile of columns.
+  struct Fragment {
+    static constexpr int size = 4 * Quads;
+    Quad parts[Quads];
+
+    __device__ __forceinline__ float& operator[](int i) { return parts[i / 4].values[i % 4]; }
+  };
+
   int lanes;
   int first_col;
   int dim;
 
   __host__ __device__ static int lanes_for(int dim) {
     int lanes = 1;
-    while (lanes < warp_threads && lanes * quads * 4 < dim) lanes *= 2;
+    while (lanes < warp_threads && lanes * Quads * 4 < dim) lanes *= 2;
     return lanes;
   }
 
@@ -40,137 +41,200 @@ struct RowGroup {
   }
   __device__ int col(int part) const { return first_col + 4 * (part * lanes + lane()); }
   __device__ int count(int part) const { return dim - col(part); }
+  __device__ bool has(int i) const { return (Plain ? 0 : i % 4) < count(i / 4); }
+  __device__ RowGroup with_dim(int other) const { return {lanes, first_col, Plain ? dim : other}; }
 
   /// Every lane gets the same bits.
   __device__ float sum(float x) const {
+    if (lanes == warp_threads) {  // shuffles with a constant mask are several times cheaper
+#pragma unroll
+      for (int distance = 1; distance < warp_threads; distance *= 2)
+        x += __shfl_xor_sync(whole_warp, x, distance);
+      return x;
+    }
+#pragma unroll 1
     for (int distance = 1; distance < lanes; distance *= 2)
       x += __shfl_xor_sync(mask(), x, distance);
     return x;
   }
+};
 
-  __device__ __forceinline__ RawFragment load(const void* row, Format format) const {
-    RawFragment raw;
-#pragma unroll
-    for (int q = 0; q < quads; ++q)
-      raw.parts[q] = load_quad(static_cast<const std::byte*>(row), format, col(q), count(q));
-    return raw;
+/// The usual rows: up to 128 columns, and no `max_norm`. It takes half the instructions.
+using PlainGroup = RowGroup<1, true>;
+using GeneralGroup = RowGroup<2, false>;
+
+/// A thread's fragments of `Count` rows of one format. A row that is not `wanted` loads as zeros.
+template <class Group, int Count = 1>
+struct Fragments {
+  typename Group::Fragment rows[Count];
+
+  __device__ __forceinline__ auto& operator[](int k) { return rows[k]; }
+
+  /// Until `widen`, 16-bit elements are still as they were stored.
+  __device__ __forceinline__ void load(const Group& group, Format format, const auto& wanted,
+                                       const auto& address) {
+    const auto load_as = [&]<class T>(T /*element*/) {
+      for_quads([&](int k, int q, Quad& quad) {
+        quad = {};
+        if (!wanted(k) || group.count(q) <= 0) return;
+        const void* const row = address(k);
+        quad = load_quad<Group::plain>(static_cast<const T*>(row) + group.col(q), group.count(q));
+      });
+    };
+    format == Format::fp32 ? load_as(float{}) : load_as(std::uint16_t{});
   }
 
-  __device__ __forceinline__ void store(float* row, const Fragment& fragment) const {
-#pragma unroll
-    for (int q = 0; q < quads; ++q) store_quad(row, col(q), count(q), fragment.parts[q]);
+  __device__ __forceinline__ void widen(Format format) {
+    if (format == Format::fp32) return;
+    const auto widen_as = [&]<class T>(T /*element*/) {
+      for_quads([](int /*k*/, int /*q*/, Quad& quad) { quad = gpu_backend::widen<T>(quad); });
+    };
+    format == Format::fp16 ? widen_as(Half{}) : widen_as(BFloat16{});
   }
 
-  __device__ __forceinline__ void store(std::byte* row, Format format, const Fragment& fragment,
-                                        bool stochastic, std::uint64_t seed) const {
+  /// `noise(k)` is the seed of a row's stochastic rounding.
+  __device__ __forceinline__ void store(const Group& group, Format format, const auto& wanted,
+                                        const auto& address, bool stochastic, const auto& noise) {
+    const auto store_as = [&]<class T>(T /*element*/) {
+      for_quads([&](int k, int q, Quad& quad) {
+        if (!wanted(k) || group.count(q) <= 0) return;
+        if constexpr (!std::same_as<T, float>) {
+          if (stochastic) {
+            const std::uint64_t seed = noise(k);
 #pragma unroll
-    for (int q = 0; q < quads; ++q)
-      store_weights(row, format, col(q), count(q), fragment.parts[q], stochastic, seed);
+            for (int i = 0; i < 4; ++i)
+              round_stochastically<T>(quad.values[i], seed,
+                                      static_cast<std::uint32_t>(group.col(q) + i));
+          }
+        }
+        void* const row = address(k);
+        store_quad<Group::plain>(static_cast<T*>(row) + group.col(q), group.count(q), quad);
+      });
+    };
+    format == Format::fp32   ? store_as(float{})
+    : format == Format::fp16 ? store_as(Half{})
+                             : store_as(BFloat16{});
+  }
+
+  __device__ __forceinline__ void for_quads(const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < Count * Group::quads; ++i)
+      visit(i / Group::quads, i % Group::quads, rows[i / Group::quads].parts[i % Group::quads]);
   }
 };
 
-__device__ __forceinline__ Fragment widen(const RawFragment& raw, Format format) {
-  Fragment fragment;
-#pragma unroll
-  for (int q = 0; q < quads; ++q) fragment.parts[q] = widen(raw.parts[q], format);
-  return fragment;
+/// The same for one row.
+template <class Group>
+__device__ __forceinline__ auto load_row(const Group& group, const void* row, Format format) {
+  Fragments<Group> one;
+  one.load(group, format, [](int /*k*/) { return true; }, [&](int /*k*/) { return row; });
+  one.widen(format);
+  return one[0];
+}
+
+template <class Group>
+__device__ __forceinline__ void store_row(const Group& group, void* row,
+                                          const typename Group::Fragment& fragment,
+                                          Format format = Format::fp32, bool stochastic = false,
+                                          std::uint64_t noise = 0) {
+  Fragments<Group>{{fragment}}.store(
+      group, format, [](int /*k*/) { return true; }, [&](int /*k*/) { return row; }, stochastic,
+      [&](int /*k*/) { return noise; });
 }
 
 /// A row's own states. Each lane has a copy, and all compute the same.
 template <class Rule>
-class RowScalars {
- public:
-  __device__ RowScalars(const RowGroup& group, const RowPlace& place) : group_(group) {
+struct RowScalars {
+  float values[greater(row_states<Rule>, 1)];
+
+  __device__ __forceinline__ void load(const RowPlace& place) {
 #pragma unroll
-    for (int s = 0; s < row_states<Rule>; ++s) scalars_[s] = place.scalars[s * place.scalar_plane];
+    for (int s = 0; s < row_states<Rule>; ++s) values[s] = place.scalars[s * place.scalar_plane];
   }
 
-  __device__ float& state(int which) { return scalars_[which]; }
-  __device__ float size() const { return static_cast<float>(group_.dim); }
-
-  __device__ void store_scalars(const RowPlace& place) const {
+  __device__ __forceinline__ void store(const auto& group, const RowPlace& place) const {
     if constexpr (row_states<Rule> > 0) {
-      __syncwarp(group_.mask());  // all have read them
+      __syncwarp(group.mask());  // all have read them
 #pragma unroll
       for (int s = 0; s < row_states<Rule>; ++s) {
-        if (group_.lane() == 0) place.scalars[s * place.scalar_plane] = scalars_[s];
+        if (group.lane() == 0) place.scalars[s * place.scalar_plane] = values[s];
       }
     }
   }
-
- protected:
-  using States = std::make_integer_sequence<int, element_states<Rule>>;
-  RowGroup group_;
-
- private:
-  float scalars_[row_states<Rule> + 1];
 };
 
-/// A row of one tile. Columns beyond its end hold garbage, which is neither summed nor stored.
 template <class Rule>
-class RowInRegisters : public RowScalars<Rule> {
- public:
-  using RowScalars<Rule>::RowScalars;
+using ElementStates = std::make_integer_sequence<int, element_states<Rule>>;
 
-  Fragment weights;
-  Fragment gradient;
-  Fragment elements[element_states<Rule> + 1];
+/// A row of one tile. Columns beyond its end hold garbage, which is neither summed nor stored.
+template <class Rule, class Group>
+struct RowInRegisters {
+  Group group;
+  RowScalars<Rule> scalars;
+  typename Group::Fragment weights;
+  typename Group::Fragment gradient;
+  typename Group::Fragment elements[greater(element_states<Rule>, 1)];
+
+  __device__ float& state(int which) { return scalars.values[which]; }
+  __device__ float size() const { return static_cast<float>(group.dim); }
 
   __device__ __forceinline__ void each(const auto& f) {
 #pragma unroll
-    for (int i = 0; i < 4 * quads; ++i) call(f, i / 4, i % 4, typename RowScalars<Rule>::States());
+    for (int i = 0; i < Group::Fragment::size; ++i) call(f, i, ElementStates<Rule>());
   }
 
-  __device__ __forceinline__ float sum(const auto& f) {
+  __device__ __forceinline__ float sum(const auto& f) { return group.sum(own_sum(f)); }
+
+  __device__ __forceinline__ float own_sum(const auto& f) {
     float total = 0;
 #pragma unroll
-    for (int i = 0; i < 4 * quads; ++i) {
-      const float term = call(f, i / 4, i % 4, typename RowScalars<Rule>::States());
-      if (i % 4 < this->group_.count(i / 4)) total += term;
+    for (int i = 0; i < Group::Fragment::size; ++i) {
+      const float term = call(f, i, ElementStates<Rule>());
+      if (group.has(i)) total += term;
     }
-    return this->group_.sum(total);
+    return total;
   }
 
  private:
   template <class F, int... S>
-  __device__ __forceinline__ auto call(const F& f, int q, int i,
+  __device__ __forceinline__ auto call(const F& f, int i,
                                        std::integer_sequence<int, S...> /*states*/) {
-    return f(weights.parts[q].values[i], gradient.parts[q].values[i],
-             elements[S].parts[q].values[i]...);
+    return f(weights[i], gradient[i], elements[S][i]...);
   }
 };
 
 /// A wider row, whose weights and gradient lie in a warp's scratch.
 template <class Rule>
-class RowInMemory : public RowScalars<Rule> {
- public:
-  __device__ RowInMemory(const RowGroup& group, const RowPlace& place, float* weights,
-                         float* gradient)
-      : RowScalars<Rule>(group, place), place_(place), weights_(weights), gradient_(gradient) {}
+struct RowInMemory {
+  GeneralGroup group;
+  RowScalars<Rule> scalars;
+  float* weights;
+  float* gradient;
+  float* elements;
+  Index element_plane;
+
+  __device__ float& state(int which) { return scalars.values[which]; }
+  __device__ float size() const { return static_cast<float>(group.dim); }
 
   __device__ void each(const auto& f) {
-    for (Index col = warp_lane(); col < this->group_.dim; col += warp_threads) {
-      call(f, col, typename RowScalars<Rule>::States());
-    }
+    for (Index col = warp_lane(); col < group.dim; col += warp_threads)
+      call(f, col, ElementStates<Rule>());
   }
 
-  __device__ float sum(const auto& f) {
+  __device__ float sum(const auto& f) { return group.sum(own_sum(f)); }
+
+  __device__ float own_sum(const auto& f) {
     float total = 0;
-    for (Index col = warp_lane(); col < this->group_.dim; col += warp_threads) {
-      total += call(f, col, typename RowScalars<Rule>::States());
-    }
-    return this->group_.sum(total);
+    for (Index col = warp_lane(); col < group.dim; col += warp_threads)
+      total += call(f, col, ElementStates<Rule>());
+    return total;
   }
 
  private:
   template <class F, int... S>
   __device__ auto call(const F& f, Index col, std::integer_sequence<int, S...> /*states*/) {
-    return f(weights_[col], gradient_[col], place_.elements[S * place_.element_plane + col]...);
+    return f(weights[col], gradient[col], elements[S * element_plane + col]...);
   }
-
-  const RowPlace& place_;
-  float* weights_;
-  float* gradient_;
 };
 
 }  // namespace jagged::detail::gpu_backend

@@ -1,7 +1,7 @@
 // A slice: one thread's part of a row; and its sum of such parts.
 #pragma once
 
-#include <jagged/backend/format.hpp>
+#include <jagged/backend/feature.hpp>
 
 namespace jagged::detail::gpu_backend {
 
@@ -22,6 +22,12 @@ inline constexpr int slice_width = slice_width_of(format_of<Row>);
 
 template <class Row>
 inline constexpr int slice_bytes = slice_bytes_of(format_of<Row>);
+
+__device__ inline bool loads_are_aligned(const BoundFeature& feature) {
+  const int bytes = slice_bytes_of(feature.format);
+  return is_aligned(feature.table, bytes) && feature.row_stride % bytes == 0 &&
+         (feature.padded || feature.dim % slice_width_of(feature.format) == 0);
+}
 
 /// A slice as it is stored.
 template <class Row>

@@ -16,6 +16,7 @@ struct BoundPlan {
   KeyedColumns columns;
   BadIds bad_ids = BadIds::error;
   bool pooled = true;
+  bool has_means = false;
   Index widest = 0;             // of the features
   Index most_uses = 0;          // of one key
   Buffer<Index> key_positions;  // of each feature
@@ -112,6 +113,7 @@ JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features
     plan.most_uses = greater(plan.most_uses, uses[key]);
     plan.widest = greater(plan.widest, widths[f]);
     plan.pooled = feature.pooling != Pooling::none;
+    plan.has_means |= described[f].mean;
   }
   NameList<> names(features.size());
   for (Index f = 0; f < features.size(); ++f) {

@@ -1,21 +1,11 @@
 // A batch of ids without its types, so that the work on it is compiled once.
 #pragma once
 
+#include <jagged/backend/inverse.hpp>
 #include <jagged/ops/detail/arguments.hpp>
 #include <jagged/tensor/keyed_jagged_view.hpp>
 
 namespace jagged::detail {
-
-/// The inverse indices of a variable batch.
-struct Inverse {
-  IndexArray bags;
-  Index row_stride;
-  Index samples;
-
-  JAGGED_HOST_DEVICE Index bag_of(Index key, Index sample) const {
-    return bags[key * row_stride + sample];
-  }
-};
 
 template <class Value, class Space, class Offset>
 std::optional<Inverse> inverse_of(const KeyedJaggedView<Value, Space, Offset>& batch) {

@@ -1,29 +1,59 @@
 // Makes the IdList of a batch, and walks it.
 #pragma once
 
+#include <jagged/backend/gate.hpp>
 #include <jagged/backend/id_list.hpp>
 #include <jagged/lookup/detail/bound_plan.hpp>
 #include <jagged/lookup/detail/id_batch.hpp>
 #include <jagged/ops/arrays/scan.hpp>
+#include <jagged/ops/detail/find_largest.hpp>
 
 namespace jagged::detail {
 
-/// Checks each feature's offsets, and counts its ids.
+/// Counts each feature's ids, and returns whether any offsets lie.
 struct CountIds {
   IdList list;
   Index* counts;
-  Gate* gate;  // or null
 
-  JAGGED_HOST_DEVICE void operator()(Index f, Index first, Index last, Faults faults) const {
+  template <int Step>
+  JAGGED_HOST_DEVICE unsigned operator()(Index first, Index last, Stride<Step> /*stride*/,
+                                         Faults faults) const {
+    return largest_of_rows<Step>(
+        first, last, greater<Index>(list.batch_size, 1),
+        [&](Index f, Index from, Index to) { return lies<Step>(f, from, to, faults); });
+  }
+
+  template <int Step>
+  JAGGED_HOST_DEVICE bool lies(Index f, Index first, Index last, Faults faults) const {
     const BoundFeature& feature = list.features[f];
     const Index first_bag = list.first_bag(feature.key), end_bag = list.first_bag(feature.key + 1);
     if (first == 0) counts[f] = greater<Index>(list.offset(end_bag) - list.offset(first_bag), 0);
-    for (Index bag = first_bag + first; bag < lesser(first_bag + last, end_bag); ++bag) {
+    Index bad = end_bag;
+    for (Index bag = first_bag + first; bag < lesser(first_bag + last, end_bag); bag += Step) {
       const Index begin = list.offsets[bag], end = list.offsets[bag + 1];
-      if (0 <= begin && begin <= end && end <= list.num_ids) continue;
-      if (gate != nullptr) gate->close();
-      return report_bad_offsets(faults, feature, bag, bag - first_bag, begin, end, list.num_ids);
+      if (begin < 0 || begin > end || end > list.num_ids) bad = lesser(bad, bag);
     }
+    if (bad == end_bag) return false;
+    report_bad_offsets(faults, feature, bad, bad - first_bag, list.offsets[bad],
+                       list.offsets[bad + 1], list.num_ids);
+    return true;
+  }
+};
+
+/// Sets any gate, and adds up the counts before feature `f`.
+struct FinishList {
+  /// So few are summed anew for each feature, which spares a GPU the launch of a scan.
+  static constexpr Index most_features = 256;
+
+  const Index* counts;
+  Index* starts;
+  Gate* gate;
+
+  JAGGED_HOST_DEVICE void operator()(Index f, unsigned lies, Faults /*faults*/) const {
+    if (f == 0 && gate != nullptr) *gate = {.closed = lies != 0};
+    Index start = 0;
+    for (Index before = 0; before < f; ++before) start += counts[before];
+    starts[f] = start;
   }
 };
 
@@ -36,7 +66,7 @@ struct ListedIds {
   Buffer<Index, Space> first_bags;
 };
 
-/// Checks the offsets, and closes any `gate` if they lie.
+/// Checks the offsets, and sets any `gate`: closed if they lie.
 template <class Exec>
 ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
                                    const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
@@ -45,7 +75,8 @@ ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
   const Strides& strides = batch.strides;
   const Index features = plan.features.size();
   ListedIds<SpaceFor<Exec>> listed;
-  listed.starts = scratch<Index>(exec, features + 1);
+  const bool few = !on_host<SpaceFor<Exec>> && features <= FinishList::most_features;
+  listed.starts = scratch<Index>(exec, 1 + (few ? 2 * features : features));
   if (strides.is_variable()) {
     std::vector<Index> first_bags;
     for (Index i = 0; i <= strides.num_keys() * strides.num_ranks(); ++i) {
@@ -63,9 +94,11 @@ ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
                  .ids = batch.ids,
                  .num_ids = batch.capacity,
                  .skip_bad_ids = plan.bad_ids == BadIds::skip};
-  for_rows(exec, features, greater<Index>(listed.list.batch_size, 1), 8,
-           CountIds{listed.list, listed.starts.data() + 1, gate});
-  scan_in_place(exec, label, listed.starts.data(), features);
+  Index* const counts = listed.starts.data() + 1 + (few ? features : 0);
+  find_largest(exec, features * greater<Index>(listed.list.batch_size, 1), 8,
+               CountIds{listed.list, counts}, FinishList{counts, listed.starts.data(), gate},
+               few ? features + 1 : 1);
+  if (!few) scan_in_place(exec, label, listed.starts.data(), features);
 
   if constexpr (on_host<SpaceFor<Exec>>) {
     listed.most_entries = listed.list.size();
@@ -82,7 +115,8 @@ ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
 /// The entries `[first, last)`, which lie in one bag.
 struct ListedBag {
   Index feature;
-  Index bag;  // in the whole batch
+  const BoundFeature* bound;  // on a GPU a copy, which stays in registers
+  Index bag;                  // in the whole batch
   Index first;
   Index last;
   Index shift;  // from an entry to its id's position
@@ -93,18 +127,46 @@ struct VisitListedBags {
   IdList list;
   Op op;
 
-  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+  JAGGED_HOST_DEVICE void begin(Index first) const {
     if constexpr (requires { op.begin(list); }) {
       if (first == 0) op.begin(list);
     }
+  }
+
+  /// A GPU's thread has entries that lie apart. It searches only among the bags that they span.
+  template <int Step>
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Stride<Step> /*stride*/,
+                                     Faults faults) const {
+    if (first < last) begin(first);
+    while (first < last) {
+      const Index f = list.feature_of(first);
+      if (f == list.num_features) break;
+      const Index stop = lesser(last, list.starts[f + 1]);
+      const BoundFeature feature = list.features[f];
+      const Index shift = list.shift(f);
+      Index bag = list.bag_of(feature.key, first + shift);
+      const Index last_bag = list.gallop_to_bag(feature.key, bag, stop - 1 + shift);
+      JAGGED_NO_UNROLL
+      for (; first < stop; first += Step) {
+        bag = list.bag_between(bag, last_bag, first + shift);
+        op(list, ListedBag{f, &feature, bag, first, first + 1, shift}, faults);
+      }
+    }
+    for (; first < last; first += Step) op.spare(first);
+  }
+
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Stride<1> /*stride*/,
+                                     Faults faults) const {
+    begin(first);
     for (Index f = list.feature_of(first); f < list.num_features && first < last; ++f) {
       const Index stop = lesser(last, list.starts[f + 1]);
-      const Index key = list.features[f].key, shift = list.shift(f);
+      const BoundFeature& feature = list.features[f];
+      const Index key = feature.key, shift = list.shift(f);
       const Index last_bag = list.first_bag(key + 1) - 1;
       for (Index bag = list.bag_of(key, first + shift); first < stop; ++bag) {
         const Index until =
             bag == last_bag ? stop : clamped(list.offset(bag + 1) - shift, first, stop);
-        op(list, ListedBag{f, bag, first, until, shift}, faults);
+        op(list, ListedBag{f, &feature, bag, first, until, shift}, faults);
         first = until;
       }
     }
@@ -116,7 +178,7 @@ struct VisitListedBags {
 /// and `op.spare(entry)` for those beyond the list's end. Any `op.begin(list)` goes with entry 0.
 template <class Exec, class Op>
 void for_listed_bags(const Exec& exec, const IdList& list, Index count, const Op& op) {
-  for_ranges(exec, count, 32, VisitListedBags<Op>{list, op});
+  for_strides(exec, count, 32, VisitListedBags<Op>{list, op});
 }
 
 }  // namespace jagged::detail

@@ -48,6 +48,28 @@ struct Unpad : BagSegments<Offset> {
   }
 };
 
+/// The arguments of a back end's padding of words, if the shape suits that. Sizes are in bytes.
+JAGGED_DEFERRED std::optional<PaddingArgs> as_words(const BagOffsets& bags,
+                                                    const PaddedLayout& layout,
+                                                    const CopyStyle& style, const void* from,
+                                                    void* to, Index value_bytes, Index slot_bytes,
+                                                    Index row_stride) {
+  using Word = PaddingArgs::Word;
+  const auto words = [](Index bytes) { return static_cast<int>(bytes / size_of<Word>); };
+  const bool in_words = style.unit == size_of<Word> || style.unit == 2 * size_of<Word>;
+  if (!in_words || layout.is_nested() || bags.bags == 0 || slot_bytes == 0 ||
+      value_bytes > PaddingArgs::most_value_words * size_of<Word> ||
+      greater(slot_bytes, row_stride) > PaddingArgs::most_row_words * size_of<Word>)
+    return std::nullopt;
+  return PaddingArgs{bags,
+                     static_cast<const Word*>(from),
+                     static_cast<Word*>(to),
+                     words(value_bytes),
+                     static_cast<int>(slot_bytes / value_bytes),
+                     words(row_stride),
+                     style.padding};
+}
+
 }  // namespace detail
 
 /// The length of the longest bag, or 0 if there is none. Waits.
@@ -82,6 +104,13 @@ void to_padded(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Index
   copy.read_from(bags.value_rows());
   copy.write_to(dense);
   copy.pad_with(padding);
+  if constexpr (detail::HasWordPadding<Exec>) {
+    const auto args =
+        detail::as_words({bags.offsets().data(), bags.size(), bags.capacity(), label}, layout,
+                         copy.style(), bags.values().data(), dense.data(), value_bytes, slot_bytes,
+                         dense.row_stride() * detail::size_of<T>);
+    if (args) return run_pad_words(exec, *args);
+  }
   layout.visit([&]<class Layout>(const Layout& slots) {
     copy.run(exec,
              detail::Pad<Offset, Layout>{slots, detail::bounds_of(bags),
@@ -125,16 +154,24 @@ void from_padded(const Exec& exec, const Dense& dense, const Offsets& offsets, O
   const auto bounds = detail::bounds_of(JaggedView(to, offsets));
   const detail::PaddedLayout layout(exec, label, outer, bounds.bags);
   const Index max_length = layout.max_length_of(label, from, to.cols());
-  detail::check_offsets(exec, label, bounds);
   const Index value_bytes = to.cols() * detail::size_of<T>;
+  const Index row_stride = from.empty() ? 0 : from.row_stride() * detail::size_of<T>;
   detail::SegmentedCopy copy;
   copy.read_from(from);
+  copy.align_to(to);
+  if constexpr (detail::HasWordPadding<Exec>) {
+    const auto args = detail::as_words({bounds.offsets, bounds.bags, bounds.capacity, label},
+                                       layout, copy.style(), from.data(), to.data(), value_bytes,
+                                       max_length * value_bytes, row_stride);
+    if (args) return run_unpad_words(exec, *args);
+  }
+  detail::check_offsets(exec, label, bounds);
   layout.visit([&]<class Layout>(const Layout& slots) {
     copy.fill_bags(exec, detail::Unpad<detail::ValueOf<Offsets>, Layout>{
                              {bounds, value_bytes, detail::bytes_of(to.data())},
                              slots,
                              detail::bytes_of(from.data()),
-                             from.empty() ? 0 : from.row_stride() * detail::size_of<T>,
+                             row_stride,
                              max_length * value_bytes});
   });
 }

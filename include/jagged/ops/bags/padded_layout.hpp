@@ -93,6 +93,7 @@ class PaddedLayout {
 
   JAGGED_HOST_DEVICE static bool is_none(Index place) { return place == none; }
 
+  bool is_nested() const { return depth_ > 0; }
   Index rows() const { return rows_; }
   Index total_slots() const { return rows_ * slots_; }
 

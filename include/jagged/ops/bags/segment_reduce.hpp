@@ -67,34 +67,33 @@ struct JoinTiles {
 template <class Exec, class T, class Offset>
 void reduce_bags(const Exec& exec, Label label, Reduction op, const T* values,
                  Bounds<Offset> bounds, MatrixView<T, SpaceFor<Exec>> out) {
+  const Index width = out.cols();
+  ReduceArgs<T> args{.values = values,
+                     .capacity = bounds.capacity,
+                     .width = width,
+                     .offsets = bounds.offsets,
+                     .bags = bounds.bags,
+                     .op = op,
+                     .out = out.data(),
+                     .out_stride = out.row_stride(),
+                     .label = label};
+  if constexpr (HasReduceScalars<Exec>) {
+    if (width == 1 && !out.empty()) return run_reduce_scalars(exec, args);
+  }
   check_offsets(exec, label, bounds);
   if (out.empty()) return;
-  const Index width = out.cols();
 
-  Index tile_items = 256;
   if constexpr (HasReduceTiles<Exec>) {
-    tile_items = reduce_tile_items(exec, width, sizeof(Accumulator<T>));
+    args.tile_items = reduce_tile_items(exec, width, sizeof(Accumulator<T>));
   }
   Index rows = bounds.capacity;
   if constexpr (on_host<SpaceFor<Exec>>) rows = bounds.safe(0, bounds.bags).size();
-  const Index tiles = ceil_div(rows + bounds.bags, tile_items), groups = tiles / tails_per_group;
-
+  const Index tiles = ceil_div(rows + bounds.bags, args.tile_items),
+              groups = tiles / tails_per_group;
   auto tile_bags = scratch<Index>(exec, tiles + 1);
   auto partials = scratch<Accumulator<T>>(exec, (2 * tiles + groups) * width);
-  const ReduceArgs<T> args{.values = values,
-                           .capacity = bounds.capacity,
-                           .width = width,
-                           .offsets = bounds.offsets,
-                           .bags = bounds.bags,
-                           .op = op,
-                           .out = out.data(),
-                           .out_stride = out.row_stride(),
-                           .tile_items = tile_items,
-                           .tiles = tiles,
-                           .tile_bags = tile_bags.data(),
-                           .heads = partials.data(),
-                           .tails = partials.data() + tiles * width,
-                           .label = label};
+  args.tiles = tiles, args.tile_bags = tile_bags.data();
+  args.heads = partials.data(), args.tails = partials.data() + tiles * width;
   for_each_index(exec, tiles + 1, FindReduceTiles<T>{args, tile_bags.data()}, 256);
   if constexpr (HasReduceTiles<Exec>) {
     run_reduce_tiles(exec, args);

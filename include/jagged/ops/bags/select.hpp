@@ -4,6 +4,7 @@
 // learn the result's size. Errors in indices, offsets and capacity are recorded by a GPU.
 #pragma once
 
+#include <jagged/backend/inverse.hpp>
 #include <jagged/ops/detail/gather_extents.hpp>
 
 namespace jagged {
@@ -20,15 +21,6 @@ struct PickBag {
                                                            : Extent{};
   }
 };
-
-JAGGED_HOST_DEVICE bool check_inverse_index(Index key, Index sample, Index bag, Index stride,
-                                            const auto& label, Faults faults) {
-  if (in_range(bag, stride)) return true;
-  faults.report(FaultKind::index, sample, label,
-                "the inverse index of key #, sample # is #, but that key has # bags", key, sample,
-                bag, stride);
-  return false;
-}
 
 template <class Offset>
 struct PickSample {

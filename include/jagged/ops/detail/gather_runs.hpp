@@ -19,6 +19,9 @@ struct Run {
   const std::byte* weights;
 
   JAGGED_HOST_DEVICE Extent extent() const { return source.safe(first_bag, bags); }
+  JAGGED_HOST_DEVICE Index checked_size(const Label& label, Faults faults) const {
+    return source.checked(first_bag, label, faults, bags).size();
+  }
 };
 
 template <class Offset>
@@ -27,7 +30,7 @@ struct MeasureRuns {
   Index* sizes;
   Label label;
   JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
-    sizes[i] = runs[i].source.checked(runs[i].first_bag, label, faults, runs[i].bags).size();
+    sizes[i] = runs[i].checked_size(label, faults);
   }
 };
 
@@ -80,6 +83,42 @@ struct CopyRuns : BagSegments<Index> {
   }
 };
 
+/// All the steps of `RunList::gather`, for a back end that can take so few runs in one launch. It
+/// keeps the runs, and where their bags and values start, wherever it likes.
+template <class Offset>
+struct FewRuns {
+  using Run = detail::Run<Offset>;
+  static constexpr int most_runs = 64;  // which fill most of a kernel's parameters
+
+  Run runs[most_runs];
+  int count;
+  Index bags;
+  Index capacity;
+  Offset* offsets;
+  Label label;
+  // Of the values and of the weights.
+  std::byte* out[2];
+  Index value_bytes[2];
+  CopyStyle styles[2];
+
+  Index bytes(bool weights) const { return count > 0 ? capacity * value_bytes[weights] : 0; }
+
+  JAGGED_HOST_DEVICE void check_total(const Index* total, Faults faults) const {
+    CheckTotal{total, capacity, sizeof(Offset) == 4 ? INT32_MAX : INT64_MAX, label}(0, faults);
+  }
+
+  JAGGED_HOST_DEVICE auto shift_offsets(const Run* kept, const Index* bag_starts,
+                                        const Index* value_starts) const {
+    return VisitStrides<ShiftOffsets<Offset>>{
+        bags, {kept, count, bag_starts, value_starts, offsets, label}};
+  }
+
+  JAGGED_HOST_DEVICE auto segments(const Run* kept, const Index* value_starts, bool weights) const {
+    return CopyRuns<Offset>{
+        {{value_starts, count, capacity}, value_bytes[weights], out[weights]}, kept, weights};
+  }
+};
+
 template <class Value, class Space, class Offset>
 class RunList {
  public:
@@ -96,6 +135,12 @@ class RunList {
   void gather(const Exec& exec, Label label, Index width, bool weighted, std::optional<Index> known,
               Result<Exec, Value, Offset, Dest>& result) const {
     const Index count = std::ssize(runs_);
+    if constexpr (HasGather<Exec>) {
+      if (count <= FewRuns<Offset>::most_runs && (known || !result.exact())) {
+        result.make_room(known.value_or(0));
+        return run_gather(exec, few_runs(label, width, weighted, result));
+      }
+    }
     const auto runs = upload(exec, runs_);
     const auto bag_starts = upload(exec, bag_starts_);
     auto value_starts = scratch<Index>(exec, count + 1);
@@ -110,8 +155,7 @@ class RunList {
                                      result.offsets(), label});
 
     const auto copy_runs = [&](bool weights, std::byte* out, Index value_bytes) {
-      SegmentedCopy copy;
-      for (const Run<Offset>& run : runs_) copy.align_to(weights ? run.weights : run.values);
+      SegmentedCopy copy = copy_from_runs(weights);
       const Bounds<Index> places{value_starts.data(), count, result.bounds().capacity};
       copy.fill_bags(exec, CopyRuns<Offset>{{places, value_bytes, out}, runs.data(), weights});
     };
@@ -120,6 +164,32 @@ class RunList {
   }
 
  private:
+  SegmentedCopy copy_from_runs(bool weights) const {
+    SegmentedCopy copy;
+    for (const Run<Offset>& run : runs_) copy.align_to(weights ? run.weights : run.values);
+    return copy;
+  }
+
+  FewRuns<Offset> few_runs(Label label, Index width, bool weighted, const auto& result) const {
+    FewRuns<Offset> few{{},
+                        static_cast<int>(runs_.size()),
+                        bags(),
+                        result.bounds().capacity,
+                        result.offsets(),
+                        label,
+                        {bytes_of(result.values()), bytes_of(result.weights())},
+                        {width * size_of<Value>, weighted ? size_of<float> : 0},
+                        {}};
+    for (int r = 0; r < few.count; ++r) few.runs[r] = runs_[to_size(r)];
+    for (const bool weights : {false, true}) {
+      SegmentedCopy copy = copy_from_runs(weights);
+      copy.align_to(few.out[weights]);
+      copy.align_to(few.value_bytes[weights]);
+      few.styles[weights] = copy.style();
+    }
+    return few;
+  }
+
   std::vector<Run<Offset>> runs_;
   std::vector<Index> bag_starts_{0};
 };

@@ -82,6 +82,8 @@ class SegmentedCopy {
     }
   }
 
+  const CopyStyle& style() const { return style_; }
+
   template <class Exec, class Segments>
   void run(const Exec& exec, const Segments& segments, Index count, Index bytes) const {
     if (count == 0 || bytes == 0) return;

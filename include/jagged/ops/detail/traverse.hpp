@@ -4,16 +4,11 @@
 // are long, so that the functor's loop is tight; a GPU's are one element, so a warp's are adjacent.
 #pragma once
 
+#include <jagged/backend/bag_offsets.hpp>
 #include <jagged/backend/optional_calls.hpp>
 #include <jagged/tensor/jagged_view.hpp>
 
 namespace jagged::detail {
-
-/// `a / b`, neither being negative. Both processors divide 32 bits several times faster than 64.
-JAGGED_HOST_DEVICE inline Index quotient(Index a, Index b) {
-  if (((a | b) >> 32) != 0) return a / b;
-  return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
-}
 
 template <class Op>
 struct OneAtATime {
@@ -40,7 +35,8 @@ struct Stride {
 
 template <class Op>
 struct VisitStrides {
-  static constexpr int lanes = 32, chunk = lanes * Stride<lanes>::block;
+  static constexpr int lanes = 32, items_per_thread = Stride<lanes>::block,
+                       chunk = lanes * items_per_thread;
   Index count;
   Op op;
 
@@ -48,9 +44,11 @@ struct VisitStrides {
     op(first, last, Stride<1>{}, faults);
   }
 
-  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+  static Index threads_for(Index items) { return ceil_div<Index>(items, chunk) * lanes; }
+
+  JAGGED_HOST_DEVICE auto operator()(Index i, Faults faults) const {
     const Index first = i / lanes * chunk;
-    op(first + i % lanes, lesser(first + chunk, count), Stride<lanes>{}, faults);
+    return op(first + i % lanes, lesser(first + chunk, count), Stride<lanes>{}, faults);
   }
 };
 
@@ -62,7 +60,7 @@ void for_strides(const Exec& exec, Index count, Index item_bytes, const Op& op) 
   if constexpr (HasRanges<Exec>) {
     for_each_range(exec, count, Visit{count, op}, item_bytes);
   } else {
-    for_each_index(exec, ceil_div<Index>(count, Visit::chunk) * Visit::lanes, Visit{count, op});
+    for_each_index(exec, Visit::threads_for(count), Visit{count, op});
   }
 }
 
@@ -121,9 +119,7 @@ struct Bounds {
                                     Index count = 1) const {
     const Extent extent{offsets[bag], offsets[bag + count]};
     if (is_range(extent)) return extent;
-    faults.report(FaultKind::offsets, bag, label,
-                  "offsets # to # run from # to #, which is no range of the values", bag,
-                  bag + count, extent.first, extent.last);
+    report_no_range(faults, label, bag, count, extent.first, extent.last);
     return {};
   }
 };

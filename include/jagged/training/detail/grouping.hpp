@@ -18,7 +18,7 @@ struct WriteTerms {
   Gate* gate;
 
   JAGGED_HOST_DEVICE void operator()(const IdList& list, const ListedBag& at, Faults faults) const {
-    const BoundFeature& feature = list.features[at.feature];
+    const BoundFeature& feature = *at.bound;
     const Index rows = feature.rows, first_serial = feature.first_serial;
     const Index source = pooled ? bag_source(list, at, feature.key) : 0;
     const float share =
@@ -30,7 +30,7 @@ struct WriteTerms {
         row = rows;
         if (!list.skip_bad_ids) {
           gate->close();
-          list.report_bad_id_at(faults, feature, position);
+          list.report_bad_id_at(faults, list.features[at.feature], position);
         }
       }
       out.set(entry, first_serial + row, pooled ? source : entry,
@@ -99,8 +99,9 @@ void group_samples(const Exec& exec, const Allocator<Space>& allocator,
   for (const Index key : plan.key_positions) {
     first_serials.push_back(first_serials.back() + out.strides.stride(key) + 1);
   }
-  const TermWriter writer = out.sample_terms.reset(
-      allocator, {.spare_serial = first_serials.back()}, list.num_features * inverse.samples);
+  const TermWriter writer =
+      out.sample_terms.reset(allocator, {.spare_serial = first_serials.back()},
+                             list.num_features * inverse.samples, /*has_factors=*/false);
   for_rows(exec, list.num_features, inverse.samples, 16,
            WriteSampleTerms{list, inverse, upload(exec, first_serials).data(),
                             block_bits("backward", list.num_features, inverse.samples), writer,
@@ -116,7 +117,6 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
                              Grouping<Space>& out) {
   constexpr Label label = "backward";
   make_room(allocator, out.gate, 1);
-  jagged::fill(exec, out.gate, Gate{});
   ListedIds<Space> listed = list_ids(exec, label, plan, batch, out.gate.data());
   const IdList& list = listed.list;
   // A graph may be replayed with as many ids as the buffer holds, all of them in the busiest key.
@@ -132,8 +132,9 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
 
   for_listed_bags(
       exec, list, room,
-      WriteTerms{out.terms.reset(allocator, tables, room), plan.pooled ? batch.weights : nullptr,
-                 plan.pooled, out.block_bits, tables.spare_serial, out.gate.data()});
+      WriteTerms{out.terms.reset(allocator, tables, room, out.weighted || plan.has_means),
+                 plan.pooled ? batch.weights : nullptr, plan.pooled, out.block_bits,
+                 tables.spare_serial, out.gate.data()});
   out.samples.reset();
   if (plan.pooled && batch.inverse) group_samples(exec, allocator, plan, list, *batch.inverse, out);
   return listed;

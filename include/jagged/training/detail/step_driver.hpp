@@ -9,7 +9,7 @@
 
 namespace jagged::detail {
 
-/// Opens the step's gate if its input is good.
+/// Opens the step's gate if its input is good, once its gradient is measured.
 struct BeginStep {
   const Gate* input;
   Index gradient_rows;
@@ -18,41 +18,12 @@ struct BeginStep {
   Step* steps;
   Index groups;
 
-  JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
+  JAGGED_HOST_DEVICE void operator()(Index /*i*/, unsigned gradient, Faults faults) const {
     const float loss_scale = schedule->loss_scale;
     schedule->progress.last_skipped = false;
     schedule->gate = {.closed = !input->admits(gradient_rows, faults), .loss_scale = loss_scale};
-    schedule->trial = {.gate = {.closed = 1, .loss_scale = loss_scale}, .repeats = repeats};
+    schedule->trial = {.gradient = bit_cast<float>(gradient), .repeats = repeats};
     for (Index g = 0; g < groups; ++g) steps[g].count = schedule->progress.steps + 1;
-  }
-};
-
-/// Closes it again if a row would not be finite.
-struct DecideStep {
-  Terms terms;
-  const TableState* states;
-  const char* labels;
-  Schedule* schedule;
-  bool check_finite;
-  bool alone;  // or other ranks have a say, before the step can be counted
-
-  JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
-    if (schedule->gate.closed) return;
-    const Trial& trial = schedule->trial;
-    const bool given_finite =
-        is_finite(trial.gradient.as_float()) && is_finite(trial.factor.as_float());
-    const bool spoiled = trial.spoiled.value != 0 || (check_finite && !given_finite);
-    if (spoiled) schedule->gate.close();
-    if (alone) schedule->count(spoiled && check_finite);
-    if (!spoiled || check_finite) return;
-    const auto serial = static_cast<Index>(~trial.spoiled.value);
-    const Index t = terms.table_of(serial);
-    const char* label = labels;
-    for (Index skipped = 0; skipped < t; ++label) skipped += *label == '\0' ? 1 : 0;
-    faults.report(FaultKind::value, 0, label,
-                  "row # or its state would not be finite, so nothing was changed; lower the "
-                  "learning rate, or set check_finite to skip such steps",
-                  states[t].first_row + serial - terms.tables[t].first_serial);
   }
 };
 
@@ -70,13 +41,12 @@ struct PrepareStep {
 
 /// The only part of a step that is compiled for each rule.
 template <class Exec, class Rule>
-void apply_rule(const Exec& exec, const Rule& rule, BackwardArgs args) {
-  if (args.terms.count == 0) return;
-  if (args.trial != nullptr) {
-    using Suspect = SuspectStep<Rule>;
-    const Index samples = args.has_fp16 ? ceil_div(args.terms.count, Suspect::spacing) : 0;
-    for_each_index(exec, 1 + samples, Suspect{args, rule, args.gate}, 64);
-    args.gate = &args.trial->gate;
+void apply_rule(const Exec& exec, const Rule& rule, const BackwardArgs& args) {
+  if (args.terms.count == 0 && args.decision.schedule == nullptr) return;
+  if (args.trial != nullptr && args.has_fp16) {
+    using Suspect = SuspectFp16<Rule>;
+    for_each_index(exec, ceil_div(args.terms.count, Suspect::spacing),
+                   Suspect{{args, rule, nullptr}}, 64);
   }
   if constexpr (Prepares<Rule>) {
     auto prepared = scratch<Prepared<Rule>>(exec, 1);
@@ -112,13 +82,12 @@ template <class Exec, class Space>
 BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
                         const TableSet<Space>& tables, const StepInput& input) {
   Schedule* const schedule = state.schedule.data();
-  for_each_index(exec, 1,
-                 BeginStep{input.gate, input.entries, static_cast<float>(input.repeats), schedule,
-                           state.steps.data(), state.steps.size()});
   measure_gradient(exec, input.gradient, input.by_entry ? &input.gate->rows : nullptr,
-                   &schedule->trial.gradient);
+                   BeginStep{input.gate, input.entries, static_cast<float>(input.repeats), schedule,
+                             state.steps.data(), state.steps.size()});
   if (input.weighted) {
-    for_each_index(exec, input.terms.count, MeasureFactors{input.terms, &schedule->trial.factor});
+    find_largest(exec, input.terms.count, 8, MeasureFactors{input.terms},
+                 RaiseBound{&schedule->trial.factor});
   }
   BackwardArgs args{.terms = input.terms,
                     .gradient = {},
@@ -133,25 +102,27 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
   return args;
 }
 
+/// The last group takes any `decision`.
 template <class Space>
-void update_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update) {
+void update_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update,
+                   const Decision& decision = {}) {
   for (Index g = 0; g < state.steps.size(); ++g) {
     args.first_table = state.groups[to_size(g)].first;
     args.last_table = state.groups[to_size(g)].last;
     args.step = state.steps.data() + g;
-    if (args.first_table < args.last_table) update(g, args);
+    if (g + 1 == state.steps.size()) args.decision = decision;
+    if (args.first_table == args.last_table && args.decision.schedule == nullptr) continue;
+    update(g, args);
   }
 }
 
 /// Changes no row. It takes all the scratch that the update will, which therefore cannot fail.
-template <class Exec, class Space>
-void try_step(const Exec& exec, TrainingState<Space>& state, BackwardArgs args, UpdateGroup update,
-              bool alone) {
-  args.trial = &state.schedule.data()->trial;
-  update_groups(state, args, update);
-  for_each_index(exec, 1,
-                 DecideStep{args.terms, args.states, state.labels.data(), state.schedule.data(),
-                            state.options.check_finite, alone});
+template <class Space>
+void try_step(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update, bool alone) {
+  Schedule* const schedule = state.schedule.data();
+  args.trial = &schedule->trial;
+  update_groups(state, args, update,
+                {schedule, state.labels.data(), state.options.check_finite, alone});
 }
 
 /// The rest of a step in which no other rank has a say.
@@ -161,7 +132,7 @@ void finish_step(const Exec& exec, TrainingState<Space>& state, BackwardArgs arg
   Buffer<float, Space> partials;  // which serve the trial and the update of every group
   if constexpr (HasPartialSums<Exec>) partials = sum_partials(exec, args);
   args.partials = partials.data();
-  try_step(exec, state, args, update, /*alone=*/true);
+  try_step(state, args, update, /*alone=*/true);
   update_groups(state, args, update);
 }
 

@@ -32,11 +32,12 @@ inline int block_bits(std::string_view call, Index blocks, Index rows) {
 
 struct TermWriter {
   IndexOutput serials;
-  Index* words;
+  IndexOutput words;
 
   JAGGED_HOST_DEVICE void set(Index i, Index serial, Index source, float factor) const {
     serials.set(i, serial);
-    words[i] = bit_cast<Index>(Term{static_cast<std::uint32_t>(source), factor});
+    words.set(i, words.is_wide() ? bit_cast<Index>(Term{static_cast<std::uint32_t>(source), factor})
+                                 : source);
   }
 };
 
@@ -58,46 +59,59 @@ template <class Space>
 class TermList {
  public:
   /// Makes room for `count` terms, all of which the caller then writes.
-  TermWriter reset(const Allocator<Space>& allocator, const TableList& tables, Index count) {
+  TermWriter reset(const Allocator<Space>& allocator, const TableList& tables, Index count,
+                   bool has_factors = true) {
     count_ = 0;
     tables_ = tables;
-    make_room(allocator, words_, 2 * count);
+    short_words_ = !on_host<Space> && narrow() && !has_factors;
+    make_room(allocator, words_, short_words_ ? count : 2 * count);
     make_room(allocator, serials_, narrow() ? count : 2 * count);
     count_ = count;
     first_ = 0;
-    if (narrow()) return {serials<std::int32_t>(), words_.data()};
-    return {serials<std::int64_t>(), words_.data()};
+    return {view<IndexOutput>(serials_, narrow()), view<IndexOutput>(words_, short_words_)};
   }
 
   /// `segments`, if there are any, are stretches of terms whose serials already lie apart.
   void sort(const Executor auto& exec, Span<const SortSegment, Space> segments = {}) {
     if (count_ == 0) return;
-    narrow() ? sort_as<std::uint32_t>(exec, segments) : sort_as<std::uint64_t>(exec, segments);
+    if constexpr (!on_host<Space>) {  // where the bytes of a sort are its time
+      if (short_words_) return sort_as<std::uint32_t, std::uint32_t>(exec, segments);
+    }
+    narrow() ? sort_as<std::uint32_t, Index>(exec, segments)
+             : sort_as<std::uint64_t, Index>(exec, segments);
   }
 
   Terms terms() const {
-    const auto all = narrow() ? IndexArray(serials<std::int32_t>()) : serials<std::int64_t>();
-    const Index* const words = words_.data() + first_;
-    return {all + first_, words, count_, tables_.tables, tables_.count, tables_.widest};
+    return {view<IndexArray>(serials_, narrow()) + first_,
+            view<IndexArray>(words_, short_words_) + first_,
+            count_,
+            tables_.tables,
+            tables_.count,
+            tables_.widest};
   }
 
  private:
   bool narrow() const { return tables_.spare_serial <= INT32_MAX; }
 
-  template <class Serial>
-  Serial* serials() const {
-    return reinterpret_cast<Serial*>(const_cast<Index*>(serials_.data()));
+  template <class T>
+  static T* as(const Buffer<Index, Space>& buffer) {
+    return reinterpret_cast<T*>(const_cast<Index*>(buffer.data()));
   }
 
-  template <class Serial, class Exec>
+  template <class View>
+  static View view(const Buffer<Index, Space>& buffer, bool in_32_bits) {
+    return in_32_bits ? View(as<std::int32_t>(buffer)) : View(as<Index>(buffer));
+  }
+
+  template <class Serial, class Word, class Exec>
   void sort_as(const Exec& exec, Span<const SortSegment, Space> segments) {
-    Serial* const keys = serials<Serial>();
-    SortArgs<Serial> args{keys,          words_.data(),
-                          keys + count_, words_.data() + count_,
-                          count_,        bits_for(tables_.spare_serial)};
+    Serial* const keys = as<Serial>(serials_);
+    Word* const words = as<Word>(words_);
+    SortArgs<Serial, Word> args{keys,           words,  keys + count_,
+                                words + count_, count_, bits_for(tables_.spare_serial)};
     args.segments = segments.data(), args.num_segments = segments.size();
     run_sort_pairs(exec, args);
-    first_ = args.values - words_.data();
+    first_ = args.values - words;
   }
 
   TableList tables_;
@@ -105,6 +119,7 @@ class TermList {
   Buffer<Index, Space> words_;
   Index count_ = 0;
   Index first_ = 0;
+  bool short_words_ = false;
 };
 
 }  // namespace jagged::detail

@@ -41,21 +41,6 @@ struct RuleGroup {
   RuleFacts rule;
 };
 
-/// What decides a step. It lies in the tables' space, so that a captured step needs no host.
-struct Schedule {
-  float loss_scale;
-  Progress progress;
-  Gate gate;  // of the step under way
-  Trial trial;
-
-  /// A step that was refused is neither taken nor skipped.
-  JAGGED_HOST_DEVICE void count(bool skipped) {
-    progress.last_skipped = skipped;
-    progress.skipped_steps += skipped ? 1 : 0;
-    progress.steps += skipped || gate.closed ? 0 : 1;
-  }
-};
-
 struct TableStart {
   std::uintptr_t address;
   Index table;

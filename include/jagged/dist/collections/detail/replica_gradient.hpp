@@ -91,7 +91,7 @@ class ReplicaGradient {
     scan_in_place(exec, "replicated tables", before.data(), serials_);
     for_each_index(exec, serials_, WriteUsedRows{list.terms(), before.data(), block_bits_, writer});
     measure_gradient(exec, given_gradient(dense_.view().subspan(0, elements_)), nullptr,
-                     &trial->gradient);
+                     RaiseBound{&trial->gradient});
     return {list.terms(),
             {bytes_of(dense_.data()), Format::fp32, 0, blocks_.data(), block_bits_, 0},
             nullptr};

@@ -120,7 +120,7 @@ void sharded_step(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables,
     } else {
       summed = replicas.of_all_ranks(exec, replica_terms, &schedule->trial);
     }
-    try_step(exec, state, args, update, /*alone=*/false);
+    try_step(state, args, update, /*alone=*/false);
     proposal.tell_all(read_and_wait(exec, &schedule->gate).closed);
   };
   if (any_says_so(agree(exec, comm, call, "", try_own))) return skip();

@@ -3,6 +3,7 @@
 
 #include <jagged/backend/optional_calls.hpp>
 #include <jagged/backend/scan_args.hpp>
+#include <jagged/gpu/cuda/detail/last_block.cuh>
 #include <jagged/gpu/cuda/detail/streams.cuh>
 #include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
@@ -11,9 +12,8 @@
 namespace jagged::detail::gpu_backend {
 
 template <class Op>
-__global__ __launch_bounds__(block_threads,
-                             tuning::loop_resident_blocks) void for_each_kernel(Index count, Op op,
-                                                                                Faults faults) {
+__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void for_each_kernel(
+    Index count, const __grid_constant__ Op op, Faults faults) {
   const Index step = Index{gridDim.x} * block_threads;
   for (Index i = Index{blockIdx.x} * block_threads + threadIdx.x; i < count; i += step) {
     experimental::invoke_at(op, i, faults);
@@ -31,6 +31,37 @@ void for_each_index(const gpu::Executor& exec, Index count, const Op& op, Index 
          context.faults);
 }
 
+template <class Op, class Then>
+__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void largest_kernel(
+    Index count, Op op, Index then_count, Then then, Faults faults, Counters* counters) {
+  unsigned largest = 0;
+  const Index step = Index{gridDim.x} * block_threads;
+  for (Index i = Index{blockIdx.x} * block_threads + threadIdx.x; i < count; i += step)
+    largest = greater(largest, op(i, faults));
+
+  __shared__ unsigned of_block;
+  if (thread() == 0) of_block = 0;
+  __syncthreads();
+  if (largest > 0) atomicMax(&of_block, largest);
+  __syncthreads();
+  if (thread() == 0 && of_block > 0) atomicMax(&counters->largest, of_block);
+  if (!is_last_block(&counters->finished_blocks)) return;
+
+  if (thread() == 0) of_block = atomicExch(&counters->largest, 0);
+  __syncthreads();
+  for (Index i = thread(); i < then_count; i += block_threads) then(i, of_block, faults);
+}
+
+template <class Op, class Then>
+void run_largest(const gpu::Executor& exec, Index count, const Op& op, Index then_count,
+                 const Then& then) {
+  const LaunchContext context = launch_context(exec);
+  const Index wave = Index{context.multiprocessors} * tuning::loop_resident_blocks;
+  launch("find_largest", largest_kernel<Op, Then>,
+         clamped<Index>(ceil_div<Index>(count, block_threads), 1, wave), block_threads,
+         context.stream, count, op, then_count, then, context.faults, context.counters);
+}
+
 __host__ __device__ inline int reduce_lanes(Index width) {
   return static_cast<int>(lesser<Index>(width, tuning::max_slices_per_row));
 }
@@ -44,12 +75,14 @@ inline Index reduce_tile_items(const gpu::Executor& /*exec*/, Index width, std::
   return block_threads / reduce_lanes(width) * reduce_items(sum_bytes);
 }
 
-// Defined in scan.cuh and reduce.cuh.
+// Defined in scan.cuh, reduce.cuh and reduce_scalars.cuh.
 template <class T>
 void run_reduce_tiles(const gpu::Executor& exec, const ReduceArgs<T>& args);
+template <class T>
+void run_reduce_scalars(const gpu::Executor& exec, const ReduceArgs<T>& args);
 JAGGED_DEFERRED void run_scan(const gpu::Executor& exec, const ScanArgs& args);
-template <class Key>
-void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key>& args);
+template <class Key, class Value = Index>
+void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key, Value>& args);
 
 inline bool is_capturing(const gpu::Executor& exec) { return is_captured(exec.stream()); }
 
@@ -60,7 +93,7 @@ struct AddSkipped {
 };
 
 JAGGED_DEFERRED void count_skipped_ids(const gpu::Executor& exec, Index count) {
-  for_each_index(exec, 1, AddSkipped{launch_context(exec).skipped_ids, count});
+  for_each_index(exec, 1, AddSkipped{&launch_context(exec).counters->skipped_ids, count});
 }
 
 inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {
@@ -106,7 +139,8 @@ JAGGED_DEFERRED void upload_bytes(const gpu::Executor& exec, const void* from, v
   }
 }
 
-static_assert(HasUpload<gpu::Executor> && HasCapture<gpu::Executor> &&
-              HasManagedMemory<gpu::Executor> && HasReduceTiles<gpu::Executor>);
+static_assert(HasUpload<gpu::Executor> && HasLargest<gpu::Executor> && HasCapture<gpu::Executor> &&
+              HasManagedMemory<gpu::Executor> && HasReduceTiles<gpu::Executor> &&
+              HasReduceScalars<gpu::Executor>);
 
 }  // namespace jagged::detail::gpu_backend

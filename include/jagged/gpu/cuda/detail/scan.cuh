@@ -83,8 +83,8 @@ void run_scan(const gpu::Executor& exec, const ScanArgs& args) {
   });
 }
 
-template <class Key>
-void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key>& args) {
+template <class Key, class Value>
+void run_sort_pairs(const gpu::Executor& exec, SortArgs<Key, Value>& args) {
   cub::DoubleBuffer keys(args.keys, args.spare_keys);
   cub::DoubleBuffer values(args.values, args.spare_values);
   run_cub(exec, "cub::DeviceRadixSort", [&](void* storage, std::size_t& bytes) {

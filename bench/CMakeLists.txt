@@ -1,10 +1,8 @@
-# bench/run --gpu builds its own, for the GPU that is there. This one is for the tests. ptxas fails
-# the build if a kernel spills.
+# bench/run --gpu builds its own, for the GPU that is there. This one is for the tests and the kit.
 if(TARGET jagged::gpu)
   add_executable(gpu_bench gpu/main.cu)
   target_link_libraries(gpu_bench PRIVATE jagged_program jagged::gpu)
-  set_target_properties(gpu_bench PROPERTIES CUDA_ARCHITECTURES 80)
-  target_compile_options(gpu_bench PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
+  jagged_forbid_spills(gpu_bench 80)
 endif()
 
 if(TARGET jagged::storage)

@@ -53,6 +53,15 @@ function(jagged_optimize level)
   endforeach()
 endfunction()
 
+# Unless the build is for a GPU of the user's choice, compiles a target for this architecture, and has
+# ptxas fail if a kernel spills.
+function(jagged_forbid_spills target architecture)
+  if(CMAKE_CUDA_ARCHITECTURES STREQUAL "75-virtual")
+    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES ${architecture})
+    target_compile_options(${target} PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
+  endif()
+endfunction()
+
 # Finds a package that one group of programs needs, or leaves that group out and says so, so that
 # installing the headers never needs more than a compiler.
 macro(jagged_need_package group package)

@@ -54,6 +54,11 @@ need() {
   } </dev/null >&2
 }
 
+need_for_tests() {
+  need g++ make ninja-build cmake git catch2 libcli11-dev libdlpack-dev nlohmann-json3-dev python3 \
+    libeigen3-dev libopenmpi-dev openmpi-bin zlib1g-dev iproute2
+}
+
 # build PRESET [TARGET...]: configures build/PRESET and builds the targets, or everything.
 build() {
   local preset=$1

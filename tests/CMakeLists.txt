@@ -1,16 +1,10 @@
+include(AddTest.cmake)
 jagged_need_package(tests Catch2)
 
-set(skipped 77)  # what a test exits with when it cannot run here
 set(on_gpu ${PROJECT_SOURCE_DIR}/scripts/on-gpu)
 set(on_ranks ${PROJECT_SOURCE_DIR}/scripts/on-ranks)
 
 set(expect_output ${CMAKE_CURRENT_SOURCE_DIR}/support/expect_output)
-
-function(jagged_add_test name)
-  add_test(NAME ${name} COMMAND ${ARGN})
-  string(REGEX REPLACE "/.*" "" label ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE ${skipped} LABELS ${label})
-endfunction()
 
 add_library(test_support STATIC support/main.cpp support/heap_counter.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
@@ -44,10 +38,7 @@ function(jagged_suite name)
                                                    $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
     jagged_add_test(cpu/${name} test_${name}_cpu)
   endif()
-  if(NOT arg_BOTH AND NOT arg_GPU)
-    return()
-  elseif(NOT TARGET jagged::gpu)
-    jagged_add_test(gpu/${name} sh -c "echo 'built without CUDA' && exit ${skipped}")
+  if((NOT arg_BOTH AND NOT arg_GPU) OR NOT TARGET jagged::gpu)
     return()
   endif()
   jagged_join_sources(${name}.cu ${arg_BOTH} ${arg_GPU})

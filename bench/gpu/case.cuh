@@ -29,6 +29,9 @@ struct Case {
   std::function<std::vector<float>()> check = {};
   /// The same work by CUB, if it has a call for it.
   std::function<void()> cub = nullptr;
+  /// Of a lookup: the ids in its fullest block, over those in its emptiest.
+  std::function<double()> imbalance = nullptr;
+  bool is_graph = false;
   /// The least that must be read and written, if no row is found in a cache.
   Index read_bytes = 0;
   Index written_bytes = 0;

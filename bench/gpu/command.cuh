@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "case.cuh"
+#include "graph.cuh"
 
 namespace bench {
 
@@ -45,7 +45,7 @@ void save(const std::string& path, const std::vector<T>& list) {
 
 /// Returns fields of a JSON object.
 inline std::string measure(const Executor& exec, const Case& work, bool small,
-             const std::string& folder) {
+                           const std::string& folder) {
   work.run();
   save(folder + "/result", work.check());
   for (const auto& [name, list] : work.inputs) save((folder + "/").append(name), list);
@@ -58,12 +58,24 @@ inline std::string measure(const Executor& exec, const Case& work, bool small,
       to(exec, bytes, jagged::uninitialized);
   const double copy = seconds_of(exec, [&] { jagged::copy(exec, from, to); }, calls);
   std::ostringstream fields;
-  fields << R"("seconds": )" << seconds_of(exec, work.run, calls) << R"(, "copy_seconds": )"
-            << copy << R"(, "copy_bytes": )" << 2 * bytes << ", ";
+  fields << R"("seconds": )" << seconds_of(exec, work.run, calls) << R"(, "copy_seconds": )" << copy
+         << R"(, "copy_bytes": )" << 2 * bytes << ", ";
   if (work.cub) {
     fields << R"("cub_seconds": )" << seconds_of(exec, work.cub, calls) << ", ";
     work.check();
   }
+  return fields.str();
+}
+
+/// Returns fields of a JSON object, with what an interpreter does not count.
+inline std::string make_calls(const Executor& exec, const Case& work, bool small, int calls) {
+  if (small) exec.reserve_scratch(Index{1} << 25);  // so that the first call is a warm one
+  for (int call = 0; call < calls; ++call) work.run();
+  exec.synchronize();
+  std::ostringstream fields;
+  if (!small) return {};
+  if (work.imbalance) fields << R"("imbalance": )" << work.imbalance() << ", ";
+  if (!work.is_graph) fields << R"("graph_nodes": )" << Graph(exec, work.run).nodes() << ", ";
   return fields.str();
 }
 
@@ -79,19 +91,15 @@ inline int run_command(const Cases& cases, const std::vector<std::string>& words
   const Executor exec{cudaStreamPerThread};
   const bool small = words[1] == "small";
   const Case work = cases.at(words[0])(exec, small);
-  std::string times;
-  if (words[2] == "time") {
-    times = measure(exec, work, small, words[3]);
-  } else {
-    for (int call = 0; call < std::stoi(words[3]); ++call) work.run();
-    exec.synchronize();
-  }
+  const std::string fields = words[2] == "time"
+                                 ? measure(exec, work, small, words[3])
+                                 : make_calls(exec, work, small, std::stoi(words[3]));
   cudaDeviceProp device{};
   check_cuda(cudaGetDeviceProperties(&device, 0), "cudaGetDeviceProperties");
   const Index bytes = work.read_bytes + work.written_bytes;
-  std::cout << "{" << times << R"("device": ")" << device.name << R"(", "read_bytes": )" << work.read_bytes
-            << R"(, "bytes": )" << bytes << R"(, "unique_bytes": )" << bytes - work.repeated_bytes
-            << "}\n";
+  std::cout << "{" << fields << R"("device": ")" << device.name << R"(", "read_bytes": )"
+            << work.read_bytes << R"(, "bytes": )" << bytes << R"(, "unique_bytes": )"
+            << bytes - work.repeated_bytes << "}\n";
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

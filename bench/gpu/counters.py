@@ -7,74 +7,90 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from program import Program, build, tuned
+from targets import shortfalls, targets_of
 
 ARCHITECTURES = (80, 90)
-LEAST_LANES = 28
-"""Of 32, in the busiest kernel of a case with mixed widths or skewed bags."""
 
-# Sectors, and bytes in flight before the first use and per round trip, of NVIDIA's cuEmbed (commit
-# 90dd843) under the same interpreter; and how many times its bytes ours must be.
-CUEMBED = {
-    "lookup/d128_length_20": (175_104, 318.4, 1186.9, 1),
-    "lookup/d128_length_1": (9_728, 298.7, 298.7, 2),
-    "lookup/d16_length_20": (31_038, 193.6, 721.5, 1),
-}
+Counts = dict[str, float]
+"""Unlike their ratios, all can be added and subtracted."""
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """One kernel's counters in one warm call. Unlike their ratios, all can be subtracted."""
-
-    name: str
-    counts: dict[str, float]
-
-    def ratio(self, above: str, below: str) -> float:
-        return self.counts[above] / self.counts[below] if self.counts[below] > 0 else 0
-
-    def in_flight(self) -> tuple[float, float]:
-        return self.ratio("bytes", "first_uses"), self.ratio("bytes", "round_trips")
-
-
-def totals(
-    program: Program, launcher: str, case: str, calls: int
-) -> tuple[dict[str, dict[str, float]], int]:
-    """Of each kernel over a whole process, and the least sectors that one call must read."""
-    with tempfile.TemporaryDirectory() as folder:
-        stats = Path(folder, "stats.json")
-        said = program.count(launcher, case, calls, PTXRUN_STATS=str(stats))
-        kernels = json.loads(stats.read_text())["kernels"]
+def counts_of(kernel: dict[str, Any]) -> Counts:
+    loaded = kernel["global_load"]["bytes"]
     return {
-        name: {
-            "launches": k["launches"],
-            "instructions": k["warp_instructions"],
-            "lanes": k["warp_instructions"] * k["mean_active_lanes"],
-            "sectors": k["global_load"]["sectors"],
-            "bytes": loaded,
-            "wide_bytes": loaded * k["load_share_16_byte"],
-            "first_uses": loaded / (k["load_bytes_before_first_use"] or 1),
-            "round_trips": loaded / (k["load_bytes_per_round_trip"] or 1),
+        "launches": kernel["launches"],
+        "instructions": kernel["warp_instructions"],
+        "lanes": kernel["warp_instructions"] * kernel["mean_active_lanes"],
+        "sectors": kernel["global_load"]["sectors"],
+        "load requests": kernel["global_load"]["requests"],
+        "store sectors": kernel["global_store"]["sectors"],
+        "atomics": kernel["global_atomic"]["requests"],
+        "local bytes": kernel["local_bytes"],
+        "bytes": loaded,
+        "wide bytes": loaded * kernel["load_share_16_byte"],
+        "first uses": loaded / (kernel["load_bytes_before_first_use"] or 1),
+        "round trips": loaded / (kernel["load_bytes_per_round_trip"] or 1),
+    }
+
+
+def ratio(counts: Counts, above: str, below: str) -> float:
+    return counts[above] / counts[below] if counts[below] > 0 else 0
+
+
+def kernel_figures(kernel: Counts) -> dict[str, float]:
+    return {
+        "% of 16-byte loads": 100 * ratio(kernel, "wide bytes", "bytes"),
+        "active lanes": ratio(kernel, "lanes", "instructions"),
+        "bytes in flight": ratio(kernel, "bytes", "first uses"),
+        "bytes per round trip": ratio(kernel, "bytes", "round trips"),
+    }
+
+
+class Call:
+    """One warm call: a process that makes it, less one that does not."""
+
+    def __init__(self, program: Program, launcher: str, case: str) -> None:
+        def interpret(calls: int) -> tuple[dict[str, Any], dict[str, Any]]:
+            with tempfile.TemporaryDirectory() as folder:
+                stats = Path(folder, "stats.json")
+                said = program.count(launcher, case, calls, PTXRUN_STATS=str(stats))
+                return json.loads(stats.read_text()), said
+
+        (before, _), (after, self.said) = interpret(0), interpret(1)
+        self.process = {key: n - before["process"][key] for key, n in after["process"].items()}
+        earlier = {name: counts_of(kernel) for name, kernel in before["kernels"].items()}
+        kernels = {
+            name: {
+                key: n - earlier.get(name, {}).get(key, 0) for key, n in counts_of(kernel).items()
+            }
+            for name, kernel in after["kernels"].items()
         }
-        for name, k in kernels.items()
-        for loaded in [k["global_load"]["bytes"]]
-    }, -(-said["read_bytes"] // 32)
+        launched = [item for item in kernels.items() if item[1]["launches"] > 0]
+        self.kernels = dict(sorted(launched, key=lambda item: -item[1]["sectors"]))
 
+    def total(self, key: str) -> float:
+        return sum(kernel[key] for kernel in self.kernels.values())
 
-def one_call(program: Program, launcher: str, case: str) -> tuple[list[Kernel], int]:
-    """The busiest kernel comes first."""
-    (before, _), (after, least) = (totals(program, launcher, case, calls) for calls in (0, 1))
-    kernels = [
-        Kernel(name, {key: n - before.get(name, {}).get(key, 0) for key, n in counts.items()})
-        for name, counts in after.items()
-    ]
-    launched = [kernel for kernel in kernels if kernel.counts["launches"] > 0]
-    return sorted(launched, key=lambda kernel: -kernel.counts["sectors"]), least
+    def figures(self) -> dict[str, float]:
+        """Of the whole call, and then of its busiest kernel."""
+        whole = {
+            "launches": self.total("launches"),
+            "graph nodes": self.said.get("graph_nodes"),
+            "host waits": self.process["host_synchronizations"],
+            "allocations": self.process["malloc_calls"] + self.process["async_malloc_calls"],
+            "instructions per KiB": self.total("instructions") / (self.said["unique_bytes"] / 1024),
+            "sectors over the least": self.total("sectors") / (self.said["read_bytes"] / 32),
+            "fullest block over the emptiest": self.said.get("imbalance"),
+        }
+        for key in ("sectors", "load requests", "store sectors", "atomics", "local bytes"):
+            whole[key] = self.total(key)
+        known = {key: figure for key, figure in whole.items() if figure is not None}
+        return known | kernel_figures(next(iter(self.kernels.values())))
 
 
 def resources(log: str) -> dict[tuple[str, int], tuple[int, int]]:
@@ -95,28 +111,27 @@ def short_name(name: str) -> str:
     return str(next(w for w in words if not re.match("for_each|OneAtATime|Visit|CUB_", w)))
 
 
-def describe(kernel: Kernel, used: dict[tuple[str, int], tuple[int, int]]) -> str:
-    each = [used[kernel.name, arch] for arch in ARCHITECTURES if (kernel.name, arch) in used]
-    registers, spills = ("/".join(str(pair[i]) for pair in each) or "-" for i in (0, 1))
-    first_use, round_trip = kernel.in_flight()
-    return (
-        f"  {short_name(kernel.name):<34} {kernel.counts['launches']:>8} {registers:>9} {spills:>6}"
-        f" {kernel.counts['sectors']:>9} {'':>9} {kernel.ratio('wide_bytes', 'bytes'):>7.0%}"
-        f" {kernel.ratio('lanes', 'instructions'):>5.1f} {first_use:>6.0f} to {round_trip:.0f}"
-    )
+def number(figure: float) -> str:
+    return f"{figure:.0f}" if figure >= 100 else f"{figure:.3g}"
 
 
-def shortfalls(case: str, busiest: Kernel) -> Iterator[str]:
-    lanes = busiest.ratio("lanes", "instructions")
-    if re.search("mixed|skewed", case) and lanes < LEAST_LANES:
-        yield f"{case}: {lanes:.1f} active lanes, but the goal is {LEAST_LANES}"
-    if case in CUEMBED:
-        sectors, *theirs, factor = CUEMBED[case]
-        if busiest.counts["sectors"] > sectors:
-            yield f"{case}: {busiest.counts['sectors']} sectors, but cuEmbed reads {sectors}"
-        for own, other in zip(busiest.in_flight(), theirs, strict=True):
-            if own <= factor * other:
-                yield f"{case}: {own:.0f} bytes in flight, but the goal is over {factor} x {other}"
+def describe(case: str, call: Call, used: dict[tuple[str, int], tuple[int, int]]) -> str:
+    targets = targets_of(case)
+    parts = [
+        f"{key} {number(figure)}" + (f" [{targets[key]}]" if key in targets else "")
+        for key, figure in call.figures().items()
+    ]
+    lines = [case, *(f"  {', '.join(parts[i : i + 4])}" for i in range(0, len(parts), 4))]
+    for name, kernel in call.kernels.items():
+        if kernel["instructions"] < 0.05 * call.total("instructions"):
+            continue
+        registers = [str(used[name, arch][0]) for arch in ARCHITECTURES if (name, arch) in used]
+        shares = [
+            f"{kernel[key] / call.total(key):.0%} of {key}" for key in ("instructions", "sectors")
+        ]
+        shares += [f"{' and '.join(registers)} registers"] if registers else []
+        lines.append(f"    {short_name(name)}: {', '.join(shares)}")
+    return "\n".join(lines)
 
 
 def main() -> None:
@@ -129,7 +144,9 @@ def main() -> None:
         "filter", nargs="?", default="", type=re.compile, help="a pattern in the names of cases"
     )
     parser.add_argument("--program", type=Path, metavar="FILE", help="one that is already built")
-    parser.add_argument("--check", action="store_true", help="fail if a goal is missed")
+    parser.add_argument(
+        "--check", action="store_true", help="fail on a miss that targets.py does not hold"
+    )
     arguments = parser.parse_args()
     launcher = os.environ.get("JAGGED_GPU_LAUNCHER", "")
     if Path(launcher).name != "ptxrun":
@@ -140,25 +157,19 @@ def main() -> None:
     program = Program(given.resolve()) if given else build("counters", flags, tuned({}))
     used, cases = resources(program.log), program.cases(arguments.filter)
 
-    print(f"Registers and spilled bytes are for {' / '.join(f'sm_{a}' for a in ARCHITECTURES)}.")
-    heading = "launches registers spills   sectors     least 16-byte lanes bytes in flight"
-    print(f"{'case and kernel':<36} {heading}")
+    print("Targets are in brackets. Loads, lanes and bytes in flight are of the busiest kernel.")
     missed = [
-        f"{short_name(name)} spills {spilled} bytes on sm_{arch}"
+        (f"{short_name(name)} spills {spilled} bytes on sm_{arch}", False)
         for (name, arch), (_, spilled) in used.items()
         if spilled and name.startswith("void jagged")
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = pool.map(lambda case: one_call(program, launcher, case), cases)
-        for case, (kernels, least) in zip(cases, results, strict=True):
-            total = sum((Counter(kernel.counts) for kernel in kernels), Counter())
-            print(f"{case:<36} {total['launches']:>8} {'':>16} {total['sectors']:>9} {least:>9}")
-            for kernel in kernels:
-                if kernel.counts["sectors"] >= 0.02 * total["sectors"]:
-                    print(describe(kernel, used), flush=True)
-            missed += shortfalls(case, kernels[0])
-    print("\n".join(missed) or "All goals are met.")
-    sys.exit(1 if missed and arguments.check else 0)
+        calls = pool.map(lambda case: Call(program, launcher, case), cases)
+        for case, call in zip(cases, calls, strict=True):
+            print(describe(case, call, used), flush=True)
+            missed += shortfalls(case, call.figures())
+    print("\n".join(text for text, _ in missed) or "All targets are met.")
+    sys.exit(1 if arguments.check and not all(held for _, held in missed) else 0)
 
 
 if __name__ == "__main__":

@@ -73,12 +73,17 @@ class Embeddings {
     plan_.emplace(exec, views, features, keys);
     there_ = to_device(exec, request());
     const jagged::JaggedView bags(there_.view().subspan(std::ssize(offsets_), std::ssize(ids_)),
-                          there_.view().subspan(0, std::ssize(offsets_)));
+                                  there_.view().subspan(0, std::ssize(offsets_)));
     batch_ = shape_.one_user ? with_shared_bags(keys, bags) : Batch(keys, bags);
     rows_ = patterned<float>(exec, samples_, plan_->columns().size());
   }
 
   void look_up() { jagged::pooled_lookup(exec_, *plan_, *batch_, rows_); }
+
+  jagged::detail::PooledArgs pooled_args() {
+    return jagged::detail::pooled_args(*jagged::detail::Access::plan(*plan_), {"bench", *batch_},
+                                       rows_.data(), rows_.cols());
+  }
 
   /// The batch as one buffer: its offsets, and then its ids.
   Integers request() const {

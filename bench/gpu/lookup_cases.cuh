@@ -5,8 +5,37 @@
 #include <memory>
 
 #include "embeddings.cuh"
+#include "graph.cuh"
 
 namespace bench {
+
+namespace backend = jagged::detail::gpu_backend;
+
+/// Counts the ids of each block, as the lookup's kernel would deal them.
+JAGGED_DEFERRED __global__ void count_ids_of_blocks(
+    const __grid_constant__ backend::PooledLaunch args, Index* rows) {
+  alignas(backend::PooledTile) __shared__ std::byte storage[sizeof(backend::PooledTile)];
+  auto& tile = *reinterpret_cast<backend::PooledTile*>(storage);
+  backend::find_tile(args, tile);
+  __syncthreads();
+  const Index first = tile.run.first_bag, bags = tile.run.bags;
+  if (threadIdx.x == 0)
+    rows[blockIdx.x] = bags > 0 ? args.offsets[first + bags] - args.offsets[first] : 0;
+}
+
+/// With the whole batch, on an H100's 132 multiprocessors.
+inline double imbalance(const Executor& exec, Shape shape) {
+  shape.small_batch_size = shape.batch_size;
+  Embeddings<float> all(exec, shape, /*small=*/true);
+  const auto planned =
+      backend::plan_launch(all.pooled_args(), Index{132} * backend::pooling_blocks<float, float>);
+  jagged::Buffer<Index, Device> rows(exec, planned.blocks(), jagged::uninitialized);
+  jagged::detail::launch("imbalance", count_ids_of_blocks<>, rows.size(), backend::warp_threads,
+                         exec.stream(), planned, rows.data());
+  std::vector<float> counts = read_floats(exec, rows.data(), rows.size());
+  std::erase(counts, 0);  // spare blocks end at once
+  return std::ranges::max(counts) / std::ranges::min(counts);
+}
 
 template <class T>
 Case looking_up(const std::shared_ptr<Embeddings<T>>& all) {
@@ -17,56 +46,35 @@ Case looking_up(const std::shared_ptr<Embeddings<T>>& all) {
 }
 
 template <class T>
-MakeCase lookup_case(const Shape& shape) {
-  return [shape](const Executor& exec, bool small) {
-    Case made = looking_up(std::make_shared<Embeddings<T>>(exec, shape, small));
+MakeCase lookup_case(const Shape& shape, bool weigh_blocks = false) {
+  return [=](const Executor& exec, bool small) {
+    const auto all = std::make_shared<Embeddings<T>>(exec, shape, small);
+    Case made = looking_up(all);
     if (shape.one_user) made.inputs.clear();
+    if (weigh_blocks) made.imbalance = [exec, shape] { return imbalance(exec, shape); };
     return made;
   };
 }
 
-/// A graph of one copy from pinned memory and one lookup.
-class RequestGraph {
- public:
-  RequestGraph(const Executor& exec, Embeddings<float>& all) : stream_(exec.stream()) {
-    const Integers request = all.request();
-    check_cuda(cudaMallocHost(&pinned_, request.size() * sizeof *pinned_), "cudaMallocHost");
-    std::ranges::copy(request, pinned_);
-    jagged::fill(exec, all.request_there(), -1);  // so that only the graph's copy makes it right
-
-    check_cuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal), "capture");
-    jagged::copy(exec, jagged::Span(pinned_, std::ssize(request)), all.request_there());
-    all.look_up();
-    check_cuda(cudaStreamEndCapture(stream_, &graph_), "capture");
-    std::size_t nodes = 0;
-    check_cuda(cudaGraphGetNodes(graph_, nullptr, &nodes), "cudaGraphGetNodes");
-    if (nodes != 2) throw std::runtime_error("the graph has " + std::to_string(nodes) + " nodes");
-    check_cuda(cudaGraphInstantiate(&executable_, graph_), "cudaGraphInstantiate");
-  }
-
-  RequestGraph(const RequestGraph&) = delete;
-  RequestGraph& operator=(const RequestGraph&) = delete;
-
-  ~RequestGraph() {
-    cudaGraphExecDestroy(executable_);
-    cudaGraphDestroy(graph_);
-    cudaFreeHost(pinned_);
-  }
-
-  void replay() const { check_cuda(cudaGraphLaunch(executable_, stream_), "cudaGraphLaunch"); }
-
- private:
-  cudaStream_t stream_;
-  std::int32_t* pinned_ = nullptr;
-  cudaGraph_t graph_ = nullptr;
-  cudaGraphExec_t executable_ = nullptr;
-};
-
+/// A request as a graph of one copy from pinned memory and one lookup.
 inline MakeCase graph_case(const Shape& shape) {
   return [shape](const Executor& exec, bool small) {
     const auto all = std::make_shared<Embeddings<float>>(exec, shape, small);
+    const Integers request = all->request();
+    std::int32_t* address = nullptr;
+    check_cuda(cudaMallocHost(&address, request.size() * sizeof *address), "cudaMallocHost");
+    const std::shared_ptr<std::int32_t> pinned(address, cudaFreeHost);
+    std::ranges::copy(request, address);
+    jagged::fill(exec, all->request_there(), -1);  // so that only the graph's copy makes it right
+
+    const auto graph = std::make_shared<Graph>(exec, [&] {
+      jagged::copy(exec, jagged::Span(address, std::ssize(request)), all->request_there());
+      all->look_up();
+    });
+    if (graph->nodes() != 2) throw std::runtime_error("the graph has more than those two nodes");
     Case made = looking_up(all);
-    made.run = [graph = std::make_shared<RequestGraph>(exec, *all)] { graph->replay(); };
+    made.run = [graph, pinned] { graph->replay(); };
+    made.is_graph = true;
     made.inputs.clear();
     return made;
   };
@@ -75,7 +83,8 @@ inline MakeCase graph_case(const Shape& shape) {
 inline Cases lookup_cases() {
   // When small, these are the shapes of cuEmbed's counters in targets.py.
   const auto one_table = [](int dim, int length) {
-    return lookup_case<float>({{4 * most_rows}, {dim}, {length}, (1 << 27) / (dim * length), 512, 160});
+    return lookup_case<float>(
+        {{4 * most_rows}, {dim}, {length}, (1 << 27) / (dim * length), 512, 160});
   };
   const auto request = [](Index samples, bool one_user = false) {
     Shape shape = mlperf_shape();
@@ -83,7 +92,7 @@ inline Cases lookup_cases() {
     shape.one_user = one_user;
     return shape;
   };
-  return {{"lookup/mlperf_uniform_fp32", lookup_case<float>(mlperf_shape())},
+  return {{"lookup/mlperf_uniform_fp32", lookup_case<float>(mlperf_shape(), /*weigh_blocks=*/true)},
           {"lookup/mlperf_uniform_fp16", lookup_case<jagged::Half>(mlperf_shape())},
           {"lookup/mlperf_power_law_fp32", lookup_case<float>(power_law_shape())},
           {"lookup/mixed_widths", lookup_case<float>(mixed_shape())},

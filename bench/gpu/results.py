@@ -43,7 +43,9 @@ def describe(row: Row) -> str:
 
 def table_line(row: Row) -> str:
     goal, peers = goal_of(row["case"]), row["peer_seconds"]
-    speedups = [f"{peers[peer] / row['seconds']:.2f} {peer}" for peer in sorted(peers, key=peers.get)]
+    speedups = [
+        f"{peers[peer] / row['seconds']:.2f} {peer}" for peer in sorted(peers, key=peers.get)
+    ]
     cells = [
         f"`{name_of(row)}`",
         f"{row['seconds'] * 1e6:.1f}",

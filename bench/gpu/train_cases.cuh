@@ -21,13 +21,14 @@ MakeCase train_case(const Shape& shape, bool grouped = false) {
 
 inline Cases train_cases() {
   using jagged::Sgd;
-  return {{"train/mlperf_uniform_sgd", train_case<Sgd>(mlperf_shape())},
-          {"train/mlperf_uniform_sgd_fp16", train_case<Sgd, jagged::Half>(mlperf_shape())},
-          {"train/mlperf_uniform_rowwise_adagrad", train_case<jagged::RowwiseAdagrad>(mlperf_shape())},
-          {"train/mlperf_power_law_sgd", train_case<Sgd>(power_law_shape())},
-          {"train/mixed_widths_sgd", train_case<Sgd>(mixed_shape())},
-          {"train/mixed_widths_sgd_grouped", train_case<Sgd>(mixed_shape(), /*grouped=*/true)},
-          {"train/skewed_bags_sgd", train_case<Sgd>(skewed_shape())}};
+  return {
+      {"train/mlperf_uniform_sgd", train_case<Sgd>(mlperf_shape())},
+      {"train/mlperf_uniform_sgd_fp16", train_case<Sgd, jagged::Half>(mlperf_shape())},
+      {"train/mlperf_uniform_rowwise_adagrad", train_case<jagged::RowwiseAdagrad>(mlperf_shape())},
+      {"train/mlperf_power_law_sgd", train_case<Sgd>(power_law_shape())},
+      {"train/mixed_widths_sgd", train_case<Sgd>(mixed_shape())},
+      {"train/mixed_widths_sgd_grouped", train_case<Sgd>(mixed_shape(), /*grouped=*/true)},
+      {"train/skewed_bags_sgd", train_case<Sgd>(skewed_shape())}};
 }
 
 }  // namespace bench

@@ -141,7 +141,7 @@ inline std::vector<Parser> parsers() {
     return test::contents_of(test::recorded_file(name));
   };
   const auto released = [](const char* name) {
-    return test::contents_of(JAGGED_TESTS_DIR "/compat/0.1/files/" + std::string(name));
+    return test::contents_of(test::test_file("compat/0.1/files/" + std::string(name)));
   };
   const std::string rows = recorded("day_0.tsv");
   std::string table =

@@ -5,8 +5,8 @@ endif()
 add_executable(warm_calls warm_calls.cu)
 target_include_directories(warm_calls PRIVATE ..)
 target_link_libraries(warm_calls PRIVATE jagged_program jagged::gpu)
-set_target_properties(warm_calls PROPERTIES CUDA_ARCHITECTURES 90)
-target_compile_options(warm_calls PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
+jagged_forbid_spills(warm_calls 90)
+
 jagged_optimize(0 warm_calls)
 jagged_add_test(gpu/interpreted python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_interpreted.py
                 $<TARGET_FILE:warm_calls> $<TARGET_FILE:test_training_gpu>)
@@ -14,7 +14,7 @@ jagged_add_test(gpu/interpreted python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_interpr
 # Hiding the devices makes this the same test on a machine that has some.
 jagged_add_test(gpu/missing ${expect_output} 1
     "no NVIDIA driver is installed|the NVIDIA driver (finds no GPU|supports CUDA)"
-    ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= $<TARGET_FILE:warm_calls>)
+    env CUDA_VISIBLE_DEVICES= $<TARGET_FILE:warm_calls>)
 
 # An H100's many multiprocessors lead to other grids than the interpreter's default two.
 jagged_add_test(gpu/lookup_on_large_grids ${on_gpu} $<TARGET_FILE:test_lookup_gpu> "~70*")
@@ -26,7 +26,6 @@ set_tests_properties(gpu/lookup_on_large_grids gpu/ops_on_large_grids gpu/traini
 if(TARGET gpu_bench)
   set(bench ${PROJECT_SOURCE_DIR}/bench/run)
   jagged_add_test(gpu/benchmark ${bench} --gpu --small --program $<TARGET_FILE:gpu_bench>)
-  # docs/performance.md says why the backward pass on mixed widths is short of its goal.
-  jagged_add_test(gpu/counters ${bench} --gpu-counters --check "^lookup/|skewed"
-                  --program $<TARGET_FILE:gpu_bench>)
+  jagged_add_test(gpu/counters ${bench} --gpu-counters --check --program $<TARGET_FILE:gpu_bench>)
+  jagged_add_test(gpu/kit python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_kit.py ${PROJECT_BINARY_DIR})
 endif()

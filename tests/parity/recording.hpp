@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "support/backend.hpp"
+#include "support/test_files.hpp"
 
 namespace test {
 
@@ -14,7 +15,7 @@ class Recorded {
  public:
   /// All cases of this name; there must be some.
   static std::vector<Recorded> cases(const Exec& exec, const std::string& name) {
-    std::ifstream file(JAGGED_TESTS_DIR "/parity/recorded.txt");
+    std::ifstream file(test_file("parity/recorded.txt"));
     std::vector<Recorded> found;
     bool wanted = false;
     for (std::string line; std::getline(file, line);) {

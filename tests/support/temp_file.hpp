@@ -7,6 +7,8 @@
 #include <string>
 #include <system_error>
 
+#include "test_files.hpp"
+
 namespace test {
 
 inline std::string temp_path() {
@@ -65,7 +67,7 @@ inline std::string contents_of(const std::string& path) {
 
 /// What tests/interop/run recorded.
 inline std::string recorded_file(const std::string& name) {
-  return JAGGED_TESTS_DIR "/interop/files/" + name;
+  return test_file("interop/files/" + name);
 }
 
 /// `text` with the first `from` replaced.

@@ -127,7 +127,8 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
     } else {
       put(i, row_of_zeros(), 0, {});
       atomicAdd(&shared.bad_ids, 1ULL);
-      atomicMin(&shared.first_bad_id, static_cast<unsigned long long>(first + i));
+      const Index position = first + i;
+      atomicMin(&shared.first_bad_id, static_cast<unsigned long long>(position));
     }
   }
   __syncthreads();

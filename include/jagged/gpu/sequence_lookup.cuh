@@ -7,6 +7,7 @@
 #pragma once
 
 #include <jagged/backend/id_list.hpp>
+#include <jagged/backend/pooled_args.hpp>
 #include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/detail/row_slice.cuh>

@@ -7,7 +7,7 @@
 
 #include <nccl.h>
 
-static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 13, 4), "ncclGetLastError needs NCCL 2.13.4");
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 3), "ncclInProgress needs NCCL 2.14.3");
 
 namespace jagged::experimental {
 
@@ -19,17 +19,20 @@ struct NcclOptions {
   const Communicator* host = nullptr;
 };
 
-/// The ranks of a blocking `ncclComm_t` of yours, on the current device. Messages travel on a
-/// stream of its own, so that they overlap the executor's work.
+/// The ranks of an `ncclComm_t` of yours, blocking or not, on the current device. Messages travel
+/// on a stream of its own, so that they overlap the executor's work.
 ///
 /// A network error, or a rank that does not answer in time, is a CommunicationError that names the
 /// rank, as is every later call. NCCL's kernels would spin for ever, and with them every wait for
 /// the device; so this has then called `ncclCommAbort`, and the `ncclComm_t` is gone.
 class NcclCommunicator final : public Communicator {
  public:
+  /// Collective. NCCL blocks inside the first call to each peer, so this connects to all of them,
+  /// and no later call can hang. If `ranks` is not blocking, the time limit covers this call too.
+  /// @throws CommunicationError, after which the `ncclComm_t` is gone.
   explicit NcclCommunicator(ncclComm_t ranks, NcclOptions options = {})
-      : ranks_(ranks), options_(options) {
-    detail::require_time_limit("NcclCommunicator", options.time_limit);
+      : NcclCommunicator(ranks, options, Unconnected{}) {
+    await_call(ncclInProgress, {});
     check(ncclCommUserRank(ranks, &rank_), "ncclCommUserRank");
     check(ncclCommCount(ranks, &size_), "ncclCommCount");
     if (options.host != nullptr &&
@@ -39,8 +42,15 @@ class NcclCommunicator final : public Communicator {
     void* receipts = nullptr;
     check_cuda(cudaMalloc(&receipts, detail::to_size(size_ + 1)));
     receipts_.reset(static_cast<char*>(receipts));
-    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
     check_cuda(cudaMemsetAsync(receipts_.get() + size_, 1, 1, stream_));
+
+    std::vector<Index> peers;
+    for (Index peer = 0; peer < size_; ++peer) {
+      if (peer != rank_) peers.push_back(peer);
+    }
+    Group receipts_only(*this, peers, peers);
+    launch(receipts_only, {}, {});
+    receipts_only.wait(stream_);
   }
 
   ~NcclCommunicator() override { detail::ignore_cuda(cudaStreamDestroy(stream_)); }
@@ -61,30 +71,20 @@ class NcclCommunicator final : public Communicator {
     auto group = std::make_unique<Group>(*this, peers_of(sends), peers_of(receives));
     check_cuda(cudaEventRecord(group->event, static_cast<cudaStream_t>(stream)));
     check_cuda(cudaStreamWaitEvent(stream_, group->event, 0));
-    check_cuda(cudaMemsetAsync(receipts_.get(), 0, detail::to_size(size_), stream_));
-
-    // A group must be ended even if one of its calls fails.
-    check(ncclGroupStart(), "ncclGroupStart");
-    ncclResult_t result = ncclSuccess;
-    const auto post = [&](const auto& call, const Message& m) {
-      if (result != ncclSuccess) return;
-      result = call(m.data, detail::to_size(m.bytes), ncclUint8, static_cast<int>(m.peer), ranks_,
-                    stream_);
-    };
-    for (const Message& send : sends) post(ncclSend, send);
-    for (const Message& receive : receives) post(ncclRecv, receive);
-    // NCCL does not say whom it waits for. So each peer's messages end in a byte that shows it.
-    for (const Index peer : group->to) post(ncclSend, {peer, receipts_.get() + size_, 1});
-    for (const Index peer : group->from) post(ncclRecv, {peer, receipts_.get() + peer, 1});
-    const ncclResult_t ended = ncclGroupEnd();
-    check(result, "ncclSend or ncclRecv");
-    check(ended, "ncclGroupEnd");
-    check_cuda(cudaEventRecord(group->event, stream_));
-    group->under_way = true;
+    launch(*group, sends, receives);
     return group;
   }
 
  private:
+  struct Unconnected {};
+
+  /// Once this has run, so will the destructor.
+  NcclCommunicator(ncclComm_t ranks, NcclOptions options, Unconnected /*tag*/)
+      : ranks_(ranks), options_(options) {
+    detail::require_time_limit("NcclCommunicator", options.time_limit);
+    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  }
+
   struct Group final : Pending {
     Group(const NcclCommunicator& owner, std::vector<Index> send_to,
           std::vector<Index> receive_from)
@@ -122,23 +122,70 @@ class NcclCommunicator final : public Communicator {
     return {peers.begin(), peers.end()};
   }
 
+  void launch(Group& group, Span<const Message> sends, Span<const Message> receives) const {
+    check_cuda(cudaMemsetAsync(receipts_.get(), 0, detail::to_size(size_), stream_));
+
+    // A group must be ended even if one of its calls fails.
+    check(ncclGroupStart(), "ncclGroupStart");
+    ncclResult_t result = ncclSuccess;
+    const auto post = [&](const auto& call, const Message& m) {
+      if (result != ncclSuccess && result != ncclInProgress) return;
+      result = call(m.data, detail::to_size(m.bytes), ncclUint8, static_cast<int>(m.peer), ranks_,
+                    stream_);
+    };
+    for (const Message& send : sends) post(ncclSend, send);
+    for (const Message& receive : receives) post(ncclRecv, receive);
+    // NCCL does not say whom it waits for. So each peer's messages end in a byte that shows it.
+    for (const Index peer : group.to) post(ncclSend, {peer, receipts_.get() + size_, 1});
+    for (const Index peer : group.from) post(ncclRecv, {peer, receipts_.get() + peer, 1});
+    const ncclResult_t ended = ncclGroupEnd();
+    if (result != ncclInProgress) check(result, "ncclSend or ncclRecv");
+    await_call(ended, group.to);
+    check_cuda(cudaEventRecord(group.event, stream_));
+    group.under_way = true;
+  }
+
+  /// Until a call that may not have blocked has queued its work.
+  void await_call(ncclResult_t state, const std::vector<Index>& peers) const {
+    detail::poll_until(options_.time_limit, [&] {
+      if (state == ncclInProgress) state = async_state();
+      return state != ncclInProgress;
+    });
+    if (state != ncclSuccess) give_up(state, peers);
+  }
+
+  ncclResult_t async_state() const {
+    ncclResult_t state = ncclSuccess;
+    check(ncclCommGetAsyncError(ranks_, &state), "ncclCommGetAsyncError");
+    return state;
+  }
+
+  /// After an error, or with `ncclInProgress`, after the time limit.
+  void give_up(ncclResult_t state, const std::vector<Index>& peers) const {
+    abort_with(state == ncclInProgress
+                   ? detail::no_answer(peers, options_.time_limit)
+                   : detail::message("while waiting for ", detail::name_ranks(peers), ": ",
+                                     ncclGetErrorString(state), ": ", ncclGetLastError(ranks_)));
+  }
+
+  void abort_with(std::string failure) const {
+    failure_ = std::move(failure);
+    ncclCommAbort(ranks_);
+    throw_any_failure();
+  }
+
   /// On the host, as only polling shows a network error.
   void finish(const Group& group) const {
     throw_any_failure();
-    ncclResult_t error = ncclSuccess;
-    const bool ended = detail::poll_until(options_.time_limit, [&] {
-      const cudaError_t state = cudaEventQuery(group.event);
-      if (state != cudaErrorNotReady) check_cuda(state);
-      check(ncclCommGetAsyncError(ranks_, &error), "ncclCommGetAsyncError");
-      return state == cudaSuccess || error != ncclSuccess;
+    ncclResult_t state = ncclInProgress;
+    detail::poll_until(options_.time_limit, [&] {
+      const cudaError_t kernel = cudaEventQuery(group.event);
+      if (kernel != cudaErrorNotReady) check_cuda(kernel);
+      state = async_state();
+      if (state == ncclSuccess && kernel != cudaSuccess) state = ncclInProgress;
+      return state != ncclInProgress;
     });
-    if (ended && error == ncclSuccess) return;
-    const std::vector<Index> silent = silent_peers(group);
-    failure_ = ended ? detail::message("while waiting for ", detail::name_ranks(silent), ": ",
-                                       ncclGetErrorString(error), ": ", ncclGetLastError(ranks_))
-                     : detail::no_answer(silent, options_.time_limit);
-    ncclCommAbort(ranks_);
-    throw_any_failure();
+    if (state != ncclSuccess) give_up(state, silent_peers(group));
   }
 
   /// Those whose receipt has not come; or if all have, those that may not be receiving.
@@ -164,9 +211,8 @@ class NcclCommunicator final : public Communicator {
 
   static void check_cuda(cudaError_t error) { detail::check_cuda(error, "NcclCommunicator"); }
 
-  static void check(ncclResult_t result, const char* call) {
-    if (result != ncclSuccess)
-      detail::fail<CommunicationError>(call, ": ", ncclGetErrorString(result));
+  void check(ncclResult_t result, const char* call) const {
+    if (result != ncclSuccess) abort_with(detail::message(call, ": ", ncclGetErrorString(result)));
   }
 
   ncclComm_t ranks_;

@@ -40,14 +40,16 @@ if(TARGET jagged::nccl)
   jagged_add_test(gpu/dist_nccl ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus 2 $<TARGET_FILE:test_dist_nccl>)
   jagged_add_test(gpu/dist_nccl_to_itself ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus 1
                   $<TARGET_FILE:test_dist_nccl> [to_itself])
+  jagged_add_test(gpu/dist_nccl_not_blocking env NOT_BLOCKING=1 ${CMAKE_CURRENT_SOURCE_DIR}/on_gpus 1
+                  $<TARGET_FILE:test_dist_nccl> [to_itself])
   add_executable(test_dist_stand_in ../support/nccl_stand_in.cu)
   target_link_libraries(test_dist_stand_in PRIVATE test_dist_kernels test_need_gpu test_world_nccl)
   target_link_options(test_dist_stand_in PRIVATE LINKER:--wrap=cudaEventQuery)
   set(stand_in ${on_gpu} $<TARGET_FILE:test_dist_stand_in>)
   jagged_add_test(gpu/dist_nccl_stand_in ${on_ranks} 2 ${stand_in})
   jagged_add_test(gpu/dist_nccl_stand_in_to_itself ${on_ranks} 1 ${stand_in} [to_itself])
-  jagged_add_test(gpu/dist_nccl_stand_in_beside_mpi env ROUNDS_OVER_MPI=1 ${on_ranks} 2 ${stand_in} "per-id*")
-  jagged_add_test(gpu/dist_nccl_stalled_rank env STAND_IN_FAULT=stall
+  jagged_add_test(gpu/dist_nccl_stand_in_beside_mpi env ROUNDS_OVER_MPI=1 NOT_BLOCKING=1 ${on_ranks} 2 ${stand_in} "per-id*")
+  jagged_add_test(gpu/dist_nccl_stalled_rank env STAND_IN_FAULT=stall NOT_BLOCKING=1
                   ${lost_rank} stall "no answer from rank 1 " 3 ${stand_in})
   jagged_add_test(gpu/dist_nccl_network_error env STAND_IN_FAULT=network
                   ${lost_rank} stall "waiting for rank 1: .*lost its link" 2 ${stand_in})

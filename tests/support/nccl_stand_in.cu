@@ -1,8 +1,10 @@
 // The few calls of NCCL that we use, over MPI, so that our side of them can run without two GPUs.
 // Like NCCL it takes only device memory, in the order of its stream, and only inside a group.
 // With STAND_IN_FAULT=stall or network, a group that has not ended in two seconds never does.
+// With NOT_BLOCKING=1, a group's end is only known from a later ncclCommGetAsyncError.
 #include <cstdlib>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <cuda_runtime.h>
@@ -23,11 +25,14 @@ std::vector<Call> group;
 bool open = false;
 bool stuck = false;  // a group has not ended, as NCCL's kernel would not
 ncclResult_t async_error = ncclSuccess;
+int polls_in_progress = 0;
+bool connected = false;
 
 ncclResult_t post(void* data, std::size_t count, ncclDataType_t type, int peer, bool sending,
                   cudaStream_t stream) {
   cudaPointerAttributes memory{};
   cudaPointerGetAttributes(&memory, data);
+  if (polls_in_progress > 0) return ncclInvalidUsage;
   if (!open || type != ncclUint8 || memory.type != cudaMemoryTypeDevice) return ncclInvalidArgument;
   group.push_back({data, std::vector<char>(count), peer, sending, stream});
   return ncclSuccess;
@@ -36,7 +41,9 @@ ncclResult_t post(void* data, std::size_t count, ncclDataType_t type, int peer, 
 }  // namespace
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* /*id*/) { return ncclSuccess; }
-ncclResult_t ncclCommInitRank(ncclComm_t*, int, ncclUniqueId, int) { return ncclSuccess; }
+ncclResult_t ncclCommInitRankConfig(ncclComm_t*, int, ncclUniqueId, int, ncclConfig_t*) {
+  return ncclSuccess;
+}
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "the stand-in refuses"; }
 
 ncclResult_t ncclCommUserRank(ncclComm_t /*comm*/, int* rank) {
@@ -57,7 +64,9 @@ ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t type, int pe
   return post(data, count, type, peer, false, stream);
 }
 
-ncclResult_t ncclGroupEnd() {
+namespace {
+
+ncclResult_t run_group() {
   std::vector<MPI_Request> requests;
   for (auto& [data, bytes, peer, sending, stream] : group) {
     const auto count = static_cast<int>(bytes.size());
@@ -92,8 +101,25 @@ ncclResult_t ncclGroupEnd() {
   return result;
 }
 
+}  // namespace
+
+ncclResult_t ncclGroupEnd() {
+  int ranks = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  // NCCL's first call to a peer blocks, so no group after the constructor's may be that.
+  if (!std::exchange(connected, true) && std::ssize(group) != 2L * (ranks - 1)) std::abort();
+  if (std::getenv("NOT_BLOCKING") == nullptr) return run_group();
+  polls_in_progress = 3;
+  return ncclInProgress;
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* error) {
-  return *error = async_error, ncclSuccess;
+  if (polls_in_progress > 0 && --polls_in_progress == 0) {
+    const ncclResult_t result = run_group();
+    if (result != ncclSuccess) async_error = result;
+  }
+  *error = polls_in_progress > 0 ? ncclInProgress : async_error;
+  return ncclSuccess;
 }
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return "the stand-in lost its link"; }
 ncclResult_t ncclCommAbort(ncclComm_t /*comm*/) { return stuck = false, ncclSuccess; }

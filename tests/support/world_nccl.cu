@@ -23,7 +23,10 @@ ncclComm_t join() noexcept {
   if (rank == 0) ncclGetUniqueId(&id);
   MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
   ncclComm_t joined = nullptr;
-  if (ncclCommInitRank(&joined, size, id, rank) != ncclSuccess) MPI_Abort(MPI_COMM_WORLD, 1);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = std::getenv("NOT_BLOCKING") == nullptr ? 1 : 0;
+  const ncclResult_t result = ncclCommInitRankConfig(&joined, size, id, rank, &config);
+  if (result != ncclSuccess && result != ncclInProgress) MPI_Abort(MPI_COMM_WORLD, 1);
   return joined;
 }
 

@@ -29,6 +29,7 @@ bool poll_until(Seconds limit, const auto& done) {
 
 /// "rank 2", or "ranks 2, 5".
 inline std::string name_ranks(std::vector<Index> ranks) {
+  if (ranks.empty()) return "the other ranks";
   std::sort(ranks.begin(), ranks.end());
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";

@@ -249,4 +249,17 @@ TEST_CASE(
   CHECK(test::to_rows(exec, tables.weights("b"))[0][0] == -100);
 }
 
+TEST_CASE("a graph does not trust moments that were written after its capture") {
+  const auto exec = test::make_executor();
+  EmbeddingBagCollection<Half, Device> tables(exec, {{"t", 5, 2}});
+  Optimizer optimizer(exec, tables, Adam{});
+  const auto batch = Batch::from_lengths({"t"}, {1}, {1}).to(exec);
+  const Matrix<float, Device> zeros(exec, 1, 2);
+  const auto step = [&] { optimizer.step(exec, tables, batch, zeros); };
+  step();
+  const test::Graph graph(step);
+  fill(exec, optimizer.state("t", 0), 1.0f);
+  CHECK_KERNEL_ERROR(exec, ValueError, graph.replay(), "table 't'");
+}
+
 }  // namespace gpu_training_test

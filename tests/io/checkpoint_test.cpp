@@ -112,6 +112,64 @@ std::string save_in_blocks(const TempFolder& folder, const std::string& from = "
   return folder / "c";
 }
 
+TEST_CASE("a damaged checkpoint changes nothing") {
+  const Exec exec = make_executor();
+  const TempFolder folder;
+  Model model(exec);
+  save_checkpoint(exec, folder / "c", model.tables, model.optimizer);
+  model.train(exec, 0, 2);
+  const auto before = model.everything(exec);
+  std::string bytes = contents_of(folder / "c");
+  bytes.back() ^= 1;
+  std::ofstream(folder / "c", std::ios::binary) << bytes;
+  CHECK_ERROR(ParseError, load_checkpoint(exec, folder / "c", model.tables, model.optimizer),
+              "damaged");
+  CHECK(model.everything(exec) == before);
+}
+
+TEST_CASE("new rows and tables keep their weights, and get a state of zero") {
+  const Exec exec = make_executor();
+  const TempFolder folder;
+  Model old(exec);
+  old.train(exec, 0, 3);
+  save_checkpoint(exec, folder / "c", old.tables, old.optimizer);
+
+  Model grown(exec, {{"a", 12, 11}, {"new", 2, 5}}, {}, {});
+  auto expected = grown.everything(exec);
+  const auto saved = old.everything(exec);
+  for (int plane = 0; plane < 4; ++plane) std::ranges::copy(saved[plane], expected[plane].begin());
+  for (const char* table : {"a", "new"}) jagged::fill(exec, grown.optimizer.state(table, 0), 9.0f);
+  load_checkpoint(exec, folder / "c", grown.tables, grown.optimizer, {.allow_growth = true});
+  CHECK(grown.everything(exec) == expected);
+}
+
+TEMPLATE_TEST_CASE("loaded moments are trusted only if the rule could have made them", "", Adam,
+                   PartialRowwiseAdam) {
+  const Exec exec = make_executor();
+  const TempFolder folder;
+  Tables tables(exec, {{"t", 3, 2}});
+  const auto batch = Batch::from_lengths({"t"}, {1}, {1}).to(exec);
+  Placed<float> ones(exec, {{1, 1}}, 2), zeros(exec, {{0, 0}}, 2);
+  const auto resumed_from = [&](const TestType& earlier) {
+    Optimizer before(exec, tables, earlier), after(exec, tables, TestType{});
+    before.step(exec, tables, batch, ones.view());
+    before.step(exec, tables, batch, zeros.view());
+    save_checkpoint(exec, folder / "c", tables, before);
+    load_checkpoint(exec, folder / "c", tables, after);
+    return after;
+  };
+
+  const auto same = resumed_from({});
+  const detail::Schedule* const schedule = detail::Access::parts(same)->schedule.data();
+  CHECK(detail::read_and_wait(exec, schedule).foreign_moments.value == 0);
+
+  // That run forgets `v` at once, and keeps `m`.
+  auto other = resumed_from({.beta2 = 0, .epsilon = 1});
+  const auto weights = to_rows(exec, tables.weights("t"));
+  CHECK_KERNEL_ERROR(exec, ValueError, other.step(exec, tables, batch, zeros.view()), "table 't'");
+  CHECK(to_rows(exec, tables.weights("t")) == weights);
+}
+
 TEST_CASE("blocks are found by their rows and columns") {
   const Exec exec = make_executor();
   const TempFolder folder;

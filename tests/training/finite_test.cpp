@@ -187,6 +187,48 @@ TEST_CASE("moments that the user wrote are not trusted") {
   CHECK(model.row() == std::vector<float>{1, 1});
 }
 
+TEST_CASE("borrowed moments are not trusted either") {
+  const auto exec = each_executor();
+  Model<Adam, Half> model(exec, {1, 1}, Adam{});
+  Matrix<float, Space> of_u(exec, 4, 3), m(exec, 5, 2), v(exec, 5, 2);
+  jagged::fill(exec, m, 0.1f);
+  model.optimizer =
+      Optimizer(exec, model.tables, Adam{}, {},
+                {of_u.view().block(0, 0, 2, 3), of_u.view().block(2, 0, 2, 3), m.view(), v.view()});
+  CHECK_KERNEL_ERROR(exec, ValueError, model.step({{0, 0}}), "table 't'");
+}
+
+TEMPLATE_TEST_CASE("borrowed states give the bits of owned ones, wherever they lie", "", Adam,
+                   PartialRowwiseAdam) {
+  const auto exec = each_executor();
+  const Index dim = GENERATE(1, 8, 7, 600), gap = GENERATE(0, 1);
+  const std::vector<float> row(dim, 1);
+  Model<TestType> owning(exec, row, {}), borrowing(exec, row, {});
+  std::vector<Placed<float>> memory;
+  std::vector<MatrixView<float, Space>> states;
+  for (const char* table : {"u", "t"}) {
+    for (const Index which : {0, 1}) {
+      const auto like = std::as_const(owning.optimizer).state(table, which);
+      const bool by_row = which >= detail::element_states<TestType>;
+      memory.emplace_back(exec, to_rows(exec, like), like.cols(), which * gap, by_row ? 0 : gap);
+      states.push_back(memory.back().view());
+    }
+  }
+  borrowing.optimizer = Optimizer(exec, borrowing.tables, TestType{}, {}, states);
+  for (const float grad : {1.0f, -3.0f}) {
+    for (auto* model : {&owning, &borrowing}) model->step({std::vector<float>(dim, grad)});
+  }
+  CHECK(borrowing.everything() == owning.everything());
+  CHECK(to_rows(exec, states[2]) == to_rows(exec, owning.optimizer.state("t")));
+  for (const auto& placed : memory) CHECK(placed.guards_intact(exec));
+
+  std::swap(states[0], states[2]);
+  CHECK_ERROR(ShapeError, Optimizer(exec, owning.tables, TestType{}, {}, states),
+              "state 0 of table 'u'");
+  states.pop_back();
+  CHECK_ERROR(ShapeError, Optimizer(exec, owning.tables, TestType{}, {}, states), "3 states");
+}
+
 TEMPLATE_TEST_CASE("a sum of squares that the user made negative counts as zero", "", Adagrad,
                    RowwiseAdagrad) {
   Model model(each_executor(), {1, 1}, TestType{0.5f});

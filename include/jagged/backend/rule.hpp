@@ -44,8 +44,8 @@ struct Step {
 ///
 /// `float reach(step, gradient, width)` spares ordinary steps a trial, which doubles their work. If
 /// no element of `g` is above `gradient`, it bounds how far any finite weight moves away from zero.
-/// With `gradient` below 2^40 and a result below 2^60, no state or term may overflow. If that
-/// holds only for states that the rule itself has made, add a static `reach_trusts_state`.
+/// With `gradient` below 2^40 and a result below 2^60, no state or term may overflow, whatever
+/// finite states it starts from.
 template <class Rule>
 concept UpdateRule = std::is_trivially_copyable_v<Rule> && requires(const Rule& rule) {
   { rule.learning_rate } -> std::convertible_to<float>;

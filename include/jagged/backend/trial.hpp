@@ -22,9 +22,10 @@ struct Progress {
 namespace detail {
 
 struct Trial {
-  float gradient = 0;    // no element is larger, before the loss scale is taken out
-  float factor = 1;      // nor is any term's factor
-  float repeats = 1;     // the most samples that share a bag
+  float gradient = 0;  // no element is larger, before the loss scale is taken out
+  float factor = 1;    // nor is any term's factor
+  float repeats = 1;   // the most samples that share a bag
+  bool foreign_moments = false;
   Maximum suspect = {};  // 1 if those do not show all that may overflow
   Maximum spoiled = {};  // the complement of the lowest serial that would not be finite, or 0
 
@@ -38,6 +39,7 @@ struct Schedule {
   Progress progress;
   Gate gate;  // of the step under way
   Trial trial;
+  Maximum foreign_moments = {};  // 1 once there may be some that Adam could not have made
 
   /// A step that was refused is neither taken nor skipped.
   JAGGED_HOST_DEVICE void count(bool skipped) {

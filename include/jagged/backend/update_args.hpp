@@ -82,12 +82,13 @@ struct Terms {
 
 /// An optimizer's state for one table: planes of floats, one for each of the rule's states.
 struct TableState {
-  float* elements;  // [state][row][column]
-  Index stride;
-  float* scalars;  // [state][row]
-  std::uint64_t noise;
-  Index first_row;  // in the whole table, if this is a shard
-  Index first_col;
+  float* elements = nullptr;  // [state][row][column]
+  Index stride = 0;
+  Index plane = 0;           // from one state to the next, which may lie before it
+  float* scalars = nullptr;  // [state][row]
+  std::uint64_t noise = 0;
+  Index first_row = 0;  // in the whole table, if this is a shard
+  Index first_col = 0;
 };
 
 /// One row that a rule is applied to.
@@ -112,9 +113,9 @@ struct BackwardArgs {
   const Step* step = nullptr;          // or null, for a rule that ignores it and writes fp32
   const TableState* states = nullptr;  // or null, for a rule with no state that writes fp32
   bool stochastic = false;
-  bool has_fp16 = false;       // among the tables
-  bool foreign_state = false;  // the user may have written it
-  float max_norm = 0;          // or 0
+  bool has_fp16 = false;        // among the tables
+  bool trusts_moments = false;  // the rule's `reach` does
+  float max_norm = 0;           // or 0
   Trial* trial = nullptr;  // unless null, rows are not stored, and those not finite are noted here
   Decision decision = {};  // unless it has no schedule, a back end calls `decide` after all rows
   float* partials = nullptr;  // from `sum_partials`, if that was called ahead
@@ -140,7 +141,7 @@ struct BackwardArgs {
     RowPlace at{weights(table, row, term), nullptr, 0, nullptr, table.rows};
     if (element_states > 0) {
       at.elements = state.elements + row * state.stride;
-      at.element_plane = table.rows * state.stride;
+      at.element_plane = state.plane;
     }
     if (row_states > 0) at.scalars = state.scalars + row;
     return at;
@@ -179,9 +180,7 @@ struct UpdateArgs : BackwardArgs {
 
   /// How far the step can move a weight whose row has so many terms (backend/rule.hpp).
   JAGGED_HOST_DEVICE float reach([[maybe_unused]] Index count) const {
-    if constexpr (requires { Rule::reach_trusts_state; }) {
-      if (foreign_state) return unbounded;
-    }
+    if (trusts_moments && trial->foreign_moments) return unbounded;
     if constexpr (requires { rule.reach(*step, 0.0f, 0.0f); }) {
       const float scaled =
           trial->gradient * trial->repeats * trial->factor * static_cast<float>(count);

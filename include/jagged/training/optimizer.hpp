@@ -29,6 +29,23 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
         exec, set, {{0, set->size(), detail::checked_facts(rule)}}, options);
   }
 
+  /// The same over states of yours, which must outlive its use, and which it takes as they are: for
+  /// each table in turn, `num_states` views of the shapes that `state()` gives.
+  /// @throws ShapeError for another number or shape.
+  template <ExecutorFor<Space> Exec, detail::Tables<Space> Tables>
+  Optimizer(const Exec& exec, const Tables& tables, const Rule& rule,
+            const OptimizerOptions& options, List<MatrixView<float, Space>> states)
+      : detail::OptimizerBase<Rule, Space>(rule) {
+    const auto& set = Access::plan(tables)->tables;
+    if (states.size() != set->size() * this->num_states) {
+      detail::fail<ShapeError>("Optimizer: ", states.size(), " states, but the rule needs ",
+                               this->num_states, " for each of ", set->size(), " tables");
+    }
+    this->parts_ =
+        detail::make_training_state(exec, set, {{0, set->size(), detail::checked_facts(rule)}},
+                                    options, states.empty() ? nullptr : &states[0]);
+  }
+
   /// One step, from the gradient of a lookup of `batch`. `grad` has the shape of that lookup's
   /// output, in float, Half or BFloat16: a matrix with a row for each sample, a list in the flat
   /// layout, or for sequences a row for each id. `tables` is a collection or a writable plan.
@@ -90,6 +107,11 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
 
 template <Executor Exec, class Tables, class Rule>
 Optimizer(const Exec&, const Tables&, const Rule&, const OptimizerOptions& = {})
+    -> Optimizer<Rule, typename Exec::space_type>;
+
+template <Executor Exec, class Tables, class Rule>
+Optimizer(const Exec&, const Tables&, const Rule&, const OptimizerOptions&,
+          std::type_identity_t<List<MatrixView<float, typename Exec::space_type>>>)
     -> Optimizer<Rule, typename Exec::space_type>;
 
 }  // namespace jagged

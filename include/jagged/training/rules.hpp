@@ -51,12 +51,17 @@ JAGGED_HOST_DEVICE AdamStep adam_step(const auto& rule, const Step& step) {
           bias_correction(rule.beta2, step.count)};
 }
 
-/// By Cauchy and Schwarz, `m^2 / v` has a bound that the betas alone set. Twice covers rounding.
-JAGGED_GENERIC float adam_reach(const auto& rule, const Step& step) {
+/// By Cauchy and Schwarz, Adam keeps `m / sqrt(v)` within a bound that the betas alone set.
+JAGGED_GENERIC float adam_moment_ratio(const auto& rule) {
   const float beta1 = rule.beta1, beta2 = rule.beta2, slack = beta2 - beta1 * beta1;
-  if (slack <= 0 || !only_shrinks(step, rule.weight_decay)) return unbounded;
-  const float ratio = (1 - beta1) * math::sqrt(beta2 / (slack * (1 - beta2)));
-  return 2 * step.learning_rate * bias_correction(beta1, step.count) * ratio;
+  return slack > 0 ? (1 - beta1) * math::sqrt(beta2 / (slack * (1 - beta2))) : unbounded;
+}
+
+/// Twice covers rounding, and what `CheckMoments` lets pass.
+JAGGED_GENERIC float adam_reach(const auto& rule, const Step& step) {
+  const float ratio = adam_moment_ratio(rule);
+  if (ratio == unbounded || !only_shrinks(step, rule.weight_decay)) return unbounded;
+  return 2 * step.learning_rate * bias_correction(rule.beta1, step.count) * ratio;
 }
 
 void check_adam(const auto& rule) {
@@ -167,7 +172,6 @@ struct Adam {
   float weight_decay = 0;
 
   static constexpr const char* name = "adam";
-  static constexpr bool reach_trusts_state = true;
   static constexpr bool elementwise = true;
   static constexpr int element_states = 2;
 
@@ -194,7 +198,6 @@ struct PartialRowwiseAdam {
   float weight_decay = 0;
 
   static constexpr const char* name = "partial_rowwise_adam";
-  static constexpr bool reach_trusts_state = true;
   static constexpr int element_states = 1;
   static constexpr int row_states = 1;
 
@@ -286,6 +289,10 @@ struct StoreGradient {
 
 template <class Rule, class... Ours>
 inline constexpr bool is_one_of = (std::same_as<Rule, Ours> || ...);
+
+/// Their `reach` holds only for moments that they could have made.
+template <class Rule>
+inline constexpr bool trusts_moments = is_one_of<Rule, Adam, PartialRowwiseAdam>;
 
 /// These have no padding, so equal settings are equal bytes.
 template <class Rule>

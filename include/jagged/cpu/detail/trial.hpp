@@ -34,7 +34,7 @@ JAGGED_SET_UP void try_runs(const BackwardArgs& args, UpdateRuns update, StateCo
   const Index count = last - first, dim = table.dim, plane = count * dim;
   float *const elements = copies + plane, *const scalars = elements + states.elements * plane;
   const auto own_elements = [&](Index run, Index s) {
-    return state.elements + (s * table.rows + stretch.rows[run]) * state.stride;
+    return state.elements + s * state.plane + stretch.rows[run] * state.stride;
   };
 
   Index rows[tuning::chunk_terms];
@@ -57,7 +57,7 @@ JAGGED_SET_UP void try_runs(const BackwardArgs& args, UpdateRuns update, StateCo
 
   const BoundTable copied{bytes_of(copies), count,       dim * size_of<float>, 0,
                           table.dim,        Format::fp32};
-  update(args, stretch, {copied, {elements, dim, scalars, 0, 0, 0}, rows, 0}, first, last, sums,
+  update(args, stretch, {copied, {elements, dim, plane, scalars}, rows, 0}, first, last, sums,
          pitch);
 
   const Index state_floats = states.elements * plane + states.scalars * count;

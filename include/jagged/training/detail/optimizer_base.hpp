@@ -30,7 +30,10 @@ class OptimizerBase {
   /// dim), then its row states (rows x 1).
   /// @throws KeyError or IndexError if there is no such table or state.
   MatrixView<float, Space> state(std::string_view table, Index which = 0) {
-    parts_->handed_out = true;
+    if (trusts_moments<Rule> && !parts_->handed_out) {
+      if (parts_->tell_graphs != nullptr) parts_->tell_graphs(*parts_);
+      parts_->handed_out = true;
+    }
     return state_of(*parts_, table, which);
   }
   MatrixView<const float, Space> state(std::string_view table, Index which = 0) const {

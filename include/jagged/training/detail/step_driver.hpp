@@ -14,6 +14,7 @@ struct BeginStep {
   const Gate* input;
   Index gradient_rows;
   float repeats;
+  bool handed_out;
   Schedule* schedule;
   Step* steps;
   Index groups;
@@ -22,7 +23,9 @@ struct BeginStep {
     const float loss_scale = schedule->loss_scale;
     schedule->progress.last_skipped = false;
     schedule->gate = {.closed = !input->admits(gradient_rows, faults), .loss_scale = loss_scale};
-    schedule->trial = {.gradient = bit_cast<float>(gradient), .repeats = repeats};
+    schedule->trial = {.gradient = bit_cast<float>(gradient),
+                       .repeats = repeats,
+                       .foreign_moments = handed_out || schedule->foreign_moments.value != 0};
     for (Index g = 0; g < groups; ++g) steps[g].count = schedule->progress.steps + 1;
   }
 };
@@ -83,8 +86,8 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
                         const TableSet<Space>& tables, const StepInput& input) {
   Schedule* const schedule = state.schedule.data();
   measure_gradient(exec, input.gradient, input.by_entry ? &input.gate->rows : nullptr,
-                   BeginStep{input.gate, input.entries, static_cast<float>(input.repeats), schedule,
-                             state.steps.data(), state.steps.size()});
+                   BeginStep{input.gate, input.entries, static_cast<float>(input.repeats),
+                             state.handed_out, schedule, state.steps.data(), state.steps.size()});
   if (input.weighted) {
     find_largest(exec, input.terms.count, 8, MeasureFactors{input.terms},
                  RaiseBound{&schedule->trial.factor});
@@ -94,7 +97,7 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
                     .gate = &schedule->gate,
                     .states = state.states.data(),
                     .stochastic = state.options.stochastic_rounding,
-                    .foreign_state = state.handed_out,
+
                     .max_norm = state.options.max_norm.value_or(0)};
   args.terms.tables = tables.uploaded.data();
   for (const TableView<Space>& table : tables.views)
@@ -110,6 +113,7 @@ void update_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup u
     args.first_table = state.groups[to_size(g)].first;
     args.last_table = state.groups[to_size(g)].last;
     args.step = state.steps.data() + g;
+    args.trusts_moments = state.groups[to_size(g)].rule.moment_ratio != 0;
     if (g + 1 == state.steps.size()) args.decision = decision;
     if (args.first_table == args.last_table && args.decision.schedule == nullptr) continue;
     update(g, args);

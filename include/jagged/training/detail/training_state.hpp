@@ -24,14 +24,17 @@ struct RuleFacts {
   Index row_states;
   bool elementwise;
   float learning_rate;
+  float moment_ratio = 0;  // unless 0, its `reach` takes `m / sqrt(v)` to be within this
 };
 
 template <class Rule>
 RuleFacts checked_facts(const Rule& rule) {
   require_not_negative("Optimizer: learning_rate", rule.learning_rate);
   if constexpr (requires { rule.check(); }) rule.check();
-  return {rule_name<Rule>(), element_states<Rule>, row_states<Rule>, is_elementwise<Rule>,
-          rule.learning_rate};
+  RuleFacts facts{rule_name<Rule>(), element_states<Rule>, row_states<Rule>, is_elementwise<Rule>,
+                  rule.learning_rate};
+  if constexpr (trusts_moments<Rule>) facts.moment_ratio = adam_moment_ratio(rule);
+  return facts;
 }
 
 /// The tables `[first, last)`, and their rule.
@@ -58,12 +61,14 @@ struct TrainingState {
   std::vector<RuleGroup> groups;
   OptimizerOptions options;
   Buffer<Schedule, Space> schedule;
-  Buffer<Step, Space> steps;                   // of each group
-  std::vector<Matrix<float, Space>> elements;  // of each table: [state][row] x columns
-  std::vector<Matrix<float, Space>> scalars;   // [state][row] x 1
-  Buffer<TableState, Space> states;
-  Buffer<char, Space> labels;  // of the tables' errors, each ending in a NUL
-  bool handed_out = false;     // a view through which a state can be written
+  Buffer<Step, Space> steps;                 // of each group
+  std::vector<Matrix<float, Space>> memory;  // unless the states are borrowed
+  std::vector<TableState> places;
+  Buffer<TableState, Space> states;               // a copy of those
+  Buffer<char, Space> labels;                     // of the tables' errors, each ending in a NUL
+  bool handed_out = false;                        // a view through which a state can be written
+  Share maker;                                    // the executor, on a back end with graphs
+  void (*tell_graphs)(TrainingState&) = nullptr;  // of `handed_out`, which they cannot read
 
   // The last tables that were found trainable, and room to check others with no allocation.
   std::weak_ptr<const void> checked;
@@ -86,23 +91,48 @@ void write_learning_rate(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
 template <class Exec>
 JAGGED_NOINLINE void write_seed(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
                                 std::uint64_t seed) {
-  std::vector<TableState> states(state.elements.size());
-  for (std::size_t t = 0; t < states.size(); ++t) {
-    const auto table = static_cast<Index>(t);
-    const Origin origin = (*state.tables)[table].origin();
-    const std::uint64_t noise = table_stream(~seed, state.tables->names[table]);
-    auto &elements = state.elements[t], &scalars = state.scalars[t];
-    states[t] = {elements.data(), elements.cols(), scalars.data(), noise, origin.row, origin.col};
-  }
-  jagged::copy(exec, upload(exec, states), state.states);
+  for (Index t = 0; t < state.tables->size(); ++t)
+    state.places[to_size(t)].noise = table_stream(~seed, state.tables->names[t]);
+  jagged::copy(exec, upload(exec, state.places), state.states);
   state.options.seed = seed;
 }
 
-/// The groups must cover the tables, in their order.
+/// Where a kernel finds a table's states, given a view of each.
+template <class Space>
+TableState place_of_views(const TableView<Space>& table, std::string_view name,
+                          const RuleFacts& rule, const MatrixView<float, Space>* views) {
+  TableState place{};
+  const auto floats_between = [](const float* from, const float* to) {
+    return static_cast<Index>(address_of(to) - address_of(from)) / size_of<float>;
+  };
+  for (Index s = 0; s < rule.element_states + rule.row_states; ++s) {
+    const std::string what = message("Optimizer: state ", s, " of table '", name, "'");
+    const MatrixView<float, Space>& view = views[s];
+    const bool by_row = s >= rule.element_states;
+    require_shape(what, view, table.rows(), by_row ? 1 : table.dim());
+    if (view.empty()) continue;
+    if (s == rule.element_states) place.scalars = view.data();
+    if (s == 0 && !by_row) place = {.elements = view.data(), .stride = view.row_stride()};
+    if (s == 1 && !by_row) place.plane = floats_between(place.elements, view.data());
+    if (by_row) {
+      const Index after = (s - rule.element_states) * table.rows();
+      if (view.is_contiguous() && floats_between(place.scalars, view.data()) == after) continue;
+      fail<ShapeError>(what, " must be contiguous, and follow any other state of the rows");
+    }
+    const bool apart = s == 0 || greater(place.plane, -place.plane) >= table.dim();
+    if (apart && view.row_stride() == place.stride &&
+        floats_between(place.elements, view.data()) == s * place.plane)
+      continue;
+    fail<ShapeError>(what, " must have its own memory, the first one's stride, and even spacing");
+  }
+  return place;
+}
+
+/// The groups must cover the tables, in their order. `borrowed` is null, or all tables' states.
 template <class Exec>
 JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
     const Exec& exec, const SharedTables<SpaceFor<Exec>>& tables, List<RuleGroup> groups,
-    const OptimizerOptions& options) {
+    const OptimizerOptions& options, const MatrixView<float, SpaceFor<Exec>>* borrowed = nullptr) {
   require_positive("Optimizer: loss_scale", options.loss_scale);
   require_positive("Optimizer: max_gradient", options.max_gradient.value_or(1));
   require_positive("Optimizer: max_norm", options.max_norm.value_or(1));
@@ -119,23 +149,39 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
     for (Index t = groups[g].first; t < groups[g].last; ++t) {
       const auto& table = (*tables)[t];
       const auto zeros = [&](Placement placement, Index states, Index cols) {
-        auto matrix = allocate_rows<float>(
+        auto& matrix = state->memory.emplace_back(allocate_rows<float>(
             exec, message("the optimizer's state for table '", tables->names[t], "'"), placement,
-            states * table.rows(), cols);
+            states * table.rows(), cols));
         jagged::fill(exec, matrix, 0.0f);
-        return matrix;
+        return matrix.view();
       };
-      // State for each weight lies where its table does. That for each row is small, so is near.
-      state->elements.push_back(zeros(table.placement(), rule.element_states, table.dim()));
-      state->scalars.push_back(zeros(Placement::device, rule.row_states, 1));
+      TableState& place = state->places.emplace_back();
+      if (borrowed != nullptr) {
+        place = place_of_views(table, tables->names[t], rule, borrowed);
+        borrowed += rule.element_states + rule.row_states;
+      } else {
+        // State for each weight lies where its table does. That for each row is small, so is near.
+        const auto elements = zeros(table.placement(), rule.element_states, table.dim());
+        place = {elements.data(), elements.cols(), table.rows() * elements.cols(),
+                 zeros(Placement::device, rule.row_states, 1).data()};
+      }
+      place.first_row = table.origin().row, place.first_col = table.origin().col;
     }
   }
+  state->handed_out = borrowed != nullptr;
   std::string labels;
   for (const std::string& name : tables->names) add_label(labels, {"step on table '", name, "'"});
   keep_table(exec, labels, state->labels);
   keep_table(exec, steps, state->steps);
   state->states = {exec, tables->size(), uninitialized};
   write_seed(exec, *state, options.seed);
+  if constexpr (HasCapture<Exec>) {
+    state->maker = share<Exec>(exec);
+    state->tell_graphs = [](TrainingState<SpaceFor<Exec>>& told) {
+      const Span<Maximum, SpaceFor<Exec>> flag(&told.schedule.data()->foreign_moments, 1);
+      jagged::fill(*static_cast<const Exec*>(told.maker.owner().get()), flag, Maximum{1});
+    };
+  }
   state->settled = settle(exec);
   return state;
 }
@@ -151,9 +197,9 @@ MatrixView<float, Space> state_of(TrainingState<Space>& state, std::string_view 
     fail<IndexError>("Optimizer: no state ", which, ", as the rule has ", all);
   }
   const Index rows = (*state.tables)[t].rows(), dim = (*state.tables)[t].dim();
-  return which < elements
-             ? state.elements[to_size(t)].view().block(which * rows, 0, rows, dim)
-             : state.scalars[to_size(t)].view().block((which - elements) * rows, 0, rows, 1);
+  const TableState& place = state.places[to_size(t)];
+  if (which >= elements) return {place.scalars + (which - elements) * rows, rows, 1};
+  return {place.elements + which * place.plane, rows, dim, greater(place.stride, dim)};
 }
 
 /// @throws ShapeError unless these are the state's tables, and a step can write each on its own.

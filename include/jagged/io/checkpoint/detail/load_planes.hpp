@@ -2,7 +2,7 @@
 #pragma once
 
 #include <jagged/io/checkpoint/detail/saved_planes.hpp>
-#include <jagged/training/detail/training_state.hpp>
+#include <jagged/training/detail/check_moments.hpp>
 
 namespace jagged::detail {
 
@@ -101,11 +101,12 @@ void load_planes(const Exec& exec, const SavedPlanes<>& saved,
       if (saved.has_table(name) &&
           tables[t].origin().row + tables[t].rows() <= saved.table(name).config.rows)
         continue;
-      jagged::fill(exec, optimizer->elements[to_size(t)], 0.0f);
-      jagged::fill(exec, optimizer->scalars[to_size(t)], 0.0f);
+      for (Index which = 0; which + 1 < saved.manifest.planes(); ++which)
+        jagged::fill(exec, state_of(*optimizer, name, which), 0.0f);
     }
   }
   for (const auto& [piece, to] : copies) copy_piece(exec, piece, to);
+  if (optimizer != nullptr) check_moments(exec, *optimizer);
   exec.synchronize();
 }
 

@@ -165,6 +165,12 @@ struct ReduceTileSerially {
                                   Faults faults) const {
     A totals[Count];
     for (A& total : totals) total = identity<A>(Op);
+    if constexpr (Count == 1 && Op == Reduction::sum && std::same_as<T, std::int32_t>) {
+      // Integers add up in any order, so a block of them can be vectorized.
+      for (constexpr int block = 64; args.width == 1 && first + block <= last; first += block) {
+        for (int i = 0; i < block; ++i) totals[0] += args.values[first + i];
+      }
+    }
     for (Index i = first; i < last; ++i) {
       const T* const row = args.values + i * args.width + col;
       for (int c = 0; c < Count; ++c) totals[c] = combine<A>(Op, totals[c], row[c]);

@@ -27,6 +27,20 @@ struct GatherRows {
   }
 };
 
+/// The same for rows of one word, for which a segment would cost more than its copy.
+template <class Word>
+struct GatherWords {
+  GatherRows rows;
+
+  JAGGED_HOST_DEVICE void operator()(Index row, Faults faults) const {
+    const Segment segment = rows(row, faults);
+    Word word = 0;
+    if (segment.available > 0)
+      __builtin_memcpy(&word, __builtin_assume_aligned(segment.from, sizeof word), sizeof word);
+    __builtin_memcpy(__builtin_assume_aligned(segment.to, sizeof word), &word, sizeof word);
+  }
+};
+
 template <class Exec, class T, class Space>
 void gather_rows(const Exec& exec, MatrixView<const T, Space> from, IndexArray indices,
                  MatrixView<T, Space> to) {
@@ -34,10 +48,17 @@ void gather_rows(const Exec& exec, MatrixView<const T, Space> from, IndexArray i
   SegmentedCopy copy;
   copy.read_from(from);
   copy.write_to(to);
-  copy.run(exec,
-           GatherRows{bytes_of(from.data()), from.rows(), from.row_stride() * size_of<T>, indices,
-                      bytes_of(to.data()), to.row_stride() * size_of<T>, row_bytes},
-           to.rows(), to.rows() * row_bytes);
+  const GatherRows rows{bytes_of(from.data()),
+                        from.rows(),
+                        from.row_stride() * size_of<T>,
+                        indices,
+                        bytes_of(to.data()),
+                        to.row_stride() * size_of<T>,
+                        row_bytes};
+  const Index word = row_bytes == copy.style().unit ? row_bytes : 0;
+  if (word == 4) return for_each_index(exec, to.rows(), GatherWords<std::uint32_t>{rows}, 16);
+  if (word == 8) return for_each_index(exec, to.rows(), GatherWords<std::uint64_t>{rows}, 16);
+  copy.run(exec, rows, to.rows(), to.rows() * row_bytes);
 }
 
 struct FindKeyStarts {
@@ -81,17 +102,17 @@ void sum_by_index(const Exec& exec, IndexArray indices, MatrixView<const T, Spac
   sum_by_key(exec, "index_select_backward", pairs, grad, out);
 }
 
-template <class T>
+/// The second pass verifies: of two entries that are equal, one has lost its place.
+template <class T, bool Verify>
 struct Invert {
   IndexArray permutation;
   Index count;
   T* out;
-  bool verify;  // the second pass: of two entries that are equal, one has lost its place
 
   JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
     const Index to = permutation[i];
     if (!check_index(i, to, count, "invert_permutation", faults)) return;
-    if (!verify) {
+    if constexpr (!Verify) {
 #ifdef __CUDA_ARCH__
       out[to] = static_cast<T>(i);
 #else
@@ -151,10 +172,9 @@ void invert_permutation(const Exec& exec, const detail::IndicesFor<Exec>& permut
   if (!detail::IndexOutput(to).holds(count - 1)) {
     detail::fail<OverflowError>("invert_permutation: ", count, " positions do not fit in 32 bits");
   }
-  for (const bool verify : {false, true}) {
-    for_each_index(exec, count,
-                   detail::Invert<detail::ValueOf<Out>>{permutation.on(exec), count, to, verify});
-  }
+  using T = detail::ValueOf<Out>;
+  for_each_index(exec, count, detail::Invert<T, false>{permutation.on(exec), count, to});
+  for_each_index(exec, count, detail::Invert<T, true>{permutation.on(exec), count, to});
 }
 
 JAGGED_REFUSE_OTHER_SPACES(index_select);

@@ -130,13 +130,6 @@ struct CopyKept {
   }
 };
 
-struct WriteRanks {
-  IndexOutput out;
-  JAGGED_HOST_DEVICE void operator()(const Element& e, Faults /*faults*/) const {
-    out.set(e.at, e.rank);
-  }
-};
-
 }  // namespace detail
 
 /// Bag `i` of the result is `bags[indices[i]]`. Bags may be repeated or left out.
@@ -259,8 +252,7 @@ auto expand_permutation(const Exec& exec, const Offsets& offsets,
   detail::Result<Exec, Offset, Offset, Dest> result(exec, label, dest, indices.size(), 1, false);
   const auto starts = detail::measure_picks(exec, label, pick, indices.size(), result.offsets());
   result.allocate(result.offsets() + indices.size());
-  detail::for_elements(exec, result.bounds(), 1,
-                       detail::WriteSources<Offset>{starts.data(), result.values()});
+  detail::count_up(exec, result.bounds(), starts.data(), result.values());
   return result.finish();
 }
 
@@ -273,7 +265,7 @@ void positions_in_bags(const Exec& exec, const Offsets& offsets, Out&& out) {
     detail::fail<OverflowError>("positions_in_bags: ", target.size(), " positions exceed 32 bits");
   }
   detail::check_offsets(exec, "positions_in_bags", bounds);
-  detail::for_elements(exec, bounds, 1, detail::WriteRanks{target.data()});
+  detail::count_up(exec, bounds, nullptr, target.data());
 }
 
 JAGGED_REFUSE_OTHER_SPACES(select_bags);

@@ -65,15 +65,28 @@ Result<Exec, Value, Offset, Dest> gather_extents(const Exec& exec, Label label,
   return result;
 }
 
-/// For each value of the result, its position in the source.
+/// Numbers the values of each bag, from its entry in `starts`, or from 0 if that is null.
 template <class T>
-struct WriteSources {
+struct CountUp {
   const Index* starts;
   T* out;
-  JAGGED_HOST_DEVICE void operator()(const Element& e, Faults /*faults*/) const {
-    out[e.at] = static_cast<T>(starts[e.bag] + e.rank);
+
+  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
+    constexpr int block = 8;  // which a CPU's compiler vectorizes
+    const Index start = starts != nullptr ? starts[piece.bag] : 0;
+    T* const to = out + piece.values.first;
+    Index i = piece.first;
+    for (; i + block <= piece.last; i += block) {
+      for (int k = 0; k < block; ++k) to[i + k] = static_cast<T>(start + i + k);
+    }
+    for (; i < piece.last; ++i) to[i] = static_cast<T>(start + i);
   }
 };
+
+template <class Exec, class Offset, class T>
+void count_up(const Exec& exec, Bounds<Offset> bounds, const Index* starts, T* out) {
+  for_pieces(exec, bounds, 1, size_of<T>, CountUp<T>{starts, out});
+}
 
 template <class T>
 struct CopyElements {
@@ -100,8 +113,7 @@ void gather_extents_backward(const Exec& exec, Label label,
   const auto starts = measure_picks(exec, label, pick, bags, offsets.data());
   for_each_index(exec, 1, CheckTotal{offsets.data() + bags, rows, INT64_MAX, label});
   SortedPairs pairs(exec, rows, source.capacity());
-  for_elements(exec, Bounds<Index>{offsets.data(), bags, rows}, 1,
-               WriteSources<Index>{starts.data(), pairs.keys()});
+  count_up(exec, Bounds<Index>{offsets.data(), bags, rows}, starts.data(), pairs.keys());
   // Through scratch, as the spare rows of `out` may be another key's.
   Matrix<Value, Space> sums(exec.scratch(), source.capacity(), width, uninitialized);
   sum_by_key(exec, label, pairs, from, sums.view());

@@ -31,6 +31,7 @@ has() {
     libopenmpi-dev) command -v mpicxx >/dev/null && mpicxx -E -include mpi.h -x c++ /dev/null >/dev/null 2>&1 ;;
     openmpi-bin) command -v mpirun >/dev/null ;;
     g++-aarch64-linux-gnu | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
+    python3-dev) has_header "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) command -v "$1" >/dev/null ;;
   esac
@@ -101,4 +102,15 @@ peer_python() {
   else
     die "the peers did not install, for the reason above; set JAGGED_PEER_PYTHON to use your own"
   fi
+}
+
+# install_jagged_torch PYTHON: builds the package for that interpreter, and prints the folder that
+# it is installed in. Without a GPU, its CUDA kernels would only cost time.
+install_jagged_torch() {
+  local site=$cache/jagged_torch cuda=OFF
+  need g++ cmake ninja-build python3-dev
+  if [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]]; then cuda=AUTO; fi
+  JAGGED_TORCH_CUDA=${JAGGED_TORCH_CUDA:-$cuda} "$1" -m pip install --quiet --upgrade --target "$site" \
+    --no-build-isolation --config-settings=build-dir="$root/build/pytorch" "$root" </dev/null >&2 || return
+  echo "$site"
 }

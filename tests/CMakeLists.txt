@@ -87,7 +87,7 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
   target_link_libraries(test_support INTERFACE jagged::storage jagged::dlpack)
   jagged_suite(serving
       BOTH tables/quantized_test.cpp parity/serving_test.cpp io/checkpoint_test.cpp
-           tables/narrowing_test.cpp examples/extension_test.cpp
+           tables/narrowing_test.cpp
       CPU examples/ranking_test.cpp examples/metrics_test.cpp)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
@@ -98,13 +98,14 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
 else()
   jagged_add_test(cpu/serving sh -c "echo 'built without JSON or DLPack' && exit ${skipped}")
 endif()
+jagged_suite(pytorch GPU examples/pytorch_test.cu)
 jagged_suite(minimal_backend CPU ops/on_minimal_backend.cpp)
 
 jagged_suite(io CPU io/criteo_test.cpp)
 jagged_suite(real_data CPU io/real_data_test.cpp)
 
 jagged_optimize(0 test_core_cpu test_files_cpu test_minimal_backend_cpu test_serving_cpu test_io_cpu
-                  test_core_gpu test_serving_gpu test_lookup_gpu)
+                  test_core_gpu test_serving_gpu test_lookup_gpu test_pytorch_gpu)
 jagged_optimize(g test_lookup_cpu test_training_cpu)
 jagged_optimize(1 test_ops_cpu)
 

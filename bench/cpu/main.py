@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, lookup, ops, serve, train
+from cpu import criteo, lookup, ops, serve, torchrec_cases, torchrec_program, train
 from cpu.inputs import real_ids
 from harness import native
 from harness.contest import Case, Row, between_builds, keep_freed_memory, measure
@@ -84,6 +84,9 @@ def run_on_two_ranks(name: str, widest: int, seconds: float) -> Row:
 
 
 def results(case: Case, thread_counts: list[int], widest: int, seconds: float) -> Iterator[Row]:
+    if case.name.startswith("torchrec/"):
+        yield from torchrec_cases.results(case.name, thread_counts, seconds)
+        return
     if case.build is None:
         yield run_on_two_ranks(case.name, widest, seconds)
         return
@@ -138,6 +141,8 @@ def main() -> None:
     everything += lookup.sweep()
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
+    if not arguments.against:
+        everything += [Case(f"torchrec/{name}", None) for name in torchrec_program.case_names()]
     if arguments.quick:
         everything = [case for case in everything if case.name in QUICK]
     cases = [case for case in everything if arguments.filter.search(case.name)]

@@ -40,7 +40,7 @@ TARGETS: dict[str, dict[str, float]] = {
 }
 
 # Counts that miss their target, and the bound that keeps each from getting worse.
-# docs/performance.md gives the reasons, and what a GPU makes of these cases.
+# docs/gpu-performance.md gives the reasons, and what a GPU makes of these cases.
 HELD: dict[str, dict[str, float]] = {
     "train/mixed_widths_sgd": {INSTRUCTIONS: 420, LANES: 27.5},
     "train/mixed_widths_sgd_grouped": {LANES: 27.5},

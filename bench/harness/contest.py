@@ -32,7 +32,7 @@ class Contest:
 class Case:
     name: str
     build: Callable[[], Contest] | None
-    """None for a case of dist.py, which runs in processes of its own."""
+    """None for a case that runs in processes of its own."""
     threaded: bool = True
     build_idle: Callable[[], Contest] | None = None
     """The same calls with next to nothing to do, which shows what a call itself costs."""

@@ -27,7 +27,16 @@ METRICS = {
     "smsp__issue_active.avg.pct_of_peak_sustained_active": ("% of issue slots", 1),
     "sm__warps_active.avg.pct_of_peak_sustained_active": ("% of warps", 1),
 }
-HAS_TORCH = "import torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
+# It builds the package, unless Python already has it.
+TEST_PACKAGE = """
+python3 -c "import pytest, torch; assert torch.cuda.is_available(), 'no GPU in PyTorch'" || exit 77
+if ! python3 -c "import jagged_torch" 2>/dev/null; then
+  python3 -c "import nanobind, scikit_build_core" || exit 77
+  python3 -m pip install --no-index --no-build-isolation --target site "$1" || exit
+  export PYTHONPATH="$PWD/site:$PYTHONPATH"
+fi
+exec python3 -m pytest -q -p no:cacheprovider "$1/tests/pytorch" -k "cuda or gpu or mismatched"
+"""
 
 
 def cuda_tool(name: str) -> str | None:
@@ -154,15 +163,14 @@ class Kit:
     def run_checkers(self, deadline: float) -> Entries:
         """PyTorch's check mostly compiles, so it goes beside the sanitizers."""
         jobs = []
-        check = f"{self.source}/tests/interop/check_extension.py"
         if not (self.gpu and cuda_tool("nvcc") and shutil.which("cmake")):
             yield Outcome("PyTorch package", "skipped", "it needs a GPU, nvcc and cmake")
         else:
-            script = 'python3 -c "$1" || exit 77; exec python3 "$2"'
+            script = ["sh", "-c", TEST_PACKAGE, "sh", str(self.source)]
             jobs.append(
                 Job(
                     "PyTorch package",
-                    [f"CUDACXX={cuda_tool('nvcc')}", "sh", "-c", script, "sh", HAS_TORCH, check],
+                    [f"CUDACXX={cuda_tool('nvcc')}", "JAGGED_TORCH_CUDA=ON", *script],
                 )
             )
         sanitizer = cuda_tool("compute-sanitizer")

@@ -1,0 +1,1 @@
+"""The operators `torch.ops.jagged`, each one call into the binary."""

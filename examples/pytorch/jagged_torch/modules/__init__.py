@@ -1,0 +1,1 @@
+"""FBGEMM's classes."""

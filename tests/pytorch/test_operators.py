@@ -205,6 +205,17 @@ def test_fp8_rows_keep_their_precision_at_any_scale(device, forward, precision):
     torch.testing.assert_close(codec.decode(sent, context), values, rtol=precision, atol=0)
 
 
+def test_collectives_pad_each_row_to_whole_groups(monkeypatch):
+    monkeypatch.setenv("TORCHREC_ENABLE_FP8_ROWWISE_PADDING", "1")
+    rows = torch.ones(3, 5)
+    for kind in (SparseType.FP8, SparseType.MX4):
+        codec = QuantizedCommCodec(kind, row_dim=8)
+        context = codec.create_context()
+        assert codec.padded_size(rows, [5, 9], 0, context) == (8, 3)
+        assert context.padded_dim_sum_per_rank == [8, 16]
+    assert codec.decode(codec.encode(rows, context), context).tolist() == ([1] * 5 + [0] * 3) * 3
+
+
 def test_spare_room_in_a_result_is_zeros(device):
     make = Make(device)
     results = ops.permute_1D_sparse_data(

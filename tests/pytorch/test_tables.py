@@ -214,6 +214,12 @@ def test_a_meta_tensor_gives_meta_results_and_never_garbage():
     ).is_meta
 
 
+def test_meta_tensors_merge_into_nans():
+    parts = [torch.ones(2, 2, device="meta")] * 2
+    merged = torch.ops.fbgemm.merge_pooled_embeddings(parts, 2, torch.device("cpu"))
+    assert merged.isnan().tolist() == [[True] * 4] * 2
+
+
 def test_warnings_neither_flood_nor_stop():
     tables = fused_tables(Make("cpu"), table_names=["often", "bad"])
     with pytest.warns(RuntimeWarning) as caught:

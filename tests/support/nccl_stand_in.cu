@@ -2,6 +2,7 @@
 // Like NCCL it takes only device memory, in the order of its stream, and only inside a group.
 // With STAND_IN_FAULT=stall or network, a group that has not ended in two seconds never does.
 // With NOT_BLOCKING=1, a group's end is only known from a later ncclCommGetAsyncError.
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 #include <utility>
@@ -114,7 +115,7 @@ ncclResult_t ncclGroupEnd() {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* error) {
-  if (polls_in_progress > 0 && --polls_in_progress == 0) {
+  if (std::exchange(polls_in_progress, std::max(polls_in_progress - 1, 0)) == 1) {
     const ncclResult_t result = run_group();
     if (result != ncclSuccess) async_error = result;
   }

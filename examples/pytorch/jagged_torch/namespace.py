@@ -29,6 +29,7 @@ MODULES = {
     "permute_pooled_embedding_modules_split": "PermutePooledEmbeddingsSplit",
     "quantize_comm": "QuantizationContext QuantizedCommCodec",
     "quantize_utils": "RoundingMode",
+    "runtime_monitor": "TBEStatsReporterConfig",
     "sparse_ops": "",
     "split_embedding_configs": "EmbOptimType SparseType",
     TABLES: f"{TRAINING} {INFERENCE}",

@@ -129,7 +129,7 @@ class Views {
                                               offsets(batch.offsets), weights);
       using Keyed = jagged::KeyedJaggedView<Id, Space>;
       if (!batch.strides) return action(Keyed(keys, all));
-      const Index ranks = keys.size() > 0 ? std::ssize(*batch.strides) / keys.size() : 1;
+      const Index ranks = keys.empty() ? 1 : std::ssize(*batch.strides) / keys.size();
       action(Keyed(keys, jagged::Strides::variable(keys.size(), ranks, *batch.strides), all));
     });
   }

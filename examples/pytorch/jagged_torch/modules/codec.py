@@ -1,5 +1,6 @@
 """Narrows what a collective sends."""
 
+import os
 from dataclasses import dataclass
 
 import torch
@@ -82,9 +83,12 @@ class QuantizedCommCodec:
         qcomm_ctx: QuantizationContext,
     ) -> tuple[int, int]:
         """The width of a matrix once it is padded to whole groups, and its padding."""
-        if input_tensor.dim() == 1 or self._comm_precision != SparseType.MX4:
+        asked = os.environ.get("TORCHREC_ENABLE_FP8_ROWWISE_PADDING", "0") != "0"
+        kind, values = self._comm_precision, self._row_sizes(qcomm_ctx)[0]
+        pads = kind == SparseType.MX4 or (kind == SparseType.FP8 and asked and values > 1)
+        if input_tensor.dim() == 1 or not pads:
             return input_tensor.shape[-1], 0
-        padded = [dim + -dim % qcomm_ctx.mx_group_size for dim in dim_per_rank]
+        padded = [dim + -dim % values for dim in dim_per_rank]
         qcomm_ctx.padded_dim_sum_per_rank = padded
         return padded[my_rank], padded[my_rank] - dim_per_rank[my_rank]
 
@@ -100,13 +104,15 @@ class QuantizedCommCodec:
             return minifloats.E4M3.encode(input_tensor.float())
         if ctx is not None:
             ctx.row_dim_quant = elements
-        flat = input_tensor.detach().float().reshape(-1)
+        wide = input_tensor.detach().float()
         if kind == SparseType.MX4:
-            groups = torch.nn.functional.pad(flat, (0, -flat.numel() % values)).view(-1, values)
+            groups = torch.nn.functional.pad(wide, (0, -wide.shape[-1] % values)).reshape(
+                -1, values
+            )
             return minifloats.encode_mx4(groups, self._rounding_mode).view(-1)
         if kind == SparseType.FP8:
-            return minifloats.encode_rows(self._fp8_kind(), flat.view(-1, values)).view(-1)
-        return arrays.quantize(flat.view(-1, values), 8, True).view(-1)
+            return minifloats.encode_rows(self._fp8_kind(), wide.reshape(-1, values)).view(-1)
+        return arrays.quantize(wide.reshape(-1, values), 8, True).view(-1)
 
     def decode(self, input_tensor: Tensor, ctx: QuantizationContext | None = None) -> Tensor:
         kind, (values, elements) = self._comm_precision, self._row_sizes(ctx)

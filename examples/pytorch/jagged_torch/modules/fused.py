@@ -76,8 +76,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
         self._output_type = float_type("output_dtype", output_dtype)
         self.table_names = None if table_names is None else list(table_names)
         self.optimizer_args = OptimizerArgs(
-            *(stochastic_rounding, gradient_clipping, max_gradient, max_norm, eps, momentum),
-            *(weight_decay, weight_decay_mode, eta, beta1, beta2),
+            *(learning_rate, stochastic_rounding, gradient_clipping, max_gradient, max_norm, eps),
+            *(momentum, weight_decay, weight_decay_mode, eta, beta1, beta2),
         )
         # On the host, and a tensor so that a new rate does not make a compiler start again.
         self.learning_rate_tensor = torch.tensor(learning_rate, dtype=torch.float32, device="cpu")
@@ -226,6 +226,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
     @torch.jit.export
     def set_learning_rate(self, lr: float) -> None:
         self.learning_rate_tensor.fill_(lr)
+        if not torch.jit.is_scripting():
+            self.optimizer_args.learning_rate = lr
 
     def set_optimizer_step(self, step: int) -> None:
         self.iter.fill_(step)

@@ -37,6 +37,8 @@ def rule_of(optimizer: EmbOptimType) -> tuple[str, tuple[State, ...]]:
 
 @dataclass
 class OptimizerArgs:
+    learning_rate: float
+    """A copy, for TorchRec 1.0 to read."""
     stochastic_rounding: bool
     gradient_clipping: bool
     max_gradient: float

@@ -45,7 +45,7 @@ def is_uvm_tensor(t: Tensor) -> bool:
 
 @operator
 def all_to_one_device(input_tensors: list[Tensor], target_device: torch.device) -> list[Tensor]:
-    return [tensor.to(target_device) for tensor in input_tensors]
+    return [tensor if tensor.is_meta else tensor.to(target_device) for tensor in input_tensors]
 
 
 @operator
@@ -65,4 +65,6 @@ def merge_pooled_embeddings(
         return torch.empty(0, device=target_device)
     for tensor in pooled_embeddings:
         require(tensor.shape[1 - cat_dim] == uncat_dim_size, "a tensor lacks the uncat_dim_size")
-    return torch.cat(all_to_one_device(pooled_embeddings, target_device), dim=cat_dim)
+    merged = torch.cat(all_to_one_device(pooled_embeddings, target_device), dim=cat_dim)
+    # TorchRec traces models whose tables are meta, and goes on with this on the target.
+    return torch.full_like(merged, math.nan, device=target_device) if merged.is_meta else merged

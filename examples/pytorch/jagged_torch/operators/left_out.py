@@ -18,6 +18,10 @@ SCHEMAS = {
         "int num_reserved_slots=-1, Tensor? opt_in_rands=None, Tensor? runtime_meta=None) "
         "-> (Tensor, Tensor)",
     ],
+    "key-value tables": [
+        "jagged_acc_weights_and_counts(Tensor weights, Tensor reverse_indices, "
+        "int num_unique_indices) -> Tensor"
+    ],
     "pruning (ITEP)": [
         "init_address_lookup(Tensor address_lookups, Tensor buffer_offsets, Tensor emb_sizes) "
         "-> ()",

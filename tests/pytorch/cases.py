@@ -16,7 +16,7 @@ from fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
 
 ops = torch.ops.fbgemm
 CASES = {}
-GPU_CASES = {}
+UNRECORDED = {}
 """Those that FBGEMM refuses on a CPU, or where it ignores the option there."""
 WIDTHS = {"32": torch.int32, "64": torch.int64}
 
@@ -236,7 +236,7 @@ ROW_CODECS = {
 }
 
 
-@case(GPU_CASES, how=ROW_CODECS)
+@case(UNRECORDED, how=ROW_CODECS)
 @case(how=CODECS)
 def collective_codec(make, how):
     codec = QuantizedCommCodec(how[0], **how[1])
@@ -303,7 +303,7 @@ GPU_OPTIMIZERS = {
 }
 
 
-@case(GPU_CASES, options=GPU_OPTIMIZERS)
+@case(UNRECORDED, options=GPU_OPTIMIZERS)
 @case(options=OPTIMIZERS)
 def fused_optimizers(make, options):
     tables = fused_tables(make, learning_rate=0.25, **options)
@@ -319,7 +319,7 @@ def fused_lookups(make, pooling, strides):
     return train(make, tables, strides, weighted=pooling == training.PoolingMode.SUM)
 
 
-@case(GPU_CASES, pooling=POOLINGS, strides={"variable": BATCHES["variable"]})
+@case(UNRECORDED, pooling=POOLINGS, strides={"variable": BATCHES["variable"]})
 @case(pooling=POOLINGS, strides={"uniform": None})
 def dense_lookups(make, pooling, strides):
     tables = training.DenseTableBatchedEmbeddingBagsCodegen(
@@ -381,7 +381,7 @@ def state_dicts(make):
     ]
 
 
-@case(GPU_CASES)
+@case(UNRECORDED)
 def fused_sequences(make):
     tables = fused_tables(
         make, [(5, 8), (7, 8)], pooling_mode=training.PoolingMode.NONE, learning_rate=0.25
@@ -389,21 +389,21 @@ def fused_sequences(make):
     return train(make, tables)
 
 
-@case(GPU_CASES)
+@case(UNRECORDED)
 def selecting_samples(make):
     lengths, offsets, total = make.bags(8)
     ids, weights, samples = make.ints(total, 99), make.floats(total), make.tensor([3, 0, 3])
     return ops.keyed_jagged_index_select_dim1(ids, lengths, offsets, samples, 4, weights)
 
 
-@case(GPU_CASES)
+@case(UNRECORDED)
 def distinct_ids(make):
     _, offsets, total = make.bags(12)
     tables = make.tensor([0, 0, 5, 12]), make.tensor([0, 2, 2, 3])
     return ops.jagged_unique_indices(*tables, offsets, make.ints(total, 5))
 
 
-@case(GPU_CASES, strides=BATCHES)
+@case(UNRECORDED, strides=BATCHES)
 def sorting_by_row(make, strides):
     from fbgemm_gpu.split_table_batched_embeddings_ops_training_common import generate_vbe_metadata
 

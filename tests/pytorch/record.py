@@ -1,12 +1,11 @@
-"""Records the cases on the real FBGEMM: `record.py cpu`, or `record.py cuda` on a GPU."""
+"""Records the cases on the real FBGEMM, on a CPU."""
 
 import json
-import sys
 from pathlib import Path
 
 import fbgemm_gpu
 import torch
-from cases import CASES, GPU_CASES, Make
+from cases import CASES, Make
 
 FILES = Path(__file__).parent / "recorded"
 
@@ -37,18 +36,11 @@ def schemas():
 
 if __name__ == "__main__":
     assert "jagged" not in fbgemm_gpu.__version__, "this must be the real FBGEMM"
-    device = sys.argv[1]
-    results = {"versions": [torch.__version__, fbgemm_gpu.__version__]}
-    if device == "cpu":
-        results["schemas"] = schemas()
-    for name, case in (CASES if device == "cpu" else GPU_CASES).items():
-        try:
-            results[name] = plain(case(Make(device)))
-        except Exception as error:  # its test then fails
-            print(f"{name} is not recorded: {error}", file=sys.stderr)
+    results = {"versions": [torch.__version__, fbgemm_gpu.__version__], "schemas": schemas()}
+    for name, case in CASES.items():
+        results[name] = plain(case(Make("cpu")))
     lines = (
         f"{json.dumps(name)}:{json.dumps(one, separators=(',', ':'))}"
         for name, one in results.items()
     )
-    FILES.mkdir(exist_ok=True)
-    (FILES / f"{device}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (FILES / "cpu.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from cases import CASES, GPU_CASES, Make, ops
+from cases import CASES, UNRECORDED, Make, ops
 from fbgemm_gpu.quantize_comm import QuantizedCommCodec
 from fbgemm_gpu.split_embedding_configs import SparseType
 from fbgemm_gpu.split_table_batched_embeddings_ops_training_common import generate_vbe_metadata
@@ -32,11 +32,11 @@ class Calls(TorchFunctionMode):
 
 def calls_of(name, device="cpu"):
     with Calls() as calls:
-        (CASES | GPU_CASES)[name](Make(device))
+        (CASES | UNRECORDED)[name](Make(device))
     return calls.seen
 
 
-NAMES = [name for name in CASES | GPU_CASES if not name.startswith(("collective", "state_dicts"))]
+NAMES = [name for name in CASES | UNRECORDED if not name.startswith(("collective", "state_dicts"))]
 
 
 @pytest.mark.parametrize("name", NAMES)

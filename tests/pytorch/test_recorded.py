@@ -5,12 +5,10 @@ import re
 
 import pytest
 import torch
-from cases import CASES, GPU_CASES, OPTIMIZERS, Make, fused_tables
+from cases import CASES, OPTIMIZERS, Make, fused_tables
 from record import FILES, plain
 
-RECORDED = {}
-for file in FILES.glob("c*.json"):  # cpu and cuda
-    RECORDED |= json.loads(file.read_text())
+RECORDED = json.loads((FILES / "cpu.json").read_text())
 
 
 def assert_same(ours, theirs, where="result"):
@@ -28,11 +26,9 @@ def assert_same(ours, theirs, where="result"):
         assert ours == theirs, where
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in CASES | GPU_CASES if name in CASES or name in RECORDED]
-)
+@pytest.mark.parametrize("name", CASES)
 def test_a_case_gives_what_fbgemm_gave(name, device):
-    assert_same(plain((CASES | GPU_CASES)[name](Make(device))), RECORDED[name])
+    assert_same(plain(CASES[name](Make(device))), RECORDED[name])
 
 
 @pytest.mark.parametrize("name", RECORDED["schemas"])

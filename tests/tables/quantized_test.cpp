@@ -62,7 +62,7 @@ TEST_CASE("quantized tables of every width, layout and alignment are pooled in o
   std::vector<TableView<Space>> tables;
   std::vector<Feature> features;
   for (const Format format : formats) {
-    for (const Index bytes : {1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 75, 128, 136, 261}) {
+    for (const Index bytes : {1, 2, 3, 4, 5, 8, 9, 16, 17, 27, 32, 33, 64, 75, 128, 136, 261}) {
       for (Index kind = 0; kind < 4; ++kind) {
         packed.emplace_back(exec, random, format,
                             kind < 3 ? std::optional(layouts[kind]) : std::nullopt,
@@ -90,6 +90,18 @@ TEST_CASE("quantized tables of every width, layout and alignment are pooled in o
                                             features[t].pooling == Pooling::mean);
       CHECK(std::equal(expected.begin(), expected.end(), out[b].begin() + plan.columns().first(t)));
     }
+  }
+}
+
+TEST_CASE("no step of decoding overflows before the sum itself would") {
+  const Exec exec = each_executor();
+  reference::Random random(3);
+  const Batch batch = Batch::from_lengths({"k"}, {1}, {1}, {0x1p120f});
+  for (const Format format : formats) {
+    const Packed table(exec, random, format, ScaleLayout::fp16_last, 128, 0);
+    const Plan plan(exec, {*table.view}, {{"k"}}, batch.keys());
+    const auto out = to_rows<double>(exec, pooled_lookup(exec, plan, batch.to(exec)).values());
+    CHECK(out[0] == reference::pool(table.values, 128, {1}, {0x1p120f}, false));
   }
 }
 

@@ -1,4 +1,4 @@
-// Pooled lookup on the CPU: cuts the work among threads, checks offsets, and feeds the SIMD kernel.
+// Pooled lookup on the CPU: cuts the work among threads, and feeds the SIMD kernel.
 #pragma once
 
 #include <jagged/backend/pooled_args.hpp>
@@ -20,21 +20,27 @@ inline Index row_bytes(const BoundFeature& feature) {
 /// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
 inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
   const Index table_bytes = feature.rows * feature.row_stride;
-  if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * feature.rows) {
+  const Index lines_or_rows = lesser(table_bytes / cache_line + 1, feature.rows);
+  if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
     return 0;
-  }
   return clamped(tuning::prefetch_bytes / row_bytes(feature), tuning::prefetch_min_rows,
                  tuning::prefetch_max_rows);
 }
 
-/// For a table that is not in cache.
-inline Index bags_per_pass(const BoundFeature& feature, Index bags, Index ids) {
-  if (row_bytes(feature) < tuning::wide_row_bytes) return tuning::bags_per_pass;
-  return clamped<Index>(tuning::wide_rows_per_pass * bags / greater<Index>(ids, 1), 1,
-                        tuning::bags_per_pass);
+inline int tile_width(cpu::Simd simd) {
+  return with_target(simd, []<class Target>(Target /*target*/) { return Target::tile_width; });
 }
 
-/// Pools all columns, as many at a time as the registers hold. Returns the number of bad ids.
+/// For a table that is not in cache.
+inline Index bags_per_pass(cpu::Simd simd, const BoundFeature& feature, Index bags, Index ids) {
+  const bool wide = row_bytes(feature) >= tuning::wide_row_bytes;
+  const bool shares_lines = is_quantized(feature.format) && feature.dim > tile_width(simd);
+  if (!wide && !shares_lines) return tuning::bags_per_pass;
+  const Index rows = wide ? tuning::wide_rows_per_pass : tuning::quantized_rows_per_pass;
+  return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, tuning::bags_per_pass);
+}
+
+/// Pools all columns, as many at a time as the registers hold. Returns as `pool` does.
 template <class Row, class Id, class Out>
 Index pool_columns(cpu::Simd simd, PoolTile& tile) {
   return with_target(simd, [&]<class Target>(Target target) {
@@ -168,15 +174,18 @@ JAGGED_DEFERRED class PooledLookup {
   }
 
   void pool_bags(const BoundFeature& feature, const BagRun& run, Index first, Index last) {
-    Index offsets[tuning::bags_per_pass + 1];
     const Index last_id = greater<Index>(offset(run.first_bag + last) - 1, 0);
     Index ahead = prefetch_rows(feature, run);
     if (offset(run.first_bag + first) + ahead > last_id) ahead = 0;  // prefetch_start had them all
     const Index ids = last_id + 1 - offset(run.first_bag + first);
-    const auto step = ahead > 0 ? bags_per_pass(feature, last - first, ids) : tuning::bags_per_pass;
+    const auto step =
+        ahead > 0 ? bags_per_pass(exec_.simd(), feature, last - first, ids) : tuning::bags_per_pass;
     for (; first < last; first += step) {
       const auto bags = static_cast<int>(lesser(last - first, step));
-      if (!read_offsets(feature, run, first, bags, offsets)) return;
+      const IndexArray offsets = args_.offsets + (run.first_bag + first);
+      offsets.visit([&](const auto* all) {
+        for (int i = 0; i < bags; i += 8) prefetch_stream(all + i);
+      });
       std::byte* const out = static_cast<std::byte*>(args_.out) +
                              (run.out_offset + first * run.out_stride) * kernels_.out_bytes;
       const bool streaming =
@@ -190,6 +199,7 @@ JAGGED_DEFERRED class PooledLookup {
           .ids = args_.ids,
           .weights = args_.weights,
           .offsets = offsets,
+          .num_ids = args_.num_ids,
           .bags = bags,
           .out = out,
           .out_stride = run.out_stride * kernels_.out_bytes,
@@ -198,7 +208,9 @@ JAGGED_DEFERRED class PooledLookup {
           .prefetch_rows = ahead,
           .last_id = last_id,
           .prefetch_bags = streaming ? 0 : last - first - tuning::prefetch_output_rows};
-      const Index bad_ids = kernels_.pool(exec_, feature.format, whole);
+      const Index bad_ids =
+          offsets[0] < 0 ? bad_offsets : kernels_.pool(exec_, feature.format, whole);
+      if (bad_ids == bad_offsets) return report_offsets(feature, run, first, offsets);
       if (bad_ids > 0) handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
       for (Index bag = 0; kernels_.check != nullptr && bag < bags; ++bag) {
         kernels_.check(Faults(&status_), feature, run.first_sample + first + bag,
@@ -207,31 +219,17 @@ JAGGED_DEFERRED class PooledLookup {
     }
   }
 
-  bool read_offsets(const BoundFeature& feature, const BagRun& run, Index first, int bags,
-                    Index* offsets) {
-    const bool rising = args_.offsets.visit([&](const auto* all) {
-      all += run.first_bag + first;
-      for (int i = 0; i < bags; i += 8) prefetch_stream(all + i);
-      // Unsigned, so that the top bit shows both a negative offset and a fall.
-      std::uint64_t previous = 0, signs = 0;
-      for (int i = 0; i <= bags; ++i) {
-        const auto next = static_cast<std::uint64_t>(offsets[i] = all[i]);
-        signs |= next | (next - previous);
-        previous = next;
-      }
-      return signs >> 63 == 0;
-    });
-    if (rising && offsets[bags] <= args_.num_ids) return true;
+  JAGGED_COLD void report_offsets(const BoundFeature& feature, const BagRun& run, Index first,
+                                  IndexArray offsets) {
     int bag = 0;
     while (args_.is_bag(offsets[bag], offsets[bag + 1])) ++bag;
     report_bad_offsets(Faults(&status_), feature, run.first_bag + first + bag,
                        run.first_sample + first + bag, offsets[bag], offsets[bag + 1],
                        args_.num_ids);
-    return false;
   }
 
   JAGGED_COLD void handle_bad_ids(const BoundFeature& feature, Index first_sample,
-                                  const Index* offsets, Index count) {
+                                  IndexArray offsets, Index count) {
     if (args_.skip_bad_ids) return count_skipped_ids(exec_, count);
     Index i = offsets[0];
     while (in_range(args_.ids[i], feature.rows)) ++i;

@@ -27,6 +27,7 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
          .ids = list.ids,
          .weights = nullptr,
          .offsets = offsets,
+         .num_ids = offsets[bags],
          .bags = bags,
          .out = static_cast<std::byte*>(args.out) + first * out_stride,
          .out_stride = out_stride,

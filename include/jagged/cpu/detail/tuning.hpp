@@ -11,15 +11,18 @@ inline constexpr Index min_task_bytes = 128 << 10;
 /// Enough tasks that a thread which loses its core for a while delays the call by little.
 inline constexpr Index tasks_per_thread = 16;
 
-/// Bags whose offsets are checked at a time. With rows wider than the registers, also how many
-/// are finished before the next tile of columns is begun.
+/// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
 
 /// Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
 inline constexpr Index wide_row_bytes = 1 << 10;
 inline constexpr Index wide_rows_per_pass = 16;
 
-/// A table that fits in L2, and whose rows are each used this often in a call, is not prefetched.
+/// Tiles of quantized rows share cache lines, which should still be in L1 for the next tile.
+inline constexpr Index quantized_rows_per_pass = 64;
+
+/// A table that fits in L2, and whose rows (or lines, if those are fewer) are each used this often
+/// in a call, is not prefetched.
 inline constexpr Index prefetch_table_bytes = 512 << 10;
 inline constexpr Index prefetch_reuse = 4;
 

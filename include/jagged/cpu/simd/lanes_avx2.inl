@@ -29,6 +29,29 @@ struct Lanes<8> {
     }
   }
 
+  /// Every fourth of 32 codes, from code `k`, times 16^k. The four quarters share one load and one
+  /// shift, and are put right only once they are summed.
+  JAGGED_TARGET_INLINE static Vector load_quarter(const Int4* from, int k) {
+    const auto words = reinterpret_cast<Bits>(
+        _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+    const Bits codes = words >> Bits{0, 0, 0, 0, 16, 16, 16, 16} & (15U << 4 * k);
+    return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(codes));
+  }
+
+  static constexpr float quarter_gain = 4096;  // the last quarter's
+
+  /// Turns four sums of quarters, each over `quarter_gain`, into the 32 columns in order: a 4 x 4
+  /// transposition in each half.
+  JAGGED_TARGET_INLINE static void join_quarters(Vector* sums) {
+    const Vector a = sums[0] * quarter_gain, b = sums[1] * 256, c = sums[2] * 16, d = sums[3];
+    const Vector low_ab = _mm256_unpacklo_ps(a, b), high_ab = _mm256_unpackhi_ps(a, b);
+    const Vector low_cd = _mm256_unpacklo_ps(c, d), high_cd = _mm256_unpackhi_ps(c, d);
+    sums[0] = _mm256_shuffle_ps(low_ab, low_cd, 0x44);
+    sums[1] = _mm256_shuffle_ps(low_ab, low_cd, 0xee);
+    sums[2] = _mm256_shuffle_ps(high_ab, high_cd, 0x44);
+    sums[3] = _mm256_shuffle_ps(high_ab, high_cd, 0xee);
+  }
+
   JAGGED_TARGET_INLINE static void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
 
   JAGGED_TARGET_INLINE static void store(Half* to, Vector value) {

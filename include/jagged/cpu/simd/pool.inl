@@ -4,17 +4,21 @@
 //          at its end. They overlap unless the width is 2 x Side, so any width is loaded and stored
 //          as whole vectors, with no mask and nothing outside the row.
 // Bound:   memory latency for large tables, hence the prefetches; loads per cycle for small ones.
+// Loads:   a row's vectors are read from the outside in. Read in order, they would set the
+//          hardware prefetching past the row's end, and waste bandwidth.
 // Order:   each column is summed in the order of the ids. A quantized table's biases are summed
 //          apart, as one scalar, and added last.
 // Bad ids: add nothing and are counted; the caller finds out which they were.
 
-/// The columns from `col` of a row. Codes are not yet scaled.
-template <int N, class Row>
-JAGGED_TARGET_INLINE typename Lanes<N>::Vector load_columns(const Row* row, int col) {
+/// Vector `v` of those in a tile's two halves. Codes are not yet scaled.
+template <int Side, class Row, int N = lanes_for(Side, max_lanes)>
+JAGGED_TARGET_INLINE typename Lanes<N>::Vector load_vector(const Row* const* halves, int v) {
+  const Row* const half = halves[v * N / Side];
+  const int col = v * N % Side;
   if constexpr (N == 1 && Quantized<Row>) {
-    return stored_value<Row>(row, col);
+    return stored_value<Row>(half, col);
   } else {
-    return Lanes<N>::load(row + col / values_per_element<Row>);
+    return Lanes<N>::load(half + col / values_per_element<Row>);
   }
 }
 
@@ -35,9 +39,11 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
   constexpr int per_side = Side / lanes;
   constexpr int packing = values_per_element<Row>;
   using L = Lanes<lanes>;
+  constexpr bool by_quarters = per_side == 4 && requires(Row* row) { L::load_quarter(row, 0); };
+  constexpr int order[] = {outside_in(V, sizeof...(V))...};
 
   // Locals, which the stores cannot alias.
-  const auto [table, row_stride, rows, width, scales, any_ids, weights, offsets, bags, out,
+  const auto [table, row_stride, rows, width, scales, any_ids, weights, offsets, num_ids, bags, out,
               out_stride, mean, streaming, prefetch_rows, last_id, prefetch_bags] = tile;
   const Id* const ids = any_ids.template as<Id>();
   const Index shift = width - 2 * Side;  // of the second half
@@ -51,6 +57,8 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
     typename L::Vector sum[sizeof...(V)] = {};
     [[maybe_unused]] float bias = 0;
     const Index end = offsets[bag + 1];
+    if (end < i || end > num_ids) [[unlikely]]
+      return bad_offsets;
     const Index length = end - i;
     for (; i < end; ++i) {
       if constexpr (Prefetch) prefetch_stream(ids + i);
@@ -71,16 +79,28 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
         ScaleAndBias own = load_scaling(scales, id);
         if (weights != nullptr) own = {own.scale * weights[i], own.bias * weights[i]};
         bias += own.bias;
-        ((sum[V] += own.scale * load_columns<lanes>(halves[V / per_side], V % per_side * lanes)),
-         ...);
+        if constexpr (by_quarters) {
+          const float scale = own.scale / L::quarter_gain;  // so that no sum overflows early
+          ((sum[V] += scale * L::load_quarter(halves[V / per_side], V % per_side)), ...);
+        } else {
+          ((sum[order[V]] += own.scale * load_vector<Side>(halves, order[V])), ...);
+        }
       } else if constexpr (Weighted || one_loop<Row>) {
         const float weight = Weighted || weights != nullptr ? weights[i] : 1;
-        ((sum[V] += weight * L::load(halves[V / per_side] + V % per_side * lanes)), ...);
+        ((sum[order[V]] += weight * load_vector<Side>(halves, order[V])), ...);
       } else {
-        ((sum[V] += L::load(halves[V / per_side] + V % per_side * lanes)), ...);
+        // At 16 lanes a vector that the second half covers costs more than a branch around it.
+        constexpr int spare = lanes == 16 && per_side > 1 ? per_side - 1 : -1;
+        ((order[V] == spare && shift <= -lanes
+              ? void()
+              : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
+         ...);
       }
     }
-    if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
+    if constexpr (by_quarters) {
+      L::join_quarters(sum);
+      L::join_quarters(sum + per_side);
+    } else if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
       ((sum[V] = L::in_order(Row{}, sum[V])), ...);
     }
     if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
@@ -99,15 +119,16 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
   return bad_ids;
 }
 
-/// Returns the number of bad ids.
-/// @pre `tile.width` is from 1 to `2 * Side`.
+/// Returns the number of bad ids, or `bad_offsets`.
+/// @pre `tile.width` is from 1 to `2 * Side`, and the first offset is not negative.
 template <class Row, class Id, class Out, int Side = max_tile_width / 2>
 JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
   if constexpr (Side > values_per_element<Row>) {
     constexpr int next = narrower_side(Side, max_lanes);
     // Half a vector or less would compile to the same code as a narrower target's.
     using Next = std::conditional_t<(next < max_lanes), NarrowTarget, Target>;
-    if (tile.width <= 2 * next) return pool<Row, Id, Out, next>(Next{}, tile);
+    constexpr int most = next == 2 ? 3 : 2 * next;  // four columns fill a vector
+    if (tile.width <= most) return pool<Row, Id, Out, next>(Next{}, tile);
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
   if constexpr (one_loop<Row>) {

@@ -19,7 +19,8 @@ struct PoolTile {
   RowScales scales;
   IndexArray ids;
   const float* weights;  // or null
-  const Index* offsets;  // `bags + 1` of them, already checked
+  IndexArray offsets;    // `bags + 1` of them
+  Index num_ids;
   int bags;
   std::byte* out;
   Index out_stride;
@@ -30,6 +31,9 @@ struct PoolTile {
   Index prefetch_bags;  // how many bags should prefetch a later one's output
 };
 
+/// What a kernel returns as soon as it meets offsets that are no range of the ids.
+inline constexpr Index bad_offsets = -1;
+
 /// The widest vector, of 1, 4, 8 or 16 lanes, that fits in `columns`.
 constexpr int lanes_for(int columns, int max_lanes) {
   return columns < 4 ? 1 : lesser(columns, max_lanes);
@@ -38,6 +42,11 @@ constexpr int lanes_for(int columns, int max_lanes) {
 /// A tile's halves have 4, 3, 2 or 1 whole vectors, and then ever narrower ones.
 constexpr int narrower_side(int side, int max_lanes) {
   return side > max_lanes ? side - max_lanes : side / 2;
+}
+
+/// The `turn`th of 0, count - 1, 1, count - 2 and so on.
+constexpr int outside_in(int turn, int count) {
+  return turn % 2 == 0 ? turn / 2 : count - 1 - turn / 2;
 }
 
 inline constexpr Index longest_mask = 256;

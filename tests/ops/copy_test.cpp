@@ -67,6 +67,9 @@ TEST_CASE("segments that are very many, very long, or far apart") {
   check_round_trip<std::int32_t>(exec, tiny, 3, 0);
   check_round_trip<std::int32_t>(exec, desert, 2, 0);
   check_round_trip<std::int32_t>(exec, {5, 70001, 0, 30000}, 50000, 0);
+  if constexpr (jagged::on_host<Space>) {  // where so large an output bypasses the cache
+    check_round_trip<std::int32_t>(exec, {3, 700001, 0, 699999, 800000}, 750001, 0);
+  }
 }
 
 TEST_CASE("one offset that lies is found anywhere in a long list") {

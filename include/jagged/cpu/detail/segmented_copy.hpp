@@ -9,6 +9,10 @@
 #include <jagged/cpu/detail/primitives.hpp>
 #include <jagged/cpu/simd/tiles.hpp>
 
+#ifdef JAGGED_X86
+#include <emmintrin.h>
+#endif
+
 namespace jagged::detail::cpu_backend {
 
 /// 16 bytes at a time, which every processor has and which already outruns memory.
@@ -18,7 +22,8 @@ class SegmentWriter {
   static constexpr Index longest_short = tuning::short_segment_bytes;
   static_assert(longest_short <= longest_mask);
 
-  explicit SegmentWriter(CopyUnit padding) : padding_{padding.low, padding.high} {}
+  SegmentWriter(CopyUnit padding, bool streaming)
+      : padding_{padding.low, padding.high}, streaming_(streaming) {}
 
   /// Reads and writes whole steps, and at least one.
   /// @pre The size is at most `longest_short`.
@@ -44,7 +49,7 @@ class SegmentWriter {
                              Index last) const {
     const Index copied = clamped(available, first, greater(first, last));
     if (copied - first > tuning::long_segment_bytes) {
-      std::memcpy(to + first, from + first, to_size(copied - first));
+      copy_long(to + first, from + first, copied - first);
     } else if (first < copied) {
       write_lines<true>(to + first, from + first, copied - first);
     }
@@ -54,6 +59,25 @@ class SegmentWriter {
 
  private:
   using Vector = std::uint64_t __attribute__((vector_size(vector)));
+
+  /// memcpy sees one segment, so it cannot know that the whole output should bypass the cache.
+  void copy_long(std::byte* to, const std::byte* from, Index bytes) const {
+    Index done = 0;
+#ifdef JAGGED_X86
+    if (streaming_) {
+      done = static_cast<Index>(-address_of(to) % cache_line);
+      std::memcpy(to, from, to_size(done));
+      for (; bytes - done >= cache_line; done += cache_line) {
+        prefetch<Cache::l2>(from + done, tuning::prefetch_stream_bytes);
+        const auto* const line = reinterpret_cast<const __m128i*>(from + done);
+        for (int i = 0; i < 4; ++i)
+          _mm_stream_si128(reinterpret_cast<__m128i*>(to + done) + i, _mm_loadu_si128(line + i));
+      }
+      _mm_sfence();
+    }
+#endif
+    std::memcpy(to + done, from + done, to_size(bytes - done));
+  }
 
   /// Copies `from`, or repeats its first line. Unlike memcpy, it prefetches into the next segments.
   template <bool Copying>
@@ -79,6 +103,7 @@ class SegmentWriter {
   }
 
   Vector padding_;
+  [[maybe_unused]] bool streaming_;
 };
 
 template <class Segments>
@@ -88,8 +113,9 @@ struct CopyRange {
   void operator()(Index first, Index last, Faults faults) const {
     constexpr Index longest = SegmentWriter::longest_short;
     const Segments segments = args.segments;  // locals, which the stores cannot alias
-    const SegmentWriter writer(args.style.padding);
     const Index count = args.count;
+    const SegmentWriter writer(args.style.padding,
+                               segments[count] - segments[0] >= tuning::streaming_bytes);
     const std::uintptr_t end = address_of(args.style.readable_end);
     const std::uintptr_t readable = end - lesser<std::uintptr_t>(end, longest);
     // Later segments of this range mend what one that starts this early writes beyond its end.

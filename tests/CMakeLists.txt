@@ -74,6 +74,7 @@ jagged_suite(lookup
 jagged_suite(ops
     BOTH ops/cases_test.cpp ops/copy_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp
          ops/exhaustive_test.cpp parity/parity_test.cpp fuzz/operators_test.cpp
+    CPU ops/many_keys_test.cpp
     GPU gpu/ops_test.cu)
 jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training

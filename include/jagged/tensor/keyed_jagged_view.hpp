@@ -106,11 +106,9 @@ class KeyedJaggedView {
   /// @throws ShapeError unless `has_totals()`.
   std::vector<Index> offset_per_key() const {
     if constexpr (on_host<Space>) {
-      std::vector<Index> result;
-      result.reserve(detail::to_size(keys_.size() + 1));
-      for (Index key = 0; key <= keys_.size(); ++key) {
-        result.push_back(offsets()[strides_.first_bag(key)]);
-      }
+      std::vector<Index> result(detail::to_size(keys_.size() + 1));
+      Index key = 0;
+      for (Index& start : result) start = offsets()[strides_.first_bag(key++)];
       check_totals(result);
       return result;
     } else {

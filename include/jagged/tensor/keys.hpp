@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/core/buffer.hpp>
+#include <jagged/tensor/detail/memo.hpp>
 
 namespace jagged {
 
@@ -10,6 +11,8 @@ namespace detail {
 /// A hash table chained through `next`, in rising order of position.
 struct NameTable {
   std::vector<std::string> names;
+  int generation = 0;  // how many operators made it of a user's list
+  mutable Memo memo = {};
   Buffer<Index> heads = {};  // each is a position, or -1
   Buffer<Index> next = {};
 
@@ -22,8 +25,8 @@ struct NameTable {
 /// Up to `room` names, on their way to being Keys.
 JAGGED_DEFERRED class NameList {
  public:
-  JAGGED_NOINLINE explicit NameList(Index room)
-      : table_(new NameTable{std::vector<std::string>(to_size(room))}) {}
+  JAGGED_NOINLINE explicit NameList(Index room, int generation = 0)
+      : table_(new NameTable{std::vector<std::string>(to_size(room)), generation}) {}
   explicit NameList(std::vector<std::string>&& names)
       : table_(new NameTable{std::move(names)}), size_(std::ssize(table_->names)) {}
 
@@ -77,7 +80,7 @@ class Keys {
   Keys(std::vector<std::string>&& names) : Keys(detail::NameList<>(std::move(names)).finish()) {}
   template <class Table>
   Keys(detail::Shared<Table>&& table)
-      : table_(std::move(table)), names_(table_->names.data(), table_->next.size()) {}
+      : parts_(std::move(table)), names_(parts_->names.data(), parts_->next.size()) {}
 
   Index size() const { return names_.size(); }
   bool empty() const { return names_.empty(); }
@@ -118,20 +121,22 @@ class Keys {
   }
 
  private:
+  friend struct detail::Access;
+
   /// The first two positions of `name`, each -1 if there is none.
   JAGGED_NOINLINE std::pair<Index, Index> find(std::string_view name) const {
     std::pair<Index, Index> found{-1, -1};
     if (empty()) return found;
-    const Index skipped = begin() - table_->names.data();
-    for (Index i = table_->heads[table_->bucket(name)]; i >= 0 && found.second < 0;
-         i = table_->next[i]) {
+    const Index skipped = begin() - parts_->names.data();
+    for (Index i = parts_->heads[parts_->bucket(name)]; i >= 0 && found.second < 0;
+         i = parts_->next[i]) {
       if (!detail::in_range(i - skipped, size()) || names_[i - skipped] != name) continue;
       (found.first < 0 ? found.first : found.second) = i - skipped;
     }
     return found;
   }
 
-  detail::Shared<const detail::NameTable> table_;
+  detail::Shared<const detail::NameTable> parts_;
   Span<const std::string> names_;
 };
 

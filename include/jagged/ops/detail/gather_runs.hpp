@@ -24,9 +24,33 @@ struct Run {
   }
 };
 
+/// Runs by the thousand, in little room. The kernels take this or an array of Run.
+template <class Offset>
+struct RunTable {
+  struct Entry {
+    Index source;
+    Index first_bag;
+    Index bag_start;  // in the result
+  };
+
+  struct BagStarts {
+    const Entry* entries;
+    JAGGED_HOST_DEVICE Index operator[](Index r) const { return entries[r].bag_start; }
+  };
+
+  const Run<Offset>* sources;  // each with no bags
+  const Entry* entries;        // and one for the end
+
+  JAGGED_HOST_DEVICE Run<Offset> operator[](Index r) const {
+    const Run<Offset>& whole = sources[entries[r].source];
+    return {whole.source, entries[r].first_bag, entries[r + 1].bag_start - entries[r].bag_start,
+            whole.values, whole.weights};
+  }
+};
+
 template <class Offset>
 struct MeasureRuns {
-  const Run<Offset>* runs;
+  RunTable<Offset> runs;
   Index* sizes;
   Label label;
   JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
@@ -35,11 +59,11 @@ struct MeasureRuns {
 };
 
 /// Checks the offsets of the result's bags where they come from, and moves them.
-template <class Offset>
+template <class Offset, class Runs = const Run<Offset>*, class BagStarts = const Index*>
 struct ShiftOffsets {
-  const Run<Offset>* runs;
+  Runs runs;
   Index count;
-  const Index* bag_starts;
+  BagStarts bag_starts;
   const Index* value_starts;
   Offset* out;
   Label label;
@@ -71,14 +95,15 @@ struct ShiftOffsets {
   }
 };
 
-template <class Offset>
+template <class Runs>
 struct CopyRuns : BagSegments<Index> {
-  const Run<Offset>* runs;
+  Runs runs;
   bool weights;
 
   JAGGED_HOST_DEVICE Segment operator()(Index r, Faults /*faults*/) const {
-    const Extent extent = runs[r].extent();
-    return filled_from(r, (weights ? runs[r].weights : runs[r].values) + extent.first * value_bytes,
+    const auto& run = runs[r];
+    const Extent extent = run.extent();
+    return filled_from(r, (weights ? run.weights : run.values) + extent.first * value_bytes,
                        extent.size() * value_bytes);
   }
 };
@@ -114,50 +139,72 @@ struct FewRuns {
   }
 
   JAGGED_HOST_DEVICE auto segments(const Run* kept, const Index* value_starts, bool weights) const {
-    return CopyRuns<Offset>{
+    return CopyRuns<const Run*>{
         {{value_starts, count, capacity}, value_bytes[weights], out[weights]}, kept, weights};
   }
 };
 
 template <class Value, class Space, class Offset>
 class RunList {
+  using Table = RunTable<Offset>;
+
  public:
-  void add(const JaggedView<Value, Space, Offset>& source, Index first_bag, Index bags) {
-    runs_.push_back({bounds_of(source), first_bag, bags, bytes_of(source.values().data()),
-                     bytes_of(source.weights().data())});
-    bag_starts_.push_back(bag_starts_.back() + bags);
+  /// For up to `room` runs.
+  explicit RunList(Index room) : entries_(host_table<typename Table::Entry>(room + 1)) {
+    entries_[0] = {};
   }
 
-  Index bags() const { return bag_starts_.back(); }
+  /// `list(add)` calls `add(first_bag, bags)` for each of some runs of `source`.
+  void add_runs(const JaggedView<Value, Space, Offset>& source, const auto& list) {
+    const Index number = std::ssize(sources_);
+    sources_.push_back({bounds_of(source), 0, 0, bytes_of(source.values().data()),
+                        bytes_of(source.weights().data())});
+    auto* entry = entries_.data() + count_;
+    Index start = entry->bag_start;
+    list([&](Index first_bag, Index bags) {
+      *entry++ = {number, first_bag, std::exchange(start, start + bags)};
+    });
+    *entry = {0, 0, start};
+    count_ = entry - entries_.data();
+  }
+
+  /// Calls `visit(first_bag, bags)` for each run.
+  void for_each(const auto& visit) const {
+    for (const auto *entry = entries_.data(), *const end = entry + count_; entry != end; ++entry)
+      visit(entry->first_bag, entry[1].bag_start - entry->bag_start);
+  }
+
+  Index bags() const { return entries_[count_].bag_start; }
 
   /// Fills `result`. `known` is the number of values, if the host has it.
   template <class Exec, class Dest>
   void gather(const Exec& exec, Label label, Index width, bool weighted, std::optional<Index> known,
               Result<Exec, Value, Offset, Dest>& result) const {
-    const Index count = std::ssize(runs_);
+    const Index count = count_;
     if constexpr (HasGather<Exec>) {
       if (count <= FewRuns<Offset>::most_runs && (known || !result.exact())) {
         result.make_room(known.value_or(0));
         return run_gather(exec, few_runs(label, width, weighted, result));
       }
     }
-    const auto runs = upload(exec, runs_);
-    const auto bag_starts = upload(exec, bag_starts_);
+    const auto sources = upload(exec, sources_);
+    Buffer<typename Table::Entry, Space> uploaded;
+    if constexpr (!on_host<Space>) uploaded = upload(exec, entries_);
+    const Table runs{sources.data(), on_host<Space> ? entries_.data() : uploaded.data()};
     auto value_starts = scratch<Index>(exec, count + 1);
-    for_each_index(exec, count, MeasureRuns<Offset>{runs.data(), value_starts.data() + 1, label},
-                   64);
+    for_each_index(exec, count, MeasureRuns<Offset>{runs, value_starts.data() + 1, label}, 64);
     scan_in_place(exec, label, value_starts.data(), count);
     result.allocate(value_starts.data() + count, known);
 
     if (bags() == 0) jagged::fill(exec, Span<Offset, Space>(result.offsets(), 1), 0);
     for_strides(exec, bags(), 2 * size_of<Offset>,
-                ShiftOffsets<Offset>{runs.data(), count, bag_starts.data(), value_starts.data(),
-                                     result.offsets(), label});
+                ShiftOffsets<Offset, Table, typename Table::BagStarts>{
+                    runs, count, {runs.entries}, value_starts.data(), result.offsets(), label});
 
     const auto copy_runs = [&](bool weights, std::byte* out, Index value_bytes) {
       SegmentedCopy copy = copy_from_runs(weights);
       const Bounds<Index> places{value_starts.data(), count, result.bounds().capacity};
-      copy.fill_bags(exec, CopyRuns<Offset>{{places, value_bytes, out}, runs.data(), weights});
+      copy.fill_bags(exec, CopyRuns<Table>{{places, value_bytes, out}, runs, weights});
     };
     copy_runs(false, bytes_of(result.values()), width * size_of<Value>);
     if (weighted) copy_runs(true, bytes_of(result.weights()), size_of<float>);
@@ -166,13 +213,13 @@ class RunList {
  private:
   SegmentedCopy copy_from_runs(bool weights) const {
     SegmentedCopy copy;
-    for (const Run<Offset>& run : runs_) copy.align_to(weights ? run.weights : run.values);
+    for (const Run<Offset>& run : sources_) copy.align_to(weights ? run.weights : run.values);
     return copy;
   }
 
   FewRuns<Offset> few_runs(Label label, Index width, bool weighted, const auto& result) const {
     FewRuns<Offset> few{{},
-                        static_cast<int>(runs_.size()),
+                        static_cast<int>(count_),
                         bags(),
                         result.bounds().capacity,
                         result.offsets(),
@@ -180,7 +227,7 @@ class RunList {
                         {bytes_of(result.values()), bytes_of(result.weights())},
                         {width * size_of<Value>, weighted ? size_of<float> : 0},
                         {}};
-    for (int r = 0; r < few.count; ++r) few.runs[r] = runs_[to_size(r)];
+    for (int r = 0; r < few.count; ++r) few.runs[r] = Table{sources_.data(), entries_.data()}[r];
     for (const bool weights : {false, true}) {
       SegmentedCopy copy = copy_from_runs(weights);
       copy.align_to(few.out[weights]);
@@ -190,8 +237,9 @@ class RunList {
     return few;
   }
 
-  std::vector<Run<Offset>> runs_;
-  std::vector<Index> bag_starts_{0};
+  std::vector<Run<Offset>> sources_;
+  Buffer<typename Table::Entry> entries_;
+  Index count_ = 0;
 };
 
 }  // namespace jagged::detail

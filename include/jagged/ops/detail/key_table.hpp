@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/ops/detail/arguments.hpp>
+#include <jagged/ops/detail/derived_keys.hpp>
 #include <jagged/tensor/keyed_jagged_view.hpp>
 
 namespace jagged::detail {
@@ -25,6 +26,26 @@ struct KeyFinder {
   }
 };
 
+/// What begins a call's message about each key.
+struct KeyLabels {
+  std::string call;
+  std::string text;
+  std::vector<Index> starts;
+};
+
+JAGGED_SET_UP Shared<const KeyLabels> label_keys(std::string_view call, const Keys& keys) {
+  const auto label_all = [&] {
+    KeyLabels labels{std::string(call), {}, {}};
+    for (const std::string& key : keys) {
+      labels.starts.push_back(std::ssize(labels.text));
+      add_label(labels.text, {call, " of key '", key, "'"});
+    }
+    return labels;
+  };
+  return remembered<KeyLabels>(
+      keys, [&](const KeyLabels& old) { return old.call == call; }, label_all);
+}
+
 template <class Space>
 class KeyTable {
  public:
@@ -36,19 +57,17 @@ class KeyTable {
     if (rows_per_key.size() != keys_) {
       fail<ShapeError>(call, ": ", rows_per_key.size(), " table sizes for ", keys_, " keys");
     }
-    std::vector<Index> numbers;
-    for (Index key = 0; key <= keys_; ++key) numbers.push_back(batch.strides().first_bag(key));
-    for (const Index rows : rows_per_key) {
+    const auto labels = label_keys(call, batch.keys());
+    auto numbers = host_table<Index>(3 * keys_ + 1);
+    for (Index key = 0; key <= keys_; ++key) numbers[key] = batch.strides().first_bag(key);
+    for (Index key = 0; key < keys_; ++key) {
+      const Index rows = rows_per_key[key];
       if (rows < 0) fail<ShapeError>(call, ": a table cannot have ", rows, " rows");
-      numbers.push_back(rows);
-    }
-    std::string labels;
-    for (const std::string& key : batch.keys()) {
-      numbers.push_back(std::ssize(labels));
-      add_label(labels, {call, " of key '", key, "'"});
+      numbers[keys_ + 1 + key] = rows;
+      numbers[2 * keys_ + 1 + key] = labels->starts[to_size(key)];
     }
     numbers_ = upload(exec, numbers);
-    labels_ = upload(exec, labels);
+    labels_ = upload(exec, labels->text);
   }
 
   KeyFinder finder() const {

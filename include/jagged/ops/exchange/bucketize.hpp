@@ -215,18 +215,16 @@ void bucketize_by_sorting(const Exec& exec, BucketizeArgs<Id, Offset>& args,
 
 /// The same keys and strides, `count` times over.
 inline std::pair<Keys, Strides> repeat_keys(const Keys& keys, const Strides& strides, Index count) {
-  std::vector<std::string> names;
   std::vector<Index> entries;
-  names.reserve(to_size(count * keys.size()));
-  for (Index copy = 0; copy < count; ++copy) {
-    names.insert(names.end(), keys.begin(), keys.end());
-    for (Index i = 0; strides.is_variable() && i < keys.size() * strides.num_ranks(); ++i)
+  for (Index copy = 0; strides.is_variable() && copy < count; ++copy) {
+    for (Index i = 0; i < keys.size() * strides.num_ranks(); ++i)
       entries.push_back(strides.stride(0, i));
   }
-  const Index total = std::ssize(names);
-  return {std::move(names), strides.is_variable()
-                                ? Strides::variable(total, strides.num_ranks(), entries)
-                                : Strides::uniform(total, strides.stride())};
+  const Buffer<Index> positions = all_positions(keys);
+  const Keys names = pick_keys(keys, positions, count);
+  return {names, strides.is_variable()
+                     ? Strides::variable(names.size(), strides.num_ranks(), entries)
+                     : Strides::uniform(names.size(), strides.stride())};
 }
 
 }  // namespace detail

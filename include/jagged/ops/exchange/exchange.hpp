@@ -90,24 +90,26 @@ void dist_tensors(const Exec&, const KeyedJaggedTensor<Value, Space, Offset>&& t
 
 namespace detail {
 
-/// The number of bags in each received segment.
-std::vector<Index> segment_strides(const auto& received, Index keys) {
+/// Where each sender's bags start among the received ones, and where the last one's end.
+std::vector<Index> sender_starts(const auto& received, Index keys) {
   const Index ranks = received.world_size;
-  if (received.strides) {
-    if (std::ssize(*received.strides) != keys * ranks) {
-      fail<ShapeError>("dist_init: ", received.strides->size(), " strides, but ", keys,
-                       " keys from ", ranks, " ranks need ", keys * ranks);
+  if (!received.strides) {
+    if (std::ssize(received.stride_per_rank) != ranks) {
+      fail<ShapeError>("dist_init: stride_per_rank has ", received.stride_per_rank.size(),
+                       " entries for ", ranks, " ranks; a variable batch gives strides instead");
     }
-    return *received.strides;
+    std::vector<Index> starts = prefix_sums("dist_init: stride_per_rank", received.stride_per_rank);
+    for (Index& start : starts) start = checked_product("dist_init", start, keys);
+    return starts;
   }
-  if (std::ssize(received.stride_per_rank) != ranks) {
-    fail<ShapeError>("dist_init: stride_per_rank has ", received.stride_per_rank.size(),
-                     " entries for ", ranks, " ranks; a variable batch gives strides instead");
+  if (std::ssize(*received.strides) != keys * ranks) {
+    fail<ShapeError>("dist_init: ", received.strides->size(), " strides, but ", keys, " keys from ",
+                     ranks, " ranks need ", keys * ranks);
   }
-  std::vector<Index> strides;
-  for (const Index stride : received.stride_per_rank)
-    strides.insert(strides.end(), to_size(keys), stride);
-  return strides;
+  const std::vector<Index> all = prefix_sums("dist_init: strides", *received.strides);
+  std::vector<Index> starts;
+  for (Index rank = 0; rank <= ranks; ++rank) starts.push_back(all[to_size(rank * keys)]);
+  return starts;
 }
 
 struct CheckReceivedTotal {
@@ -133,9 +135,8 @@ template <class Value, class Space, class Offset, ExecutorFor<Space> Exec,
 auto dist_init(const Exec& exec, const Keys& keys,
                const DistReceived<Value, Space, Offset>& received, Index stagger = 1,
                const Dest& dest = {}) {
-  const std::vector<Index> order = recat(keys.size(), received.world_size, stagger);
-  const std::vector<Index> strides = detail::segment_strides(received, keys.size());
-  const std::vector<Index> first_bags = detail::prefix_sums("dist_init: strides", strides);
+  const std::vector<Index> order = stagger_order(received.world_size, stagger);
+  std::vector<Index> first_bags = detail::sender_starts(received, keys.size());
   if (first_bags.back() != received.lengths.size()) {
     detail::fail<ShapeError>("dist_init: the strides describe ", first_bags.back(),
                              " bags, but there are ", received.lengths.size(), " lengths");
@@ -154,15 +155,31 @@ auto dist_init(const Exec& exec, const Keys& keys,
   for_each_index(exec, 1,
                  detail::CheckReceivedTotal{offsets.data() + source.size(), source.capacity()});
 
-  detail::RunList<Value, Space, Offset> runs;
+  const Index count = keys.size(), segments = count * received.world_size;
   std::vector<Index> placed;
-  for (const Index segment : order) {
-    placed.push_back(strides[detail::to_size(segment)]);
-    runs.add(source, first_bags[detail::to_size(segment)], placed.back());
+  for (Index key = 0; received.strides && key < count; ++key) {
+    for (const Index rank : order)
+      placed.push_back((*received.strides)[detail::to_size(rank * count + key)]);
   }
+  const auto list_runs = [&](const auto& add_run) {
+    const Index* variable = received.strides ? placed.data() : nullptr;
+    const Index* const uniform = received.stride_per_rank.data();
+    Index* const next = first_bags.data();
+    for (Index key = 0; key < count; ++key) {
+      for (const Index rank : order) {
+        const Index stride = variable != nullptr ? *variable++ : uniform[rank];
+        add_run(std::exchange(next[rank], next[rank] + stride), stride);
+      }
+    }
+  };
   detail::Result<Exec, Value, Offset, Dest> result(exec, "dist_init", dest, source.size(), width,
                                                    source.is_weighted());
-  runs.gather(exec, "dist_init", width, source.is_weighted(), source.capacity(), result);
+  if (!detail::walk_short_runs("dist_init", source, segments, source.capacity(), list_runs,
+                               result)) {
+    detail::RunList<Value, Space, Offset> runs(segments);
+    runs.add_runs(source, list_runs);
+    runs.gather(exec, "dist_init", width, source.is_weighted(), source.capacity(), result);
+  }
   if (received.strides) {
     return result.finish(keys, Strides::variable(keys.size(), received.world_size, placed));
   }

@@ -1,7 +1,9 @@
 // Operations on whole keys: split, permute and concat.
 #pragma once
 
+#include <jagged/ops/detail/derived_keys.hpp>
 #include <jagged/ops/detail/gather_runs.hpp>
+#include <jagged/ops/detail/walk_runs.hpp>
 
 namespace jagged {
 namespace detail {
@@ -22,19 +24,28 @@ class KeyList {
   using View = KeyedJaggedView<Value, Space, Offset>;
 
  public:
-  explicit KeyList(const View& model) : model_(model) {}
+  KeyList(const View& model, Keys names)
+      : model_(model), names_(std::move(names)), runs_(names_.size()) {}
 
   void add(const View& source, Span<const Index> positions) {
     const Strides& strides = source.strides();
+    runs_.add_runs(source.bags(), [&](const auto& add_run) {
+      for (const Index key : positions) add_run(strides.first_bag(key), strides.stride(key));
+    });
+    only_model_ = only_model_ && &source == &model_;
     has_totals_ = has_totals_ && source.has_totals();
-    const std::vector<Index> lengths = has_totals_ ? source.length_per_key() : std::vector<Index>();
+    if (has_totals_) {
+      const std::vector<Index> starts = source.offset_per_key();
+      std::size_t at = totals_.size();
+      totals_.resize(at + to_size(positions.size()));
+      Index total = totals_[at - 1];
+      for (const Index key : positions)
+        totals_[at++] = total += starts[to_size(key + 1)] - starts[to_size(key)];
+    }
+    if (!strides.is_variable()) return;
     for (const Index key : positions) {
-      names_.push_back(source.keys()[key]);
-      runs_.add(source.bags(), strides.first_bag(key), strides.stride(key));
-      for (Index rank = 0; strides.is_variable() && rank < strides.num_ranks(); ++rank) {
+      for (Index rank = 0; rank < strides.num_ranks(); ++rank)
         strides_.push_back(strides.stride(key, rank));
-      }
-      if (has_totals_) totals_.push_back(totals_.back() + lengths[to_size(key)]);
       if (const auto& inverse = source.inverse_indices())
         inverse_rows_.push_back(inverse->row(key));
     }
@@ -42,11 +53,15 @@ class KeyList {
 
   template <class Exec, class Dest>
   auto gather(const Exec& exec, Label label, const Dest& dest) {
-    const Index keys = std::ssize(names_), width = model_.bags().width();
+    const Index keys = names_.size(), width = model_.bags().width();
     Result<Exec, Value, Offset, Dest> result(exec, label, dest, runs_.bags(), width,
                                              model_.is_weighted());
-    runs_.gather(exec, label, width, model_.is_weighted(),
-                 has_totals_ ? std::optional(totals_.back()) : std::nullopt, result);
+    const auto list_runs = [&](const auto& add_run) { runs_.for_each(add_run); };
+    if (!only_model_ || !has_totals_ ||
+        !walk_short_runs(label, model_.bags(), keys, totals_.back(), list_runs, result)) {
+      runs_.gather(exec, label, width, model_.is_weighted(),
+                   has_totals_ ? std::optional(totals_.back()) : std::nullopt, result);
+    }
     if (model_.inverse_indices()) {
       const auto inverse = result.allocate_inverse_indices(keys, model_.stride());
       for (Index key = 0; key < keys; ++key)
@@ -68,11 +83,12 @@ class KeyList {
 
  private:
   const View& model_;
+  Keys names_;
   RunList<Value, Space, Offset> runs_;
-  std::vector<std::string> names_;
   std::vector<Index> strides_;
   std::vector<Index> totals_{0};
   bool has_totals_ = true;
+  bool only_model_ = true;  // among the sources
   std::vector<Span<const Offset, Space>> inverse_rows_;
 };
 
@@ -94,8 +110,9 @@ auto concat_parts(const Exec& exec,
   for (const auto* part : parts)
     model = model->keys().empty() && !part->keys().empty() ? part : model;
 
-  KeyList<Value, Space, Offset> list(*model);
-  std::vector<Index> positions;
+  std::vector<Keys> names;
+  for (const auto* part : parts) names.push_back(part->keys());
+  KeyList<Value, Space, Offset> list(*model, join_keys(names));
   for (Index i = 0; i < std::ssize(parts); ++i) {
     const auto& part = *parts[to_size(i)];
     if (part.keys().empty()) continue;
@@ -109,8 +126,7 @@ auto concat_parts(const Exec& exec,
     if (!ours.is_variable() || part.inverse_indices()) {
       require_agreement(i, "stride", part.stride(), model->stride());
     }
-    positions.clear();
-    for (Index key = 0; key < part.keys().size(); ++key) positions.push_back(key);
+    const Buffer<Index> positions = all_positions(part.keys());
     list.add(part, positions);
   }
   return list.gather(exec, "concat", dest);
@@ -154,7 +170,7 @@ auto permute(const Exec& exec, const KeyedJaggedView<Value, Space, Offset>& batc
                                batch.keys().size(), " keys");
     }
   }
-  detail::KeyList<Value, Space, Offset> list(batch);
+  detail::KeyList<Value, Space, Offset> list(batch, detail::pick_keys(batch.keys(), order));
   list.add(batch, order);
   return list.gather(exec, "permute", dest);
 }

@@ -1,0 +1,77 @@
+// Joins short runs of bags on the host, in a single pass. For thousands of them, the tables and
+// passes that let threads share the work (gather_runs.hpp) would take longer than the work.
+#pragma once
+
+#include <jagged/ops/result.hpp>
+
+namespace jagged::detail {
+
+/// Copies on to a whole step, if both sides have so many `spare` values, and so seldom branches on
+/// the size. The next runs mend that.
+template <class T>
+void copy_short_run(const T* from, T* to, Index size, Index spare) {
+  constexpr Index step = ceil_div<Index>(32, size_of<T>);
+  if (spare < step) [[unlikely]] {
+    for (Index i = 0; i < size; ++i) to[i] = from[i];
+    return;
+  }
+  Index done = 0;
+  do {
+    std::memcpy(to + done, from + done, step * sizeof(T));
+  } while ((done += step) < size);
+}
+
+/// Throws for the first of these bags that is no range. One is not.
+template <class Offset>
+[[noreturn]] JAGGED_COLD void refuse_run(Bounds<Offset> bounds, Label label, Index first_bag,
+                                         Index bags) {
+  Status status;
+  bounds.checked(first_bag, label, Faults(&status), bags);
+  for (Index b = 0; b < bags; ++b) bounds.checked(first_bag + b, label, Faults(&status));
+  status.poll();
+  __builtin_unreachable();
+}
+
+/// Fills `result` with the `runs` runs for which `list(add)` calls `add(first_bag, bags)`. They
+/// have `total` values. Returns false, having done nothing, if they are better shared among
+/// threads.
+template <class Exec, class Value, class Space, class Offset, class Dest>
+__attribute__((flatten)) bool walk_short_runs(Label label,
+                                              const JaggedView<Value, Space, Offset>& source,
+                                              Index runs, Index total, const auto& list,
+                                              Result<Exec, Value, Offset, Dest>& result) {
+  constexpr Index most_run_bytes = 512, most_bytes = 8 << 20;
+  if constexpr (on_host<Space>) {
+    const Index bytes = total * size_of<Value> + result.bounds().bags * size_of<Offset>;
+    if (source.width() != 1 || bytes >= lesser(runs * most_run_bytes, most_bytes)) return false;
+    result.allocate(&total, total);
+    if (total > result.bounds().capacity) return true;  // which that has reported
+
+    using Word = std::make_unsigned_t<Offset>;  // offsets that lie may wrap
+    const Bounds<Offset> bounds = bounds_of(source);
+    const Value* const values = source.values().data();
+    const float* const weights = source.weights().data();
+    Value* const out_values = result.values();
+    float* const out_weights = result.weights();
+    Offset* ends = result.offsets();
+    Index at = *ends++ = 0;
+    list([&](Index first_bag, Index bags) {
+      const Offset* const from = bounds.offsets + first_bag;
+      const Extent run{from[0], from[bags]};
+      if (!bounds.is_range(run)) refuse_run(bounds, label, first_bag, bags);
+      const auto shift = static_cast<Word>(at - run.first);
+      for (Index b = 0; b < bags; ++b) {
+        if (from[b] > from[b + 1]) refuse_run(bounds, label, first_bag, bags);
+        *ends++ = static_cast<Offset>(static_cast<Word>(from[b + 1]) + shift);
+      }
+      const Index size = lesser(run.size(), total - at);
+      const Index spare = lesser(total - at - size, bounds.capacity - run.last);
+      copy_short_run(values + run.first, out_values + at, size, spare);
+      if (weights != nullptr) copy_short_run(weights + run.first, out_weights + at, size, spare);
+      at += size;
+    });
+  }
+  return on_host<Space>;
+}
+
+}  // namespace jagged::detail

@@ -203,6 +203,39 @@ TEST_CASE("cases 16 and 17: a mean that spans ranks; ranks with no table or no s
   }
 }
 
+struct CountedWorld final : Communicator {
+  Index rank() const override { return world().rank(); }
+  Index size() const override { return world().size(); }
+  Reach reach() const override { return world().reach(); }
+
+  std::unique_ptr<Pending> start(Span<const Message> sends, Span<const Message> receives,
+                                 StreamHandle stream) const override {
+    for (const Message& message : sends) bytes_sent += message.bytes;
+    return world().start(sends, receives, stream);
+  }
+
+  mutable Index bytes_sent = 0;
+};
+
+TEST_CASE("no row travels for a bag that has no id in a shard") {
+  const Exec exec = make_executor();
+  constexpr Index dim = 4096, row_bytes = 4 * dim;
+  const CountedWorld comm;
+  const std::vector<TableConfig> configs{{"t", ranks(), dim}};
+  Sharded tables(exec, comm, configs, {ranks(), 1, {{"t", Sharding::row_wise}}});
+  ShardedOptimizer optimizer(exec, tables, Sgd{});
+  // Of four bags, one has an id of the next rank's.
+  const auto batch =
+      Batch::from_lengths({"t"}, {rank(), (rank() + 1) % ranks(), rank()}, {1, 0, 2, 0}).to(exec);
+  auto input = tables.start(exec, batch);
+  auto out = poisoned(exec, 4, dim);
+  comm.bytes_sent = 0;
+  tables.forward(exec, input, out);
+  optimizer.step(exec, tables, input, out);
+  CHECK(comm.bytes_sent / row_bytes == (ranks() > 1 ? 2 : 0));
+  CHECK(to_rows(exec, out) == to_rows(exec, Whole(exec, configs).forward(exec, batch).values()));
+}
+
 TEST_CASE("a rank allocates only its shards, and no tables are valid") {
   const auto memory = std::make_shared<CountingResource>();
   const Exec exec = make_executor({.results = memory});

@@ -76,6 +76,18 @@ struct Fill {
   }
 };
 
+/// The same a range at a time.
+template <class T>
+struct FillRange : Fill<T> {
+  void operator()(Index first, Index last, Faults /*faults*/) const {
+    constexpr Index block = 16;  // a fixed count, which compilers vectorize
+    for (; this->gap == 0 && last - first >= block; first += block) {
+      for (Index i = 0; i < block; ++i) this->out[first + i] = this->value;
+    }
+    for (; first < last; ++first) Fill<T>::operator()(first);
+  }
+};
+
 }  // namespace detail
 
 /// Copies a list or matrix to one of the same shape. Each may be on the host or in the executor's
@@ -106,8 +118,14 @@ void fill(const Exec& exec, Out&& out, detail::ValueOf<Out> value) {
   using T = detail::ValueOf<Out>;
   const auto target = detail::as_matrix(out);
   const Index gap = target.row_stride() - target.cols();
-  for_each_index(exec, target.rows() * target.cols(),
-                 detail::Fill<T>{target.data(), target.cols(), gap, value});
+  const Index count = target.rows() * target.cols();
+  const detail::Fill<T> each{target.data(), target.cols(), gap, value};
+  if constexpr (on_host<detail::SpaceOf<Out>> &&
+                requires { for_each_range(exec, count, each, count); }) {
+    for_each_range(exec, count, detail::FillRange<T>{each}, detail::size_of<T>);
+  } else {
+    for_each_index(exec, count, each);
+  }
 }
 
 }  // namespace jagged

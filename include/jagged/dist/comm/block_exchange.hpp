@@ -21,7 +21,7 @@ struct Block {
   Index stride;
   /// Blocks that are received may overlap. Layer 0 is written, then each later one is added.
   Index layer = 0;
-  const float* scales = nullptr;         // for each row, or null
+  const float* scales = nullptr;         // for each row of the array, or null
   const std::int32_t* places = nullptr;  // of each row in the array, or null if they are in order
 
   Index size() const { return rows * cols; }
@@ -53,15 +53,15 @@ struct MoveBlocks {
       Index row = quotient(first - start, block.cols);
       for (Index col = first - start - row * block.cols; first < end; ++row, col = 0) {
         const Index size = lesser(block.cols - col, end - first);
-        float* const own =
-            array + block.offset + (block.places ? block.places[row] : row) * block.stride + col;
+        const Index place = block.places ? block.places[row] : row;
+        float* const own = array + block.offset + place * block.stride + col;
         Wire* const wire = reinterpret_cast<Wire*>(blocks[b].wire) + (first - start);
-        const float scale = block.scales != nullptr ? factor * block.scales[row] : factor;
+        const float scale = block.scales != nullptr ? factor * block.scales[place] : factor;
 #ifndef __CUDA_ARCH__
         // A block's rows lie too far apart for the hardware to prefetch them.
-        if (!block.places)
-          prefetch(own, 4 * block.stride * size_of<float>,
-                   lesser<Index>(size, 256) * size_of<float>);
+        const Index later = block.places ? block.places[lesser(row + 4, block.rows - 1)] : row + 4;
+        prefetch(own, (later - place) * block.stride * size_of<float>,
+                 lesser<Index>(size, 256) * size_of<float>);
         prefetch(wire, 2048, lesser<Index>(size, 256) * size_of<Wire>);
 #endif
         if constexpr (Packing) {

@@ -1,7 +1,7 @@
 // A batch on its way to the shards.
 #pragma once
 
-#include <jagged/dist/collections/detail/router.hpp>
+#include <jagged/dist/collections/detail/kept_bags.hpp>
 #include <jagged/dist/comm/keyed_exchange.hpp>
 
 namespace jagged::detail {
@@ -17,14 +17,18 @@ struct BatchInFlight {
 
   /// What this rank's channels look up. For sequences each id becomes a bag of its own, so that one
   /// pooled lookup serves both, whatever the shards' widths.
-  void arrive(const Executor auto& exec) {
+  void arrive(const Executor auto& exec, const std::vector<Channel>& own) {
     if (local) return;
-    const auto& [batch, route] = received.emplace(pending->wait(exec));
-    routed.channels.reset();
-    if (pooled) {
+    if (!received) received.emplace(pending->wait(exec));
+    const auto& [batch, route] = *received;
+    if (pooled && layout->drops_bags) {
+      kept_there.emplace(exec, *routed.channels, layout->channels);
+      local = kept_here.emplace(exec, batch, own).of(batch);
+    } else if (pooled) {
       local = batch;
-      return;
     }
+    routed.channels.reset();
+    if (pooled) return;
     std::vector<Index> counts;
     for (Index key = 0; key < route.local_keys(); ++key) {
       for (const Index r : route.order) counts.push_back(route.from(r, key).values);
@@ -47,6 +51,9 @@ struct BatchInFlight {
   Routed<Space> routed;
   std::optional<PendingBatch<LocalId, Space, LocalId>> pending;
   std::optional<ReceivedBatch<LocalId, Space, LocalId>> received;
+  // If the layout drops bags: of those that were sent, and of those that came.
+  std::optional<KeptBags<Space>> kept_there;
+  std::optional<KeptBags<Space>> kept_here;
   Buffer<LocalId, Space> offsets;
   std::optional<LocalView> local;
 };

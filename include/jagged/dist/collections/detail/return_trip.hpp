@@ -61,12 +61,17 @@ class ReturnTrip {
       if (layout.features[f].pooling == Pooling::mean)
         block.scales = routed.scales.data() + routed.first_bags[f];
       if (!flight.pooled) block.places = routed.entries.data() + first_id;
+      if (flight.kept_there)
+        leaves_gaps_ |= flight.kept_there->thin_out(block, i) && block.layer == 0;
       across_.sample.push_back(block);
     }
   }
 
   /// Of the channels' array.
   Index size() const { return size_; }
+
+  /// Whether `forward` needs the samples' array to be zeros, as it does not write every row.
+  bool leaves_gaps() const { return leaves_gaps_; }
 
   template <class Exec>
   Legs<SpaceFor<Exec>> forward(const Exec& exec, const Communicator& comm, float* channels,
@@ -89,6 +94,7 @@ class ReturnTrip {
  private:
   Index size_;
   bool relays_;
+  bool leaves_gaps_ = false;
   Ends in_node_;
   Ends across_;
 };

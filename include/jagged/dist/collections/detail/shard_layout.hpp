@@ -28,7 +28,8 @@ struct ShardLayout {
   std::vector<Channel> channels;           // by rank; within one, those of replicated tables first
   std::vector<Index> channels_per_rank;
   Keys channel_keys;
-  bool relays = false;  // whether a node adds up its parts of any table
+  bool relays = false;      // whether a node adds up its parts of any table
+  bool drops_bags = false;  // whether any channel does (kept_bags.hpp)
 
   Index stagger() const { return relays ? plan.world_size / plan.ranks_per_node : 1; }
 };
@@ -45,6 +46,7 @@ JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, boo
   for (const TablePlan& entry : layout.plan.tables) {
     layout.shards.push_back(shards_of(plan, entry, configs[layout.shards.size()]));
     layout.relays |= entry.sharding == Sharding::table_row_wise;
+    layout.drops_bags |= entry.sharding == Sharding::row_wise && world_size > 1;
   }
   layout.configs = std::move(configs);
 

@@ -123,7 +123,7 @@ void accept_batch(const Exec& exec, const ShardedParts<Space>& tables, BatchInFl
     fail<ShapeError>("this ShardedBatch has been moved from, or is another collection's");
   }
   proposal.shared.add(tables.identity, flight->number);
-  flight->arrive(exec);
+  flight->arrive(exec, tables.local.channels);
 }
 
 /// The way between this rank's channels and the samples, and the scratch at its ends.
@@ -179,7 +179,8 @@ void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& table
     trip->legs =
         trip->blocks.forward(exec, comm, trip->channels.data(),
                              flight->shared_bags ? trip->bags.data() : out.data(), traffic);
-    if (!flight->pooled && flight->routed.skipped_ids > 0) jagged::fill(exec, out, 0.0f);
+    if (flight->pooled ? trip->blocks.leaves_gaps() : flight->routed.skipped_ids > 0)
+      flight->shared_bags ? jagged::fill(exec, trip->bags, 0.0f) : jagged::fill(exec, out, 0.0f);
     pool_flat(exec, *tables.local.plan, {"sharded lookup", *flight->local}, trip->flat,
               trip->channels.data(), kernel);
     trip->legs.pack(exec);

@@ -16,6 +16,7 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
         file_(path),
         layout_(read_layout(file_, options_.columns, header_)) {
     has_labels = layout_.has(Kind::label);
+    while (small_logs_.size() < 4096) small_logs_.push_back(log_after(std::ssize(small_logs_)));
   }
 
   std::optional<CriteoBatch> next() {
@@ -106,6 +107,12 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
     return labels;
   }
 
+  /// `log(1 + count)`. Nearly all counts are small.
+  float log_after(std::int64_t count) const {
+    return count < std::ssize(small_logs_) ? small_logs_[to_size(count)]
+                                           : std::log(static_cast<float>(1 + count));
+  }
+
   Matrix<float> take_dense() const {
     Matrix<float> dense(host_allocator(), std::ssize(rows_), criteo_dense_features, uninitialized);
     float* out = dense.data();
@@ -113,8 +120,7 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
       for (const std::int64_t x : row.dense) {
         *out++ = options_.dense == DenseTransform::none
                      ? static_cast<float>(x)
-                     : std::log(static_cast<float>(
-                           1 + greater<std::int64_t>(x + options_.dense_shift, 0)));
+                     : log_after(greater<std::int64_t>(x + options_.dense_shift, 0));
       }
     }
     return dense;
@@ -142,9 +148,10 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
       const auto size = static_cast<std::uint32_t>(reduce ? sizes[f] : 1);
       for (const CriteoRow& row : rows_) {
         *offset++ = count;
-        if (row.ids[f] < 0 && !fill) continue;
+        // An empty cell's id is written too, and then overwritten: no branch could predict them.
         const auto id = static_cast<std::uint32_t>(greater<std::int64_t>(row.ids[f], 0));
-        values.data()[count++] = reduce ? id % size : id;
+        if (count < values.rows()) values.data()[count] = reduce ? id % size : id;
+        count += row.ids[f] >= 0 || fill ? 1 : 0;
       }
     }
     *offset = count;
@@ -156,6 +163,7 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   std::string header_;
   CriteoLayout layout_;
   std::vector<CriteoRow> rows_;
+  std::vector<float> small_logs_;
   Cells cells_;
   Index first_padded_line_ = 0;
 };

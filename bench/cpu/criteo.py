@@ -1,4 +1,4 @@
-"""The io/ case: Criteo text to batches, beside TorchRec's conversion of the same file."""
+"""The io/ case: Criteo text to batches, beside pyarrow's reader and TorchRec's conversion."""
 
 import contextlib
 import io
@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy
+import pyarrow
+import pyarrow.csv
 import torch
 
 from harness import native
 from harness.contest import Case, Contest
+from harness.turns import Call
 
 ROWS = 50_000
 
@@ -28,6 +32,18 @@ def synthetic_rows() -> Iterator[str]:
         ]
         sparse = [f"{draw.getrandbits(32):08x}" * (draw.random() > 0.11) for _ in range(26)]
         yield "\t".join(label + dense + sparse)
+
+
+def arrow_table(path: Path) -> Any:
+    """On one thread. It leaves the ids as text, as it reads no bare hexadecimal."""
+    types = [pyarrow.int64()] * 14 + [pyarrow.binary()] * 26
+    names = [f"column_{c}" for c in range(len(types))]
+    return pyarrow.csv.read_csv(
+        path,
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=names),
+        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        pyarrow.csv.ConvertOptions(column_types=dict(zip(names, types, strict=True))),
+    )
 
 
 def build(source: Path | None) -> Contest:
@@ -53,7 +69,11 @@ def build(source: Path | None) -> Contest:
     torchrec(0)
     if int(id_sum) != int(numpy.load(f"{folder.name}/sparse.npy").astype(numpy.uint32).sum()):
         raise AssertionError("TorchRec read other ids")
-    return Contest([ours], {"torchrec": torchrec}, bytes_read=path.stat().st_size)
+    cells = (cell for column in arrow_table(path).columns[14:] for cell in column.to_pylist())
+    if int(id_sum) != sum(int(cell or b"0", 16) for cell in cells):
+        raise AssertionError("pyarrow read other ids")
+    peers: dict[str, Call] = {"torchrec": torchrec, "pyarrow.csv": lambda _: arrow_table(path)}
+    return Contest([ours], peers, bytes_read=path.stat().st_size)
 
 
 def cases(source: Path | None) -> Iterator[Case]:

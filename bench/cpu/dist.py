@@ -107,7 +107,7 @@ def sharded_step(row_wise: bool, rank: int, seconds: float) -> Row:
     if native.OTHER:  # which goes first, since it may insist on starting MPI
         other: Call = native.Job(*arguments, library=native.OTHER)
         contest = Contest([native.Job(*arguments)], {"other build": other}, inputs=len(batches))
-        return measure(contest, None, seconds, shared_clock)
+        return measure(contest, seconds, shared_clock)
     ours = native.Job(*arguments)
     peer = torchrec_step(shape, owners, row, batches, grad)
     for _ in range(2):  # the second lookup shows the first step
@@ -120,7 +120,7 @@ def sharded_step(row_wise: bool, rank: int, seconds: float) -> Row:
     whole = [native.empty((rows, len(row)), row.dtype).zero_() for rows in shape.rows]
     alone = native.Job("step", Workload(shape, whole, batches), False, out, grad)
     contest = Contest([ours], {"torchrec_gloo": peer}, [alone], len(batches))
-    result = measure(contest, None, seconds, shared_clock)
+    result = measure(contest, seconds, shared_clock)
     return result | {"bytes_sent": sent, "least_bytes": least_bytes(shape, owners, rank)}
 
 
@@ -129,7 +129,7 @@ def planner(seconds: float) -> Row:
     rows, dims = (10 ** (1 + 7 * torch.rand(1000))).long(), 2 ** torch.randint(4, 9, (1000,))
     job = native.Job("plan", 1000, rows, dims, torch.randint(1, 101, (1000,)), 1024)
     if native.OTHER:
-        return measure(between_builds(Contest([job], {})), None, seconds, shared_clock)
+        return measure(between_builds(Contest([job], {})), seconds, shared_clock)
     turns = Turns([job], 1, shared_clock)
     for _ in range(LEAST_TURNS):
         turns.take()

@@ -1,12 +1,12 @@
-"""The lookup/ cases: pooled sums beside FBGEMM's two CPU operators and PyTorch's."""
+"""The lookup/ cases: pooled sums beside FBGEMM's kernels and CPU operators, and PyTorch's."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
 
+from cpu import fbgemm_jit
 from cpu.inputs.workloads import (
     MIXED_WIDTHS,
     MLPERF,
@@ -25,17 +25,9 @@ from cpu.inputs.workloads import (
     split_tables,
     table_starts,
 )
-from harness import native
+from harness import native, pages
 from harness.contest import Case, Contest
 from harness.turns import Call
-
-try:
-    import fbgemm_gpu  # noqa: F401  (registers the operators)
-
-    HAVE_FBGEMM = True
-except (ImportError, OSError) as error:
-    print(f"FBGEMM does not load, so PyTorch is the only peer: {error}", file=sys.stderr)
-    HAVE_FBGEMM = False
 
 
 def fbgemm_training(shape: Shape, weights: torch.Tensor, batches: Batches) -> Call:
@@ -99,12 +91,14 @@ def build(shape: Shape) -> Contest:
 
     makers: list[Callable[[Shape, torch.Tensor, Batches], Call]] = [pytorch_per_table]
     makers += [pytorch_one_call] if len(set(shape.dims)) == 1 else []
-    makers += [fbgemm_training, fbgemm_inference] if HAVE_FBGEMM else []
+    makers += [fbgemm_training, fbgemm_inference]
     peers = {
         f"{make.__name__}, {width}": make(shape, weights, given)
         for make in makers
         for width, given in [("int64", batches), ("int32", narrow)]
     }
+    theirs = Workload(shape, split_tables(shape, weights), narrow)
+    peers["fbgemm_jit"] = fbgemm_jit.lookup(theirs, 8 * shape.dtype.itemsize, out.shape)
     results = {name: peer(inputs - 1) for name, peer in peers.items()}
     for call in ours:
         out.fill_(torch.nan)
@@ -112,15 +106,15 @@ def build(shape: Shape) -> Contest:
         for name, result in results.items():
             check(name, result, out)
 
-    theirs = Workload(shape, split_tables(shape, weights), narrow)
-    plain: list[Call] = [native.Job("lookup", theirs, torch.empty_like(out))]
+    plain: list[Call] = [native.Job("lookup", theirs, pages.plain(out.shape, out.dtype))]
     return Contest(
         ours,
         peers,
-        gather_limits(workloads[1]),
+        gather_limits(shape, tables, narrow),
         inputs,
         on_plain_pages=plain,
         output_alone=output_writers(out),
+        huge_pages=(pages.huge_share(tables), pages.huge_share([weights])),
     )
 
 
@@ -134,12 +128,11 @@ def cases(recorded: dict[str, Shape]) -> Iterator[Case]:
         "batch_32": replace(MLPERF, batch_size=32),
     }
     for name, shape in (shapes | recorded).items():
-        yield Case(f"lookup/{name}", partial(build, shape), build_idle=partial(build, shape.idle()))
+        yield Case(f"lookup/{name}", partial(build, shape))
 
 
 def build_bare(shape: Shape) -> Contest:
-    contest = build(shape)
-    return Contest(contest.ours, contest.peers, inputs=contest.inputs)
+    return replace(build(shape), limits=[], output_alone=[])
 
 
 def sweep() -> Iterator[Case]:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import platform
 import re
 import statistics
 import subprocess
@@ -14,7 +15,17 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, lookup, ops, serve, torchrec_cases, torchrec_program, train
+from cpu import (
+    criteo,
+    fbgemm_jit,
+    latency,
+    lookup,
+    ops,
+    serve,
+    torchrec_cases,
+    torchrec_program,
+    train,
+)
 from cpu.inputs import real_ids
 from harness import native
 from harness.contest import Case, Row, between_builds, keep_freed_memory, measure
@@ -93,11 +104,10 @@ def results(case: Case, thread_counts: list[int], widest: int, seconds: float) -
     torch.manual_seed(0)
     built = case.build()  # which stays, since its peers may own files that ours read
     contest = between_builds(built) if native.OTHER else built
-    idle = case.build_idle() if case.build_idle and not native.OTHER else None
     for threads in thread_counts if case.threaded else [1]:
         torch.set_num_threads(threads)
         native.set_executor(threads, widest)
-        yield {"case": case.name, "threads": threads} | measure(contest, idle, seconds)
+        yield {"case": case.name, "threads": threads} | measure(contest, seconds)
 
 
 def describe(row: dict[str, Any]) -> str:
@@ -108,11 +118,31 @@ def describe(row: dict[str, Any]) -> str:
     text += f" {row['peer_seconds'] * 1e6:>11.1f} {row['peer_seconds'] / ours:>7.2f}"
     low, high = row["speedup_interval"]
     text += f" {low:>5.2f} to {high:<5.2f}{' ' if row['settled'] else '?'}"
-    text += f" {ours / row['limit_seconds']:>8.2f}" if "limit_seconds" in row else " " * 9
+    plain, limit = row.get("plain_pages_seconds"), row.get("limit_seconds")
+    text += f" {row['peer_seconds'] / plain:>6.2f}" if plain else " " * 7
+    text += f" {ours / (limit + row.get('output_seconds', 0)):>8.2f}" if limit else " " * 9
     rate = f" ({row['bytes_per_second'] / 1e6:.0f} MB/s)" if "bytes_per_second" in row else ""
     if "bytes_sent" in row:
         rate = f" (sent {row['bytes_sent'] / 1e6:.2f} MB; least {row['least_bytes'] / 1e6:.2f})"
+    if "p50_seconds" in row:
+        rate = f" (p50 {row['p50_seconds'] * 1e6:.1f} us, p99 {row['p99_seconds'] * 1e6:.1f})"
     return f"{text}  {row['peer']}{rate}"
+
+
+def processor() -> str:
+    """A virtual machine's name for it may be too general without the family and model."""
+    fields = dict(
+        re.findall(r"^(\w[\w ]*?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    )
+    if "model name" not in fields:
+        return platform.machine()
+    return f"{fields['model name']}, family {fields.get('cpu family')}, model {fields.get('model')}"
+
+
+def as_json(rows: list[Row]) -> str:
+    """A line for each row, with no more digits than mean something."""
+    rounded = json.loads(json.dumps(rows), parse_float=lambda text: float(f"{float(text):.5g}"))
+    return "[\n" + ",\n".join(map(json.dumps, rounded)) + "\n]\n"
 
 
 def summarize(rows: list[dict[str, Any]]) -> None:
@@ -138,7 +168,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         sys.exit(str(error))
     everything = [*lookup.cases(recorded), *train.cases(recorded), *serve.cases(), *ops.cases()]
-    everything += lookup.sweep()
+    everything += [*latency.cases(), *lookup.sweep()]
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     if not arguments.against:
@@ -160,18 +190,19 @@ def main() -> None:
     widest = native.SIMD_NAMES.index(arguments.simd)
     simd = native.set_executor(1, widest)
     theirs = torch.backends.cpu.get_cpu_capability().lower()
+    theirs += f", FBGEMM with {fbgemm_jit.instruction_set()}"
     print(f"jagged with {simd}, PyTorch {torch.__version__} with {theirs}", file=sys.stderr)
-    columns = "threads     ours us     peer us speedup  95% interval    x limit  fastest peer"
+    columns = "threads     ours us     peer us speedup  95% interval   plain  x limit  fastest peer"
     print(f"{'case':<44} {columns}")
 
     rows: list[Row] = []
     seconds = (8 if arguments.quick else 30) if arguments.seconds is None else arguments.seconds
     for case in cases:
         for row in results(case, thread_counts, widest, seconds):
-            rows.append(row | {"simd": simd})
+            rows.append(row | {"simd": simd, "processor": processor()})
             print(describe(row), flush=True)
         if arguments.json:
-            arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
+            arguments.json.write_text(as_json(rows))
     summarize(rows)
 
 

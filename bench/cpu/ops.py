@@ -214,8 +214,7 @@ def on_both_pages(operator: Callable[[Bags], Contest], bags: Bags) -> Contest:
 
 
 def case(name: str, operator: Callable[[Bags], Contest], bags: Bags) -> Case:
-    idle = partial(operator, replace(bags, kind="short", values=1))
-    return Case(f"ops/{name}", partial(on_both_pages, operator, bags), build_idle=idle)
+    return Case(f"ops/{name}", partial(on_both_pages, operator, bags))
 
 
 def cases() -> Iterator[Case]:

@@ -1,6 +1,5 @@
 """The serve/ cases: pooled sums of quantized rows, beside FBGEMM's operator and PyTorch's."""
 
-import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import safetensors
 import torch
 
-from cpu import lookup
+from cpu import fbgemm_jit, lookup
 from cpu.inputs.workloads import (
     MLPERF,
     Batches,
@@ -23,7 +22,7 @@ from cpu.inputs.workloads import (
     output_writers,
     prefix_sums,
 )
-from harness import native
+from harness import native, pages
 from harness.contest import Case, Contest
 from harness.turns import Call
 
@@ -39,7 +38,10 @@ def quantized_rows(count: int, bits: int, scale_first: bool) -> torch.Tensor:
         block = torch.cat([scales.view(torch.uint8), codes], 1)
     else:
         block = torch.cat([codes, (scales.float() if bits == 8 else scales).view(torch.uint8)], 1)
-    return block.repeat(math.ceil(count / len(block)), 1)[:count]
+    rows = pages.plain((count, block.shape[1]), block.dtype)
+    for part in rows.split(len(block)):
+        part.copy_(block[: len(part)])
+    return rows
 
 
 def fbgemm_inference(shape: Shape, bits: int, rows: torch.Tensor, batches: Batches) -> Call:
@@ -83,24 +85,24 @@ def build(shape: Shape, bits: int) -> Contest:
     out = native.empty((shape.batch_size, sum(shape.dims)), torch.float32)
     ours = native.Job("serve", workload, out)
 
-    peers = {}
+    theirs = Workload(shape, list(first.split(shape.rows)), narrow, bits)
+    peers = {"fbgemm_jit": fbgemm_jit.lookup(theirs, bits, out.shape)}
     for width, given in [("int64", batches), ("int32", narrow)]:
         peers[f"pytorch_one_call, {width}"] = pytorch_one_call(shape, bits, last, given)
-        if lookup.HAVE_FBGEMM:
-            peers[f"fbgemm_inference, {width}"] = fbgemm_inference(shape, bits, first, given)
+        peers[f"fbgemm_inference, {width}"] = fbgemm_inference(shape, bits, first, given)
     ours(inputs - 1)
     for name, peer in peers.items():
         lookup.check(name, peer(inputs - 1), out, rounding=1e-4)
 
-    theirs = Workload(shape, list(first.split(shape.rows)), narrow, bits)
-    plain = native.Job("serve", theirs, torch.empty_like(out))
+    plain = native.Job("serve", theirs, pages.plain(out.shape, out.dtype))
     return Contest(
         [ours],
         peers,
-        gather_limits(workload),
+        gather_limits(shape, tables, narrow),
         inputs,
         on_plain_pages=[plain],
         output_alone=output_writers(out),
+        huge_pages=(pages.huge_share(tables), pages.huge_share([first])),
     )
 
 
@@ -123,8 +125,5 @@ def cases() -> Iterator[Case]:
     for bits in (8, 4):
         for size in (1, 32, 2048):
             shape = replace(MLPERF, batch_size=size)
-            idle = partial(build, shape.idle(), bits)
-            yield Case(
-                f"serve/int{bits}_batch_{size}", partial(build, shape, bits), build_idle=idle
-            )
+            yield Case(f"serve/int{bits}_batch_{size}", partial(build, shape, bits))
     yield Case("io/open_10_gb", build_open, threaded=False)

@@ -15,6 +15,7 @@ from cpu.inputs.workloads import (
     Shape,
     Workload,
     by_table,
+    gather_limits,
     make_batches,
     make_tables,
     narrowed,
@@ -109,8 +110,10 @@ def traffic_alone(
     sink = torch.zeros(1).long()
     distinct = [[ids.unique() for ids, _ in by_table(shape, *batch)] for batch in batches]
     rows = [(torch.cat(parts), prefix_sums([len(part) for part in parts])) for parts in distinct]
-    read = native.Job("gather", Workload(shape, tables, batches), 32, 0, sink)
-    write = native.Job("gather", Workload(replace(shape, batch_size=1), tables, rows), 32, 1, sink)
+    read = gather_limits(shape, tables, batches)[0]
+    write = native.Job(
+        "gather", Workload(replace(shape, batch_size=1), tables, rows), 64, 0, 1, sink
+    )
 
     def step(i: int) -> None:
         read(i)
@@ -130,11 +133,12 @@ def build(shape: Shape, rowwise: bool) -> Contest:
 
     wide = Problem(shape, rowwise, weights, batches, grad)
     narrow = replace(wide, batches=narrowed(batches))
-    peers = {"pytorch_sparse": pytorch_sparse(wide)}
-    if lookup.HAVE_FBGEMM:
-        peers["fbgemm_fused, int64"] = fbgemm_fused(wide, lookup.fbgemm_training)
-        peers["fbgemm_fused, int32"] = fbgemm_fused(narrow, lookup.fbgemm_training)
-        peers["fbgemm_fused, pytorch forward"] = fbgemm_fused(narrow, lookup.pytorch_per_table)
+    peers = {
+        "pytorch_sparse": pytorch_sparse(wide),
+        "fbgemm_fused, int64": fbgemm_fused(wide, lookup.fbgemm_training),
+        "fbgemm_fused, int32": fbgemm_fused(narrow, lookup.fbgemm_training),
+        "fbgemm_fused, pytorch forward": fbgemm_fused(narrow, lookup.pytorch_per_table),
+    }
 
     touched = [ids.unique() for ids, _ in by_table(shape, *batches[0])]
     expected = rows_after(ours, tables, touched)
@@ -165,5 +169,4 @@ def cases(recorded: dict[str, Shape]) -> Iterator[Case]:
     }
     for name, shape in (shapes | recorded).items():
         for rule, rowwise in [("sgd", False), ("rowwise_adagrad", True)]:
-            idle = partial(build, shape.idle(), rowwise)
-            yield Case(f"train/{name}_{rule}", partial(build, shape, rowwise), build_idle=idle)
+            yield Case(f"train/{name}_{rule}", partial(build, shape, rowwise))

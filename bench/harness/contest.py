@@ -26,6 +26,10 @@ class Contest:
     """Ours again, in memory like the peers', which shows what huge pages are worth."""
     output_alone: list[Call] = field(default_factory=list)
     """Only writes the output, for a limit that does not."""
+    huge_pages: tuple[float, float] | None = None
+    """The share of our tables that is on them, and of the peers'."""
+    findings: Callable[[], Row] = dict
+    """More for the row, once the timing is done."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,6 @@ class Case:
     build: Callable[[], Contest] | None
     """None for a case that runs in processes of its own."""
     threaded: bool = True
-    build_idle: Callable[[], Contest] | None = None
-    """The same calls with next to nothing to do, which shows what a call itself costs."""
 
 
 def keep_freed_memory() -> None:
@@ -68,9 +70,7 @@ def between_builds(contest: Contest) -> Contest:
     return Contest(contest.ours, twins, inputs=contest.inputs)
 
 
-def measure(
-    contest: Contest, idle: Contest | None, seconds: float, clock: Clock = time.perf_counter
-) -> Row:
+def measure(contest: Contest, seconds: float, clock: Clock = time.perf_counter) -> Row:
     peers = _contending_peers(contest, clock)
     sides = {
         "seconds": contest.ours,
@@ -98,11 +98,10 @@ def measure(
         "turns": outcome.turns,
         "peer": fastest,
         "all_peers": all_peers,
+        **contest.findings(),
     }
     if contest.bytes_read is not None:
         row["bytes_per_second"] = contest.bytes_read / times["seconds"]
-    if idle is not None:
-        overheads = Turns([idle.ours[-1], idle.peers[fastest]], idle.inputs, clock)
-        overheads.settle(range(1), range(1, 2), seconds=0)
-        row["overhead_seconds"], row["peer_overhead_seconds"] = map(overheads.median, range(2))
+    if contest.huge_pages is not None:
+        row["huge_page_share"], row["peer_huge_page_share"] = contest.huge_pages
     return row

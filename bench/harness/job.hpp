@@ -23,7 +23,8 @@ const jagged::cpu::Executor& executor();
 template <class Body>
 void in_equal_parts(Index count, Index item_bytes, const Body& body) {
   const int threads = count * item_bytes < (256 << 10) ? 1 : executor().threads().count;
-#pragma omp parallel for num_threads(threads) if (threads > 1)
+  if (threads == 1) return body(Index{0}, count);  // even a team of one takes time to start
+#pragma omp parallel for num_threads(threads)
   for (int t = 0; t < threads; ++t) body(count * t / threads, count * (t + 1) / threads);
 }
 

@@ -68,8 +68,8 @@ class Turns:
         self._inputs = itertools.cycle(range(inputs))
         for call in calls:
             self._sample(call, 1)
-        fastest = min(self._sample(call, 1) for call in calls)
-        self._repeats = math.ceil(SAMPLE_SECONDS / max(fastest, 1e-6))
+        once = [max(self._sample(call, 1), 1e-6) for call in calls]
+        self._repeats = [math.ceil(SAMPLE_SECONDS / seconds) for seconds in once]
 
     def _sample(self, call: Call, repeats: int) -> float:
         numbers = list(itertools.islice(self._inputs, repeats))
@@ -82,7 +82,7 @@ class Turns:
         """In a new order each time, so that none always follows the same one."""
         among = among or range(len(self._calls))
         for i in self._order.sample(among, len(among)):
-            self.times[i].append(self._sample(self._calls[i], self._repeats))
+            self.times[i].append(self._sample(self._calls[i], self._repeats[i]))
 
     def median(self, call: int) -> float:
         return statistics.median(self.times[call])

@@ -20,6 +20,7 @@ Setting = tuple[str, bool]
 Results = dict[str, dict[Setting, Row]]
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+RESULTS = Path(__file__).resolve().parents[1] / "results"
 SETTINGS = {
     ("avx512", False): "AVX-512",
     ("avx512", True): "all cores",
@@ -43,25 +44,25 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-# Each is shown if the cases have its key, for the first setting.
-DETAILS: list[tuple[str, str, Callable[[Row], str]]] = [
-    (
-        "Plain pages",
-        "plain_pages_seconds",
-        lambda r: f"{r['peer_seconds'] / r['plain_pages_seconds']:.2f}",
-    ),
-    (
-        "Peer's call",
-        "peer_overhead_seconds",
-        lambda r: f"{r['peer_overhead_seconds'] / r['peer_seconds']:.0%}",
-    ),
-    ("Over limit", "limit_seconds", lambda r: f"{r['seconds'] / r['limit_seconds']:.2f}"),
-    (
-        "With output",
-        "output_seconds",
-        lambda r: f"{r['seconds'] / (r['limit_seconds'] + r['output_seconds']):.2f}",
-    ),
-    ("Ceiling", "limit_seconds", lambda r: f"{r['peer_seconds'] / r['limit_seconds']:.2f}"),
+def over_limit(row: Row) -> float:
+    return float(row["seconds"] / (row["limit_seconds"] + row.get("output_seconds", 0)))
+
+
+def on_plain_pages(row: Row) -> float:
+    return float(row["peer_seconds"] / row["plain_pages_seconds"])
+
+
+def percentiles(side: str) -> Callable[[Row], str]:
+    return lambda row: ", ".join(duration(row[f"{side}p{p}_seconds"]) for p in (50, 99))
+
+
+# Each is shown if the cases have its key, for its setting.
+DETAILS: list[tuple[str, Setting, str, Callable[[Row], str]]] = [
+    ("Plain pages", FIRST, "plain_pages_seconds", lambda r: f"{on_plain_pages(r):.2f}"),
+    ("with AVX2", ("avx2", False), "plain_pages_seconds", lambda r: f"{on_plain_pages(r):.2f}"),
+    ("Over limit", FIRST, "limit_seconds", lambda r: f"{over_limit(r):.2f}"),
+    ("p50, p99", ("avx512", True), "p50_seconds", percentiles("")),
+    ("The peer's", ("avx512", True), "p50_seconds", percentiles("peer_")),
 ]
 
 
@@ -72,18 +73,16 @@ def markdown(heading: list[str], lines: Iterable[list[str]]) -> str:
 
 def table(cases: Results, with_mean: bool) -> str:
     settings = [s for s in SETTINGS if all(s in rows for rows in cases.values())]
-    details = [d for d in DETAILS if all(d[1] in rows[FIRST] for rows in cases.values())]
+    details = [d for d in DETAILS if all(d[2] in rows.get(d[1], ()) for rows in cases.values())]
     lines = [
         [f"`{name}`", duration(rows[FIRST]["seconds"])]
         + [with_interval(rows[s]) for s in settings]
-        + [show(rows[FIRST]) for _, _, show in details]
+        + [show(rows[setting]) for _, setting, _, show in details]
         for name, rows in cases.items()
     ]
     if with_mean:
         means = [
-            ""
-            if "%" in column[0]
-            else f"**{statistics.geometric_mean(float(cell.split()[0]) for cell in column):.2f}**"
+            f"**{statistics.geometric_mean(float(cell.split()[0]) for cell in column):.2f}**"
             for column in list(zip(*lines, strict=True))[2:]
         ]
         lines.append(["Geometric mean", "", *means])
@@ -132,7 +131,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="bench/run --report", description="Updates docs/performance.md."
     )
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a later one prevails")
+    kept = sorted(RESULTS.glob("*.json"))
+    parser.add_argument(
+        "files",
+        nargs="*",
+        default=kept,
+        type=Path,
+        metavar="FILE",
+        help="by default, bench/results/*.json; a later one prevails",
+    )
     results: Results = defaultdict(dict)
     for path in parser.parse_args().files:
         try:
@@ -154,8 +161,8 @@ def main() -> None:
             sys.exit(f"the files have no case of '{pattern}' on one thread with AVX-512")
         return f"{match[1]}{table(cases, with_mean=pattern == 'ops/')}"
 
-    page = DOCS / "performance.md"
-    page.write_text(re.sub(r"(<!-- table: (\S+) -->\n\n)(?:\|.*\n)+", fill, page.read_text()))
+    for page in (DOCS / "performance.md", DOCS / "pytorch.md"):
+        page.write_text(re.sub(r"(<!-- table: (\S+) -->\n\n)(?:\|.*\n)+", fill, page.read_text()))
     draw(results, DOCS / "performance.svg")
 
 

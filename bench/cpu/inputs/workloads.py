@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from harness import native
+from harness import native, pages
 from harness.turns import Call
 
 Batches = list[tuple[torch.Tensor, torch.Tensor]]
@@ -131,14 +131,26 @@ class Workload(ctypes.Structure):
         super().__init__(*(f if isinstance(f, int) else f.data_ptr() for f in fields))
 
 
-def gather_limits(workload: Workload) -> list[Call]:
-    """Only touches the rows, at several distances of prefetching."""
-    sink = torch.zeros(1, dtype=torch.int64)
-    return [native.Job("gather", workload, ahead, 0, sink) for ahead in (0, 16, 32, 96)]
+def gather_limits(shape: Shape, tables: list[torch.Tensor], batches: Batches) -> list[Call]:
+    """The ways found to do no more than read the rows.
+
+    One is our kernel with no decoding, bags or output: it adds up all of a table's rows as if they
+    were floats. The others touch each line, at several distances of prefetching to L2 and to L1.
+    """
+    words = [table.view(torch.float32) for table in tables]
+    one_bag = Shape(shape.rows, [table.shape[1] for table in words], [], batch_size=1)
+    borders = [(ids, offsets[:: shape.batch_size].contiguous()) for ids, offsets in batches]
+    workload, sums = Workload(one_bag, words, borders), torch.zeros(sum(one_bag.dims))
+    sink, distances = (
+        torch.zeros(1, dtype=torch.int64),
+        [(0, 0), (0, 16), (32, 0), (96, 0), (96, 4)],
+    )
+    touches = (native.Job("gather", workload, far, near, 0, sink) for far, near in distances)
+    return [native.Job("lookup", workload, sums), *touches]
 
 
 def output_writers(out: torch.Tensor) -> list[Call]:
-    return [native.Job("write", out, out.nbytes, by_memset) for by_memset in (0, 1)]
+    return [native.Job("write", out, out.nbytes, way) for way in range(3)]
 
 
 def table_starts(shape: Shape) -> torch.Tensor:
@@ -154,7 +166,7 @@ def split_tables(shape: Shape, weights: torch.Tensor) -> list[torch.Tensor]:
 def _table_memory(sizes: tuple[int, ...]) -> tuple[torch.Tensor, list[torch.Tensor]]:
     """Kept for the next case, as touching gigabytes for the first time takes longer than a case."""
     ours = [native.empty((size,), torch.uint8) for size in sizes]
-    return torch.empty(sum(sizes), dtype=torch.uint8), ours
+    return pages.plain((sum(sizes),), torch.uint8), ours
 
 
 def make_tables(shape: Shape) -> tuple[torch.Tensor, list[torch.Tensor]]:

@@ -1,0 +1,48 @@
+"""FBGEMM's JIT kernels as a peer, called from C++ with no operator around them."""
+
+import ctypes
+from pathlib import Path
+
+import fbgemm_gpu
+import torch
+
+from cpu.inputs.workloads import Workload
+from harness import native, pages
+from harness.turns import Call
+
+LIBRARY = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).parent / "fbgemm.so"))
+
+# The wheel has no headers. These make kernels for 32-bit ids and offsets, and an output of floats.
+_WHOLE_BYTES = (
+    "_ZN6fbgemm33GenerateEmbeddingSpMDMWithStridesI{}iifLb0EEE"
+    "NS_29EmbeddingSpMDMKernelSignatureIT_T0_T1_T2_E4TypeElbbibbllbbbb"
+)
+GENERATORS = {
+    32: _WHOLE_BYTES.format("f"),
+    16: _WHOLE_BYTES.format("t"),
+    8: _WHOLE_BYTES.format("h"),
+    4: "_ZN6fbgemm37GenerateEmbeddingSpMDMNBitWithStridesIiifLb0EEE"
+    "NS_29EmbeddingSpMDMKernelSignatureIhT_T0_T1_E4TypeEilbbibbllbbbi",
+}
+
+
+def instruction_set() -> str:
+    """That of the kernels which FBGEMM generates."""
+    names = ["portable", "avx2", "avx512", "avx512 on ymm", "avx512", "avx512 on ymm", "sve"]
+    return str(names[LIBRARY._ZN6fbgemm20fbgemmInstructionSetEv()])
+
+
+def generator(bits: int) -> ctypes.c_void_p:
+    return ctypes.cast(LIBRARY[GENERATORS[bits]], ctypes.c_void_p)
+
+
+def lookup(workload: Workload, bits: int, shape: tuple[int, ...]) -> Call:
+    """Its kernels and its output, of that shape, are made beforehand."""
+    out = pages.plain(shape, torch.float32)
+    job = native.Job("fbgemm_lookup", generator(bits), workload, out)
+
+    def call(number: int) -> torch.Tensor:
+        job(number)
+        return out
+
+    return call

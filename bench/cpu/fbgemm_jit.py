@@ -7,7 +7,7 @@ import fbgemm_gpu
 import torch
 
 from cpu.inputs.workloads import Workload
-from harness import native, pages
+from harness import native
 from harness.turns import Call
 
 LIBRARY = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).parent / "fbgemm.so"))
@@ -36,13 +36,6 @@ def generator(bits: int) -> ctypes.c_void_p:
     return ctypes.cast(LIBRARY[GENERATORS[bits]], ctypes.c_void_p)
 
 
-def lookup(workload: Workload, bits: int, shape: tuple[int, ...]) -> Call:
-    """Its kernels and its output, of that shape, are made beforehand."""
-    out = pages.plain(shape, torch.float32)
-    job = native.Job("fbgemm_lookup", generator(bits), workload, out)
-
-    def call(number: int) -> torch.Tensor:
-        job(number)
-        return out
-
-    return call
+def lookup(workload: Workload, bits: int, out: torch.Tensor) -> Call:
+    """Its kernels are made beforehand."""
+    return native.Job("fbgemm_lookup", generator(bits), workload, out)

@@ -98,8 +98,9 @@ def build(shape: Shape) -> Contest:
         for width, given in [("int64", batches), ("int32", narrow)]
     }
     theirs = Workload(shape, split_tables(shape, weights), narrow)
-    peers["fbgemm_jit"] = fbgemm_jit.lookup(theirs, 8 * shape.dtype.itemsize, out.shape)
-    results = {name: peer(inputs - 1) for name, peer in peers.items()}
+    jit_out = pages.plain(out.shape, out.dtype)
+    peers["fbgemm_jit"] = fbgemm_jit.lookup(theirs, 8 * shape.dtype.itemsize, jit_out)
+    results = {name: peer(inputs - 1) for name, peer in peers.items()} | {"fbgemm_jit": jit_out}
     for call in ours:
         out.fill_(torch.nan)
         call(inputs - 1)

@@ -168,10 +168,11 @@ def main() -> None:
     except (OSError, ValueError) as error:
         sys.exit(str(error))
     everything = [*lookup.cases(recorded), *train.cases(recorded), *serve.cases(), *ops.cases()]
-    everything += [*latency.cases(), *lookup.sweep()]
+    everything += lookup.sweep()
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     if not arguments.against:
+        everything += latency.cases()
         everything += [Case(f"torchrec/{name}", None) for name in torchrec_program.case_names()]
     if arguments.quick:
         everything = [case for case in everything if case.name in QUICK]
@@ -192,6 +193,8 @@ def main() -> None:
     theirs = torch.backends.cpu.get_cpu_capability().lower()
     theirs += f", FBGEMM with {fbgemm_jit.instruction_set()}"
     print(f"jagged with {simd}, PyTorch {torch.__version__} with {theirs}", file=sys.stderr)
+    if simd != "portable" and fbgemm_jit.instruction_set() == "portable":
+        sys.exit("FBGEMM has found no AVX2, which would flatter us; see bench/cpu/__init__.py")
     columns = "threads     ours us     peer us speedup  95% interval   plain  x limit  fastest peer"
     print(f"{'case':<44} {columns}")
 

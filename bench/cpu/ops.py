@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cpu.inputs.workloads import prefix_sums
-from harness import native
+from harness import native, pages
 from harness.contest import Case, Contest
 from harness.turns import Call
 
@@ -208,7 +208,7 @@ def regroup(bags: Bags, pattern: list[int]) -> Contest:
 
 def on_both_pages(operator: Callable[[Bags], Contest], bags: Bags) -> Contest:
     torch.manual_seed(0)
-    plain = operator(replace(bags, empty=lambda shape, dtype: torch.empty(shape, dtype=dtype)))
+    plain = operator(replace(bags, empty=pages.plain))
     torch.manual_seed(0)
     return replace(operator(bags), on_plain_pages=plain.ours)
 

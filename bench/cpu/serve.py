@@ -86,13 +86,15 @@ def build(shape: Shape, bits: int) -> Contest:
     ours = native.Job("serve", workload, out)
 
     theirs = Workload(shape, list(first.split(shape.rows)), narrow, bits)
-    peers = {"fbgemm_jit": fbgemm_jit.lookup(theirs, bits, out.shape)}
+    jit_out = pages.plain(out.shape, out.dtype)
+    peers = {"fbgemm_jit": fbgemm_jit.lookup(theirs, bits, jit_out)}
     for width, given in [("int64", batches), ("int32", narrow)]:
         peers[f"pytorch_one_call, {width}"] = pytorch_one_call(shape, bits, last, given)
         peers[f"fbgemm_inference, {width}"] = fbgemm_inference(shape, bits, first, given)
     ours(inputs - 1)
-    for name, peer in peers.items():
-        lookup.check(name, peer(inputs - 1), out, rounding=1e-4)
+    results = {name: peer(inputs - 1) for name, peer in peers.items()} | {"fbgemm_jit": jit_out}
+    for name, result in results.items():
+        lookup.check(name, result, out, rounding=1e-4)
 
     plain = native.Job("serve", theirs, pages.plain(out.shape, out.dtype))
     return Contest(

@@ -23,7 +23,7 @@ from cpu.inputs.workloads import (
     split_tables,
     table_starts,
 )
-from harness import native
+from harness import native, pages
 from harness.contest import Case, Contest
 from harness.turns import Call
 
@@ -105,22 +105,22 @@ def traffic_alone(
     batches: Batches,
     out: torch.Tensor,
     grad: torch.Tensor,
-) -> Call:
+) -> list[Call]:
     """Reads each id's row and the gradient, and writes the output and each distinct row."""
     sink = torch.zeros(1).long()
     distinct = [[ids.unique() for ids, _ in by_table(shape, *batch)] for batch in batches]
     rows = [(torch.cat(parts), prefix_sums([len(part) for part in parts])) for parts in distinct]
-    read = gather_limits(shape, tables, batches)[0]
+    by_kernel, *_, by_touching, _ = gather_limits(shape, tables, batches)
     write = native.Job(
         "gather", Workload(replace(shape, batch_size=1), tables, rows), 64, 0, 1, sink
     )
 
-    def step(i: int) -> None:
+    def step(read: Call, i: int) -> None:
         read(i)
         out.copy_(grad)
         write(i)
 
-    return step
+    return [partial(step, read) for read in (by_kernel, by_touching)]
 
 
 def build(shape: Shape, rowwise: bool) -> Contest:
@@ -153,11 +153,10 @@ def build(shape: Shape, rowwise: bool) -> Contest:
             atol=rounding / 2,
             msg=lambda text, name=name: f"{name}: {text}",
         )
-    limit = traffic_alone(shape, tables, batches, out, grad)
-    plain = native.Job(
-        "step", Workload(shape, theirs, batches), rowwise, torch.empty_like(out), grad.clone()
-    )
-    return Contest([ours], peers, [limit], len(batches), on_plain_pages=[plain])
+    limits = traffic_alone(shape, tables, batches, out, grad)
+    plain_out, plain_grad = (pages.plain(size, grad.dtype).copy_(grad) for _ in range(2))
+    plain = native.Job("step", Workload(shape, theirs, batches), rowwise, plain_out, plain_grad)
+    return Contest([ours], peers, limits, len(batches), on_plain_pages=[plain])
 
 
 def cases(recorded: dict[str, Shape]) -> Iterator[Case]:

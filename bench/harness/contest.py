@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness import native
-from harness.turns import Call, Clock, Turns
+from harness.turns import Call, Clock, Turns, ratio_of
 
 Row = dict[str, object]
 
@@ -85,7 +85,8 @@ def measure(contest: Contest, seconds: float, clock: Clock = time.perf_counter) 
         places[key] = range(len(calls), len(calls) + len(side))
         calls += side
     turns = Turns(calls, contest.inputs, clock)
-    outcome = turns.settle(places["peer_seconds"], places["seconds"], seconds)
+    plain = places["plain_pages_seconds"]
+    outcome = turns.settle(places["peer_seconds"], places["seconds"], seconds, beside=plain)
 
     times = {key: turns.median(turns.fastest(among)) for key, among in places.items() if among}
     times |= {"peer_seconds": turns.median(outcome.above), "seconds": turns.median(outcome.below)}
@@ -100,6 +101,9 @@ def measure(contest: Contest, seconds: float, clock: Clock = time.perf_counter) 
         "all_peers": all_peers,
         **contest.findings(),
     }
+    if plain:
+        ratio = ratio_of(turns.times[outcome.above], turns.times[turns.fastest(plain)])
+        row["plain_pages_interval"] = [ratio.low, ratio.high]
     if contest.bytes_read is not None:
         row["bytes_per_second"] = contest.bytes_read / times["seconds"]
     if contest.huge_pages is not None:

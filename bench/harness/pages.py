@@ -1,4 +1,4 @@
-"""Memory on pages of a known size. The heap's may be huge or not, by what last used it."""
+"""Fresh memory, and the size of its pages. The heap's may be huge or not, by what last used it."""
 
 import mmap
 import re
@@ -8,9 +8,8 @@ import torch
 
 
 def plain(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """On small pages, as PyTorch's tensors and mapped files usually are."""
+    """On the pages that the system gives unasked, as a large tensor of PyTorch's is."""
     memory = mmap.mmap(-1, torch.Size(shape).numel() * dtype.itemsize, mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_NOHUGEPAGE)
     return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 

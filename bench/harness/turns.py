@@ -90,10 +90,12 @@ class Turns:
     def fastest(self, among: Sequence[int]) -> int:
         return min(among, key=self.median)
 
-    def settle(self, above: Sequence[int], below: Sequence[int], seconds: float) -> Outcome:
+    def settle(
+        self, above: Sequence[int], below: Sequence[int], seconds: float, beside: Sequence[int] = ()
+    ) -> Outcome:
         """Takes turns until the fastest of two sides have a settled ratio, or time is up.
 
-        The calls that cannot decide it soon take only some of the turns.
+        The calls that cannot decide it soon take only some of the turns, unless they are `beside`.
         """
         deadline = self._clock() + seconds
         for _ in range(LEAST_TURNS):
@@ -105,7 +107,7 @@ class Turns:
             wanted = taken + taken // 2
             while taken < wanted and self._clock() < deadline:
                 taken += 1
-                self.take([*above, *below] if taken % FULL_TURN_EVERY else None)
+                self.take([*above, *below, *beside] if taken % FULL_TURN_EVERY else None)
             top, bottom = self.fastest(above), self.fastest(below)
             ratio = ratio_of(self.times[top], self.times[bottom])
             if ratio.settled or taken < wanted:

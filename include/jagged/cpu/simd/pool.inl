@@ -40,7 +40,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
   constexpr int packing = values_per_element<Row>;
   using L = Lanes<lanes>;
   constexpr bool by_quarters = per_side == 4 && requires(Row* row) { L::load_quarter(row, 0); };
-  constexpr int order[] = {outside_in(V, sizeof...(V))...};
+  [[maybe_unused]] constexpr int order[] = {outside_in(V, sizeof...(V))...};
 
   // Locals, which the stores cannot alias.
   const auto [table, row_stride, rows, width, scales, any_ids, weights, offsets, num_ids, bags, out,
@@ -80,7 +80,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
         if (weights != nullptr) own = {own.scale * weights[i], own.bias * weights[i]};
         bias += own.bias;
         if constexpr (by_quarters) {
-          const float scale = own.scale / L::quarter_gain;  // so that no sum overflows early
+          const float scale = own.scale / L::quarter_gain;  // or a sum could overflow early
           ((sum[V] += scale * L::load_quarter(halves[V / per_side], V % per_side)), ...);
         } else {
           ((sum[order[V]] += own.scale * load_vector<Side>(halves, order[V])), ...);

@@ -109,7 +109,8 @@ JAGGED_DEFERRED class CostModel {
     const double weight_bytes = cols * bits_per_value(job_.format) / 8;
     const double row_bytes = weight_bytes + 4 * cols * real(job_.optimizer.element_states);
     const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
-    const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : bags);
+    const double pooled_rows = sharding == Sharding::row_wise ? lesser(bags, ids) : bags;
+    const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : pooled_rows);
 
     // Each id's row is read once. Each distinct row, with its state, is read and written again.
     const double updated = lesser(replicated ? ids * ranks : ids, rows);

@@ -10,7 +10,8 @@ namespace jagged::detail {
 inline constexpr int last_generation = 2;
 
 inline int generation_after(const Keys& keys) {
-  return keys.empty() ? 1 : lesser(Access::parts(keys)->generation, last_generation) + 1;
+  const auto& table = Access::parts(keys);
+  return (table ? lesser(table->generation, last_generation) : last_generation) + 1;
 }
 
 /// The result of an earlier `make()` for these keys that `is_wanted`, or else a new one.
@@ -18,7 +19,7 @@ template <class T>
 Shared<const T> remembered(const Keys& keys, const auto& is_wanted, const auto& make) {
   static char kind;
   const Memo::Origin origin{&kind, keys.begin(), keys.size()};
-  const bool keeps = !keys.empty() && generation_after(keys) <= last_generation;
+  const bool keeps = generation_after(keys) <= last_generation;
   Shared<const T> result;
   if (keeps) {
     Access::parts(keys)->memo.find(

@@ -40,8 +40,8 @@ __attribute__((flatten)) bool walk_short_runs(Label label,
                                               const JaggedView<Value, Space, Offset>& source,
                                               Index runs, Index total, const auto& list,
                                               Result<Exec, Value, Offset, Dest>& result) {
-  constexpr Index most_run_bytes = 512, most_bytes = 8 << 20;
   if constexpr (on_host<Space>) {
+    constexpr Index most_run_bytes = 512, most_bytes = 8 << 20;
     const Index bytes = total * size_of<Value> + result.bounds().bags * size_of<Offset>;
     if (source.width() != 1 || bytes >= lesser(runs * most_run_bytes, most_bytes)) return false;
     result.allocate(&total, total);

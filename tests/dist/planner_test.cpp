@@ -146,14 +146,18 @@ TEST_CASE("there is a plan whenever some division between device and host has ro
 }
 
 TEST_CASE("the planner splits by columns only when it may") {
-  const auto sharding = [](bool may) {
+  const auto sharding = [](bool may, double ids_in_a_bag = 4) {
     return plan_sharding({{"t", 100000, 64}}, {.world_size = 2, .ranks_per_node = 2},
-                         {.optimizer = needs_of<Adagrad>, .split_columns = may})
+                         {.pooling_factors = {ids_in_a_bag},
+                          .optimizer = needs_of<Adagrad>,
+                          .split_columns = may})
         .tables[0]
         .sharding;
   };
   CHECK(sharding(true) == Sharding::column_wise);
   CHECK(sharding(false) != Sharding::column_wise);
+  // One id brings one row back however the table is split, and by rows it goes to only one shard.
+  CHECK(sharding(true, 1) == Sharding::row_wise);
 }
 
 }  // namespace planner_test

@@ -93,15 +93,16 @@ TEST_CASE("quantized tables of every width, layout and alignment are pooled in o
   }
 }
 
-TEST_CASE("no step of decoding overflows before the sum itself would") {
+TEST_CASE("no step of decoding overflows or underflows before the sum itself would") {
   const Exec exec = each_executor();
   reference::Random random(3);
-  const Batch batch = Batch::from_lengths({"k"}, {1}, {1}, {0x1p120f});
+  const float weight = GENERATE(0x1p120f, 0x1p-136f);
+  const Batch batch = Batch::from_lengths({"k"}, {1}, {1}, {weight});
   for (const Format format : formats) {
     const Packed table(exec, random, format, ScaleLayout::fp16_last, 128, 0);
     const Plan plan(exec, {*table.view}, {{"k"}}, batch.keys());
     const auto out = to_rows<double>(exec, pooled_lookup(exec, plan, batch.to(exec)).values());
-    CHECK(out[0] == reference::pool(table.values, 128, {1}, {0x1p120f}, false));
+    CHECK(out[0] == reference::pool(table.values, 128, {1}, {weight}, false));
   }
 }
 

@@ -38,12 +38,9 @@ struct Lanes<8> {
     return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(codes));
   }
 
-  static constexpr float quarter_gain = 4096;  // the last quarter's
-
-  /// Turns four sums of quarters, each over `quarter_gain`, into the 32 columns in order: a 4 x 4
-  /// transposition in each half.
+  /// Turns four sums of quarters into the 32 columns in order: a 4 x 4 transposition in each half.
   JAGGED_TARGET_INLINE static void join_quarters(Vector* sums) {
-    const Vector a = sums[0] * quarter_gain, b = sums[1] * 256, c = sums[2] * 16, d = sums[3];
+    const Vector a = sums[0], b = sums[1] / 16, c = sums[2] / 256, d = sums[3] / 4096;
     const Vector low_ab = _mm256_unpacklo_ps(a, b), high_ab = _mm256_unpackhi_ps(a, b);
     const Vector low_cd = _mm256_unpacklo_ps(c, d), high_cd = _mm256_unpackhi_ps(c, d);
     sums[0] = _mm256_shuffle_ps(low_ab, low_cd, 0x44);

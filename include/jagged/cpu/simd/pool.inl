@@ -33,13 +33,13 @@ JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) 
 template <class Row>
 inline constexpr bool one_loop = Quantized<Row> || is_last_resort;
 
-template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out, int... V>
+template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out,
+          bool ByQuarters = false, int... V>
 JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V...> /*vectors*/) {
   constexpr int lanes = lanes_for(Side, max_lanes);
   constexpr int per_side = Side / lanes;
   constexpr int packing = values_per_element<Row>;
   using L = Lanes<lanes>;
-  constexpr bool by_quarters = per_side == 4 && requires(Row* row) { L::load_quarter(row, 0); };
   [[maybe_unused]] constexpr int order[] = {outside_in(V, sizeof...(V))...};
 
   // Locals, which the stores cannot alias.
@@ -79,9 +79,8 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
         ScaleAndBias own = load_scaling(scales, id);
         if (weights != nullptr) own = {own.scale * weights[i], own.bias * weights[i]};
         bias += own.bias;
-        if constexpr (by_quarters) {
-          const float scale = own.scale / L::quarter_gain;  // or a sum could overflow early
-          ((sum[V] += scale * L::load_quarter(halves[V / per_side], V % per_side)), ...);
+        if constexpr (ByQuarters) {
+          ((sum[V] += own.scale * L::load_quarter(halves[V / per_side], V % per_side)), ...);
         } else {
           ((sum[order[V]] += own.scale * load_vector<Side>(halves, order[V])), ...);
         }
@@ -97,7 +96,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
          ...);
       }
     }
-    if constexpr (by_quarters) {
+    if constexpr (ByQuarters) {
       L::join_quarters(sum);
       L::join_quarters(sum + per_side);
     } else if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
@@ -131,6 +130,12 @@ JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
     if (tile.width <= most) return pool<Row, Id, Out, next>(Next{}, tile);
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
+  if constexpr (Side == 4 * max_lanes &&
+                requires(Row* row) { Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0); }) {
+    // Quarters are summed up to 4096 times too large, for which only fp16 scales always leave room.
+    if (tile.weights == nullptr && !tile.scales.wide)
+      return pool_tile<Side, false, true, Row, Id, Out, true>(tile, vectors);
+  }
   if constexpr (one_loop<Row>) {
     return pool_tile<Side, false, true, Row, Id, Out>(tile, vectors);
   } else {

@@ -115,7 +115,7 @@ def build(shape: Shape) -> Contest:
         inputs,
         on_plain_pages=plain,
         output_alone=output_writers(out),
-        huge_pages=(pages.huge_share(tables), pages.huge_share([weights])),
+        findings=partial(pages.shares, tables, weights),
     )
 
 

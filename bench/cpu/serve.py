@@ -21,6 +21,7 @@ from cpu.inputs.workloads import (
     narrowed,
     output_writers,
     prefix_sums,
+    repeat_into,
 )
 from harness import native, pages
 from harness.contest import Case, Contest
@@ -38,10 +39,7 @@ def quantized_rows(count: int, bits: int, scale_first: bool) -> torch.Tensor:
         block = torch.cat([scales.view(torch.uint8), codes], 1)
     else:
         block = torch.cat([codes, (scales.float() if bits == 8 else scales).view(torch.uint8)], 1)
-    rows = pages.plain((count, block.shape[1]), block.dtype)
-    for part in rows.split(len(block)):
-        part.copy_(block[: len(part)])
-    return rows
+    return repeat_into(pages.plain((count, block.shape[1]), block.dtype), block)
 
 
 def fbgemm_inference(shape: Shape, bits: int, rows: torch.Tensor, batches: Batches) -> Call:
@@ -104,7 +102,7 @@ def build(shape: Shape, bits: int) -> Contest:
         inputs,
         on_plain_pages=[plain],
         output_alone=output_writers(out),
-        huge_pages=(pages.huge_share(tables), pages.huge_share([first])),
+        findings=partial(pages.shares, tables, first),
     )
 
 

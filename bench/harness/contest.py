@@ -26,8 +26,6 @@ class Contest:
     """Ours again, in memory like the peers', which shows what huge pages are worth."""
     output_alone: list[Call] = field(default_factory=list)
     """Only writes the output, for a limit that does not."""
-    huge_pages: tuple[float, float] | None = None
-    """The share of our tables that is on them, and of the peers'."""
     findings: Callable[[], Row] = dict
     """More for the row, once the timing is done."""
 
@@ -106,6 +104,4 @@ def measure(contest: Contest, seconds: float, clock: Clock = time.perf_counter) 
         row["plain_pages_interval"] = [ratio.low, ratio.high]
     if contest.bytes_read is not None:
         row["bytes_per_second"] = contest.bytes_read / times["seconds"]
-    if contest.huge_pages is not None:
-        row["huge_page_share"], row["peer_huge_page_share"] = contest.huge_pages
     return row

@@ -23,3 +23,7 @@ def huge_share(tensors: list[torch.Tensor]) -> float:
         if int(start, 16) <= middle < int(end, 16):
             return int(huge) / int(resident)
     raise LookupError("the tensor is in no mapping")
+
+
+def shares(ours: list[torch.Tensor], theirs: torch.Tensor) -> dict[str, object]:
+    return {"huge_page_share": huge_share(ours), "peer_huge_page_share": huge_share([theirs])}

@@ -106,11 +106,15 @@ def prefix_sums(sizes: torch.Tensor | list[int]) -> torch.Tensor:
     return torch.cat([torch.zeros(1, dtype=torch.int64), torch.as_tensor(sizes).cumsum(0)])
 
 
+def repeat_into(out: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
+    for part in out.split(len(block)):
+        part.copy_(block[: len(part)])
+    return out
+
+
 def fill_randomly(weights: torch.Tensor) -> None:
     """Repeats a random block whose length is prime, which is much faster than drawing gigabytes."""
-    block = torch.rand(1_000_003).sub(0.5).to(weights.dtype)
-    for part in weights.split(len(block)):
-        part.copy_(block[: len(part)])
+    repeat_into(weights, torch.rand(1_000_003).sub(0.5).to(weights.dtype))
 
 
 class Workload(ctypes.Structure):
@@ -141,10 +145,8 @@ def gather_limits(shape: Shape, tables: list[torch.Tensor], batches: Batches) ->
     one_bag = Shape(shape.rows, [table.shape[1] for table in words], [], batch_size=1)
     borders = [(ids, offsets[:: shape.batch_size].contiguous()) for ids, offsets in batches]
     workload, sums = Workload(one_bag, words, borders), torch.zeros(sum(one_bag.dims))
-    sink, distances = (
-        torch.zeros(1, dtype=torch.int64),
-        [(0, 0), (0, 16), (32, 0), (96, 0), (96, 4)],
-    )
+    sink = torch.zeros(1, dtype=torch.int64)
+    distances = [(0, 0), (0, 16), (32, 0), (96, 0), (96, 4)]
     touches = (native.Job("gather", workload, far, near, 0, sink) for far, near in distances)
     return [native.Job("lookup", workload, sums), *touches]
 

@@ -16,7 +16,8 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
         file_(path),
         layout_(read_layout(file_, options_.columns, header_)) {
     has_labels = layout_.has(Kind::label);
-    while (small_logs_.size() < 4096) small_logs_.push_back(log_after(std::ssize(small_logs_)));
+    while (options_.dense != DenseTransform::none && small_logs_.size() < 4096)
+      small_logs_.push_back(log_after(std::ssize(small_logs_)));
   }
 
   std::optional<CriteoBatch> next() {

@@ -18,8 +18,8 @@ endif()
 
 # A library that main.py loads, so that we and the peers run in one process on the same inputs.
 function(jagged_add_bench name)
-  add_library(${name} MODULE harness/job.cpp cpu/lookup.cpp cpu/train.cpp cpu/serve.cpp cpu/dist.cpp
-                             cpu/ops.cpp cpu/criteo.cpp)
+  add_library(${name} MODULE harness/job.cpp cpu/embeddings/lookup.cpp cpu/embeddings/train.cpp
+                             cpu/embeddings/serve.cpp cpu/dist.cpp cpu/ops.cpp cpu/criteo.cpp)
   target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi ${ARGN})
   # Two builds may be loaded side by side, and must share no symbol.
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)

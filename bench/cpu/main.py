@@ -15,17 +15,8 @@ from typing import Any
 
 import torch
 
-from cpu import (
-    criteo,
-    fbgemm_jit,
-    latency,
-    lookup,
-    ops,
-    serve,
-    torchrec_cases,
-    torchrec_program,
-    train,
-)
+from cpu import criteo, ops, torchrec_cases, torchrec_program
+from cpu.embeddings import fbgemm_jit, latency, lookup, serve, train
 from cpu.inputs import real_ids
 from harness import native
 from harness.contest import Case, Row, between_builds, keep_freed_memory, measure

@@ -2,8 +2,8 @@
 // changed signature cannot select the fallback in silence.
 #pragma once
 
-#include <jagged/backend/copy_args.hpp>
-#include <jagged/backend/reduce_args.hpp>
+#include <jagged/backend/args/copy.hpp>
+#include <jagged/backend/args/reduce.hpp>
 #include <jagged/core/buffer.hpp>
 
 namespace jagged::detail {

@@ -6,8 +6,8 @@
 // Bad ids: get zeros, and are recorded or counted.
 #pragma once
 
+#include <jagged/backend/args/pooled.hpp>
 #include <jagged/backend/id_list.hpp>
-#include <jagged/backend/pooled_args.hpp>
 #include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/detail/row_slice.cuh>

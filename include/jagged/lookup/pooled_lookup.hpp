@@ -1,7 +1,7 @@
 // Pooled lookup over many tables in one call.
 #pragma once
 
-#include <jagged/backend/pooled_args.hpp>
+#include <jagged/backend/args/pooled.hpp>
 #include <jagged/lookup/variable_batch.hpp>
 
 namespace jagged {

@@ -1,7 +1,7 @@
 // Lookup with no pooling: a row for each id.
 #pragma once
 
-#include <jagged/backend/pooled_args.hpp>
+#include <jagged/backend/args/pooled.hpp>
 #include <jagged/lookup/detail/listed_ids.hpp>
 #include <jagged/lookup/lookup_plan.hpp>
 #include <jagged/ops/result.hpp>

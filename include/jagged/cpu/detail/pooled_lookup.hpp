@@ -1,7 +1,7 @@
 // Pooled lookup on the CPU: cuts the work among threads, and feeds the SIMD kernel.
 #pragma once
 
-#include <jagged/backend/pooled_args.hpp>
+#include <jagged/backend/args/pooled.hpp>
 #include <jagged/cpu/detail/primitives.hpp>
 #include <jagged/cpu/simd/targets.hpp>
 

@@ -1,8 +1,8 @@
 // The CPU's loops and copies.
 #pragma once
 
+#include <jagged/backend/args/scan.hpp>
 #include <jagged/backend/optional_calls.hpp>
-#include <jagged/backend/scan_args.hpp>
 #include <jagged/core/detail/function_ref.hpp>
 #include <jagged/cpu/detail/tuning.hpp>
 #include <jagged/cpu/executor.hpp>

@@ -1,7 +1,7 @@
 // What the SIMD kernels of a backward pass are given.
 #pragma once
 
-#include <jagged/backend/update_args.hpp>
+#include <jagged/backend/args/update.hpp>
 #include <jagged/cpu/detail/tuning.hpp>
 
 namespace jagged::detail::cpu_backend {

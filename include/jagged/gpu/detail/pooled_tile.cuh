@@ -5,7 +5,7 @@
 // and each block deals those of its cohort by their ids too: a lane asks each feature.
 #pragma once
 
-#include <jagged/backend/pooled_args.hpp>
+#include <jagged/backend/args/pooled.hpp>
 #include <jagged/gpu/cuda/detail/warp.cuh>
 
 namespace jagged::detail::gpu_backend {

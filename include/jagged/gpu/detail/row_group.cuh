@@ -1,7 +1,7 @@
 // The threads that share one row in a backward pass, and the two forms in which a rule sees it.
 #pragma once
 
-#include <jagged/backend/update_args.hpp>
+#include <jagged/backend/args/update.hpp>
 #include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/detail/quad.cuh>
 

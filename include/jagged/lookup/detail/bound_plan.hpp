@@ -1,7 +1,7 @@
 // What binding features to tables and keys produces.
 #pragma once
 
-#include <jagged/backend/update_args.hpp>
+#include <jagged/backend/args/update.hpp>
 #include <jagged/lookup/feature.hpp>
 #include <jagged/tables/detail/table_set.hpp>
 #include <jagged/tensor/keyed_tensor.hpp>

@@ -3,7 +3,7 @@
 // Sums are exact. One that the output's type cannot hold is an OverflowError, which a GPU records.
 #pragma once
 
-#include <jagged/backend/scan_args.hpp>
+#include <jagged/backend/args/scan.hpp>
 #include <jagged/core/matrix.hpp>
 #include <jagged/ops/detail/arguments.hpp>
 

@@ -1,4 +1,4 @@
-// Sets up a segmented copy (backend/copy_args.hpp), and does it for a back end that has none.
+// Sets up a segmented copy (backend/args/copy.hpp), and does it for a back end that has none.
 #pragma once
 
 #include <jagged/ops/detail/traverse.hpp>

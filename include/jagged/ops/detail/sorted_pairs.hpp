@@ -1,7 +1,7 @@
 // Scratch for a stable sort of (key, position) pairs.
 #pragma once
 
-#include <jagged/backend/scan_args.hpp>
+#include <jagged/backend/args/scan.hpp>
 #include <jagged/ops/detail/traverse.hpp>
 
 namespace jagged::detail {

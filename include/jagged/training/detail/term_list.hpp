@@ -7,8 +7,8 @@
 // IdList and Terms are what kernels are given (backend/); ListedIds and TermList own their memory.
 #pragma once
 
-#include <jagged/backend/scan_args.hpp>
-#include <jagged/backend/update_args.hpp>
+#include <jagged/backend/args/scan.hpp>
+#include <jagged/backend/args/update.hpp>
 #include <jagged/tables/detail/table_set.hpp>
 
 namespace jagged::detail {

@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include <jagged/backend/update_args.hpp>
+#include <jagged/backend/args/update.hpp>
 #include <jagged/ops/detail/arguments.hpp>
 #include <jagged/tables/detail/table_set.hpp>
 #include <jagged/tables/detail/table_storage.hpp>

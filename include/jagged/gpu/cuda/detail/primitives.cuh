@@ -1,8 +1,8 @@
 // The GPU's loops and copies.
 #pragma once
 
+#include <jagged/backend/args/scan.hpp>
 #include <jagged/backend/optional_calls.hpp>
-#include <jagged/backend/scan_args.hpp>
 #include <jagged/gpu/cuda/detail/last_block.cuh>
 #include <jagged/gpu/cuda/detail/streams.cuh>
 #include <jagged/gpu/cuda/detail/warp.cuh>

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "inputs/workload.hpp"
+#include "../inputs/workload.hpp"
 
 namespace bench {
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import safetensors
 import torch
 
-from cpu import fbgemm_jit, lookup
+from cpu.embeddings import fbgemm_jit, lookup
 from cpu.inputs.workloads import (
     MLPERF,
     Batches,

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from cpu import lookup
+from cpu.embeddings import lookup
 from cpu.inputs.workloads import (
     MIXED_WIDTHS,
     MLPERF,

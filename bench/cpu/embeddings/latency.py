@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from cpu import fbgemm_jit, lookup, serve
+from cpu.embeddings import fbgemm_jit, lookup, serve
 from cpu.inputs.workloads import MLPERF, Shape, Workload, make_batches, narrowed
 from harness import native
 from harness.contest import Case, Contest, Row

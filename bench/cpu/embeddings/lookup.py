@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from cpu import fbgemm_jit
+from cpu.embeddings import fbgemm_jit
 from cpu.inputs.workloads import (
     MIXED_WIDTHS,
     MLPERF,

@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "inputs/workload.hpp"
+#include "../inputs/workload.hpp"
 
 namespace {
 

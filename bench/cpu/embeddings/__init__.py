@@ -1,0 +1,1 @@
+"""The cases that look up or train tables on one rank."""

@@ -51,11 +51,22 @@ def read_batches(path):
         yield Batch(torch.tensor(dense), sparse, torch.tensor([int(row[0]) for row in rows]))
 
 
+def draw_weights(weights):
+    """On the host, so that every device starts from the same ones."""
+    generator = torch.Generator().manual_seed(RANK)
+    drawn = torch.empty(weights.shape).uniform_(-0.03, 0.03, generator=generator)
+    return weights.detach().copy_(drawn)
+
+
 def make_model(device):
     torch.manual_seed(0)
     configs = [
         torchrec.EmbeddingBagConfig(
-            name=key, embedding_dim=DIM, num_embeddings=ROWS, feature_names=[key]
+            name=key,
+            embedding_dim=DIM,
+            num_embeddings=ROWS,
+            feature_names=[key],
+            init_fn=draw_weights,
         )
         for key in KEYS
     ]
@@ -90,12 +101,8 @@ def infer(sharded, batch):
             with torch.autocast(DEVICE.type, dtype):
                 results[str(dtype)] = logits(sharded)
         whole = make_model("cpu")
-        results["quantized"] = (
-            logits(quantize_embeddings(whole, torch.qint8, False).to(DEVICE))
-            if DEVICE.type == "cpu"
-            else []
-        )
         whole.to(DEVICE)
+        results["quantized"] = logits(quantize_embeddings(whole, torch.qint8, False))
         compiled = torch.compile(whole.model)
         reordered = torch.compile(lambda features: features.permute(list(range(26))[::-1]))
         results["compiled"] = compiled(batch.dense_features, reordered(batch.sparse_features))[

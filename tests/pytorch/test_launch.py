@@ -115,3 +115,19 @@ def test_the_check_says_what_works(python):
     done = python("-m", "jagged_torch", "--check")
     assert "cpu: operators, lookup and training work" in done.stdout
     assert done.returncode == 0, done.stdout
+
+
+def test_a_graph_compiled_on_ours_is_not_handed_to_the_real_one(python, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+    # It has a kernel where ours decomposes, so only a cached graph would name ours.
+    real = MISMATCHED + (
+        "library.impl('asynchronous_complete_cumsum', lambda t: t.new_full((3,), 7), 'CPU')\n"
+        "library.impl('asynchronous_complete_cumsum', lambda t: t.new_empty(3), 'Meta')\n"
+    )
+    program = (
+        "import torch, fbgemm_gpu\n"
+        "call = torch.compile(lambda t: torch.ops.fbgemm.asynchronous_complete_cumsum(t))\n"
+        "print(call(torch.tensor([1, 2])).tolist())"
+    )
+    assert python("-m", "jagged_torch", "-c", program, fbgemm=real).stdout == "[0, 1, 3]\n"
+    assert python("-c", program, fbgemm=real).stdout == "[7, 7, 7]\n"

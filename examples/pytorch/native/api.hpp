@@ -1,7 +1,8 @@
 // What Python calls. g++ compiles the files behind this for the CPU, and nvcc for the GPU. None of
 // them knows of Python or PyTorch, so C++ tests can stand in for both.
 //
-// The caller allocates every result. Offsets have 64 bits. Spare rows of a result become zeros.
+// The caller allocates every result, whose spare rows become zeros. Offsets have 64 bits, but for
+// those of `expand_permutation` and `positions_in_bags`, which have the width of the result.
 #pragma once
 
 #include <cstdint>

@@ -42,7 +42,8 @@ bool holds(const Array& array) {
 std::string type_name(Kind kind, int item_bytes);
 
 /// Zeros the rows of `out` that lie outside all bags.
-void zero_spare_rows(const Exec& exec, jagged::Span<const Index, Space> offsets,
+template <class Offset>
+void zero_spare_rows(const Exec& exec, jagged::Span<const Offset, Space> offsets,
                      jagged::MatrixView<std::uint8_t, Space> out);
 
 /// `Keys` "0", "1" and so on.
@@ -118,6 +119,13 @@ class Views {
   void with_indices(const Array& array, const auto& action) const {
     with_id_type("the tensor of indices", array,
                  [&]<class Id>(Id /*id*/) { action(list<Id>("the tensor of indices", array)); });
+  }
+
+  /// The same for offsets, where widening them would cost as much as the operator.
+  void with_offsets(const Array& array, const auto& action) const {
+    with_id_type("the tensor of offsets", array, [&]<class Offset>(Offset /*offset*/) {
+      action(list<Offset>("the tensor of offsets", array));
+    });
   }
 
   /// Calls `action` with a KeyedJaggedView.

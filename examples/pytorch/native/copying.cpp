@@ -25,10 +25,11 @@ void cumsum(const Session& session, const Array& in, bool inclusive, const Array
     if (!out.is_list)
       return jagged::complete_cumsum(views.exec, views.matrix<T>("the input", in),
                                      views.matrix<T>("the result", out));
-    const auto from = views.list<T>("the input", in), to = views.list<T>("the result", out);
-    if (inclusive) return jagged::inclusive_cumsum(views.exec, from, to);
-    if (to.size() == from.size()) return jagged::exclusive_cumsum(views.exec, from, to);
-    jagged::complete_cumsum(views.exec, from, to);
+    views.with_offsets(out, [&, from = views.list<T>("the input", in)](auto to) {
+      if (inclusive) return jagged::inclusive_cumsum(views.exec, from, to);
+      if (to.size() == from.size()) return jagged::exclusive_cumsum(views.exec, from, to);
+      jagged::complete_cumsum(views.exec, from, to);
+    });
   });
 }
 
@@ -50,21 +51,23 @@ void invert_permutation(const Session& session, const Array& permutation, const 
 void expand_permutation(const Session& session, const Array& offsets, const Array& indices,
                         const Array& out) {
   const Views views(session);
-  views.with_indices(indices, [&](auto chosen) {
-    jagged::Buffer<Index, Space> bounds(views.exec, chosen.size() + 1, jagged::uninitialized);
-    jagged::expand_permutation(
-        views.exec, views.offsets(offsets), chosen,
-        jagged::JaggedOut(views.list<Index>("the result", out), bounds.view()));
-    zero_spare_rows(views.exec, bounds, views.bytes(out));
+  views.with_offsets(offsets, [&]<class Offset>(jagged::Span<Offset, Space> given) {
+    views.with_indices(indices, [&](auto chosen) {
+      jagged::Buffer<Offset, Space> bounds(views.exec, chosen.size() + 1, jagged::uninitialized);
+      jagged::expand_permutation(
+          views.exec, given, chosen,
+          jagged::JaggedOut(views.list<Offset>("the result", out), bounds.view()));
+      zero_spare_rows<Offset>(views.exec, bounds, views.bytes(out));
+    });
   });
 }
 
 void positions_in_bags(const Session& session, const Array& offsets, const Array& out) {
   const Views views(session);
-  views.with_indices(out, [&](auto positions) {
-    jagged::positions_in_bags(views.exec, views.offsets(offsets), positions);
+  views.with_offsets(offsets, [&]<class Offset>(jagged::Span<Offset, Space> given) {
+    jagged::positions_in_bags(views.exec, given, views.list<Offset>("the result", out));
+    zero_spare_rows<Offset>(views.exec, given, views.bytes(out));
   });
-  zero_spare_rows(views.exec, views.offsets(offsets), views.bytes(out));
 }
 
 void select_bags(const Session& session, const Array& values, const Array& offsets,
@@ -75,7 +78,7 @@ void select_bags(const Session& session, const Array& values, const Array& offse
     jagged::Buffer<Index, Space> bounds(views.exec, chosen.size() + 1, jagged::uninitialized);
     jagged::select_bags(views.exec, bags, chosen,
                         jagged::JaggedOut(views.bytes(out), bounds.view()));
-    zero_spare_rows(views.exec, bounds, views.bytes(out));
+    zero_spare_rows<Index>(views.exec, bounds, views.bytes(out));
   });
 }
 

@@ -51,7 +51,7 @@ void Lookup::run(const Session& session, const Batch& batch, const Array& out) c
     if (state_->pooled) return jagged::pooled_lookup(exec, plan, keyed, rows);
     jagged::Buffer<Index, Space> bounds(exec, keyed.offsets().size(), jagged::uninitialized);
     jagged::sequence_lookup(exec, plan, keyed, jagged::JaggedOut(rows, bounds.view()));
-    zero_spare_rows(exec, bounds, views.bytes(out));
+    zero_spare_rows<Index>(exec, bounds, views.bytes(out));
   };
   const auto find_bad_id = [&](const auto& keyed) {
     // A GPU would have to be waited for to give the count.

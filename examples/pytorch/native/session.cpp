@@ -41,7 +41,8 @@ Exec make_executor(int /*threads*/, std::uintptr_t stream, const Lender& lender)
 
 int gpu_of(const Exec& exec) { return exec.device(); }
 
-__global__ void zero_outside(const Index* first, const Index* last, std::uint8_t* out, Index rows,
+template <class Offset>
+__global__ void zero_outside(const Offset* first, const Offset* last, std::uint8_t* out, Index rows,
                              Index row_bytes) {
   const auto byte_of = [&](Index row) {
     return (row < 0 ? 0 : row > rows ? rows : row) * row_bytes;
@@ -124,7 +125,8 @@ void advise_huge_pages(const Array& array) {
 
 #ifdef __CUDACC__
 
-void zero_spare_rows(const Exec& exec, jagged::Span<const Index, Space> offsets, ByteRows out) {
+template <class Offset>
+void zero_spare_rows(const Exec& exec, jagged::Span<const Offset, Space> offsets, ByteRows out) {
   constexpr Index threads = 256, most_blocks = 256;
   const Index blocks = std::min(most_blocks, (out.rows() * out.cols() + threads - 1) / threads);
   if (blocks == 0) return;
@@ -152,7 +154,8 @@ bool is_managed(const Array& array) {
 
 #else
 
-void zero_spare_rows(const Exec& exec, jagged::Span<const Index, Space> offsets, ByteRows out) {
+template <class Offset>
+void zero_spare_rows(const Exec& exec, jagged::Span<const Offset, Space> offsets, ByteRows out) {
   const Index first = std::clamp<Index>(offsets[0], 0, out.rows());
   const Index last = std::clamp<Index>(offsets[offsets.size() - 1], 0, out.rows());
   jagged::fill(exec, out.block(0, 0, first, out.cols()), 0);
@@ -172,5 +175,8 @@ std::shared_ptr<void> allocate_managed(std::size_t /*bytes*/) {
 bool is_managed(const Array& /*array*/) { return false; }
 
 #endif
+
+template void zero_spare_rows(const Exec&, jagged::Span<const std::int32_t, Space>, ByteRows);
+template void zero_spare_rows(const Exec&, jagged::Span<const std::int64_t, Space>, ByteRows);
 
 }  // namespace jagged_torch

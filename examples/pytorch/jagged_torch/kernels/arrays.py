@@ -21,6 +21,14 @@ def complete_cumsum(session: Session, values: Tensor) -> Tensor:
 
 
 @Kernel
+def offsets_of(session: Session, lengths: Tensor) -> Tensor:
+    """In 64 bits, which no sum of 32-bit lengths overflows."""
+    out = lengths.new_empty(lengths.numel() + 1, dtype=torch.int64)
+    session.cumsum(lengths.contiguous().view(-1), False, out)
+    return out
+
+
+@Kernel
 def cumsum(session: Session, values: Tensor, inclusive: bool) -> Tensor:
     """Over all the elements."""
     out = values.new_empty(values.shape)

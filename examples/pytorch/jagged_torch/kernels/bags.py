@@ -47,15 +47,15 @@ def _(grad: Tensor, call: SimpleNamespace) -> dict[str, Any]:
 
 @Kernel
 def expand_permutation(session: Session, offsets: Tensor, indices: Tensor, total: int) -> Tensor:
-    out = offsets.new_empty(total, dtype=torch.int64)
-    session.expand_permutation(wide(offsets), indices.contiguous(), out)
-    return out.to(offsets.dtype)
+    out = offsets.new_empty(total)
+    session.expand_permutation(offsets.contiguous(), indices.contiguous(), out)
+    return out
 
 
 @Kernel
 def positions_in_bags(session: Session, offsets: Tensor, total: int | None) -> Tensor:
     out = offsets.new_empty(size_from_data(session, total, lambda: offsets[-1]))
-    session.positions_in_bags(wide(offsets), out)
+    session.positions_in_bags(offsets.contiguous(), out)
     return out
 
 

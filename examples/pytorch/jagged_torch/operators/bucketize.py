@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import arrays, bags, keyed
+from ..kernels.arrays import offsets_of
 from .define import operator, require
-from .sparse import offsets_of
 
 
 def unsigned_divmod(ids: Tensor, divisor: Tensor | int) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,8 @@
+import contextlib
+import hashlib
+import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -8,11 +12,23 @@ from ..schema import schema_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+def fingerprint() -> str:
+    """Of the package's Python, which is all that a compiled graph depends on."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return "jagged" + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
 # Even an import that failed may have loaded one of FBGEMM's libraries.
 if any(name.startswith("fbgemm::") for name in torch._C._dispatch_get_all_op_names()):
     raise RuntimeError(ALREADY_LOADED.format(where=""))
 
 LIBRARY = torch.library.Library("fbgemm", "FRAGMENT")
+
+# torch.compile keeps on disk what these operators became, under their names. Without a tag, the
+# real FBGEMM or another version of ours would later be handed calls that it does not have.
+with contextlib.suppress(AttributeError, ImportError):  # a PyTorch from before the tag
+    importlib.import_module("torch.compiler.config").cache_key_tag += fingerprint()
 
 
 def define(schema: str, function: Callable[..., Any]) -> None:

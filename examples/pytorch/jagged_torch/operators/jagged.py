@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import bags
+from ..kernels.arrays import offsets_of
 from .define import operator, require
-from .sparse import offsets_of
 
 WithOffsets = tuple[Tensor, list[Tensor]]
 

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
+from ..kernels.arrays import offsets_of
 from ..modules.configs import BoundsCheckMode, PoolingMode
 from ..schema import Written
 from .define import operator, require
-from .sparse import offsets_of
 
 
 def owners(offsets: Tensor, total: int) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import arrays, bags, keyed
+from ..kernels.arrays import offsets_of
 from ..schema import Written
 from .define import alias, operator, require
 
@@ -37,11 +38,6 @@ def asynchronous_exclusive_cumsum(t_in: Tensor) -> Tensor:
     if t_in.dtype in INDEX_TYPES:
         return arrays.cumsum(t_in, False)
     return asynchronous_complete_cumsum(t_in.flatten())[:-1].view(t_in.shape)
-
-
-def offsets_of(lengths: Tensor) -> Tensor:
-    """In 64 bits, which no sum of 32-bit lengths overflows."""
-    return arrays.complete_cumsum(bags.wide(lengths).view(-1))
 
 
 @operator

@@ -20,6 +20,11 @@ struct Segment {
   Index available;
 };
 
+/// Of a segment. They may be any numbers, if its index is bad.
+struct Addresses {
+  std::uintptr_t to, from;
+};
+
 /// The widest that is moved at once.
 struct alignas(16) CopyUnit {
   std::uint64_t low, high;
@@ -35,7 +40,8 @@ struct CopyStyle {
   const std::byte* readable_end = nullptr;
 };
 
-/// `segments(s, faults)` is Segment `s`, and `segments[s]` its start, or the last one's end.
+/// `segments(s, faults)` is Segment `s`, and `segments[s]` its start, or the last one's end. Where
+/// they are scattered, `segments.addresses(s)` tells a CPU what to prefetch.
 template <class Segments>
 struct CopyArgs {
   Segments segments;

@@ -25,6 +25,13 @@ class SegmentWriter {
   SegmentWriter(CopyUnit padding, bool streaming)
       : padding_{padding.low, padding.high}, streaming_(streaming) {}
 
+  /// Orders what has bypassed the cache before later writes.
+  void finish() const {
+#ifdef JAGGED_X86
+    if (streaming_) _mm_sfence();
+#endif
+  }
+
   /// Reads and writes whole steps, and at least one.
   /// @pre The size is at most `longest_short`.
   void write_over(const Segment& segment) const {
@@ -44,50 +51,59 @@ class SegmentWriter {
     blend(segment, mask, segment.size - vector);
   }
 
-  /// Writes the bytes `[first, last)` of any segment.
-  JAGGED_NOINLINE void write(std::byte* to, const std::byte* from, Index available, Index first,
+  /// Writes the bytes `[first, last)` of any segment, and prefetches as many at `later`.
+  JAGGED_NOINLINE void write(const Segment& segment, Addresses later, Index first,
                              Index last) const {
-    const Index copied = clamped(available, first, greater(first, last));
-    if (copied - first > tuning::long_segment_bytes) {
-      copy_long(to + first, from + first, copied - first);
+    const Index copied = clamped(segment.available, first, greater(first, last));
+    if (copied - first > tuning::long_segment_bytes && !streaming_) {
+      std::memcpy(segment.to + first, segment.from + first, to_size(copied - first));
     } else if (first < copied) {
-      write_lines<true>(to + first, from + first, copied - first);
+      write_lines<true>(segment.to + first, segment.from + first, copied - first,
+                        {later.to + to_size(first), later.from + to_size(first)});
     }
-    const Vector line[] = {padding_, padding_, padding_, padding_};
-    if (copied < last) write_lines<false>(to + copied, bytes_of(line), last - copied);
+    const Vector lines[] = {padding_, padding_, padding_, padding_, padding_};
+    if (copied < last) {
+      write_lines<false>(segment.to + copied, bytes_of(lines), last - copied,
+                         {later.to + to_size(copied), 0});
+    }
   }
 
  private:
   using Vector = std::uint64_t __attribute__((vector_size(vector)));
 
-  /// memcpy sees one segment, so it cannot know that the whole output should bypass the cache.
-  void copy_long(std::byte* to, const std::byte* from, Index bytes) const {
-    Index done = 0;
-#ifdef JAGGED_X86
-    if (streaming_) {
-      done = static_cast<Index>(-address_of(to) % cache_line);
-      std::memcpy(to, from, to_size(done));
-      for (; bytes - done >= cache_line; done += cache_line) {
-        prefetch<Cache::l2>(from + done, tuning::prefetch_stream_bytes);
-        const auto* const line = reinterpret_cast<const __m128i*>(from + done);
-        for (int i = 0; i < 4; ++i)
-          _mm_stream_si128(reinterpret_cast<__m128i*>(to + done) + i, _mm_loadu_si128(line + i));
-      }
-      _mm_sfence();
-    }
-#endif
-    std::memcpy(to + done, from + done, to_size(bytes - done));
-  }
-
-  /// Copies `from`, or repeats its first line. Unlike memcpy, it prefetches into the next segments.
+  /// Copies `from`, or repeats its first vector. memcpy sees one segment, so it cannot prefetch the
+  /// next ones, nor know that the whole output should bypass the cache.
   template <bool Copying>
-  static void write_lines(std::byte* to, const std::byte* from, Index bytes) {
-    for (; bytes >= cache_line; bytes -= cache_line, to += cache_line) {
-      prefetch(to, tuning::prefetch_copy_bytes);
+  void write_lines(std::byte* to, const std::byte* from, Index bytes, Addresses later) const {
+    const auto next_line = [&] {
+      to += cache_line, later.to += cache_line, bytes -= cache_line;
+      if constexpr (Copying) {
+        prefetch_line<Cache::l1>(later.from);
+        from += cache_line, later.from += cache_line;
+      }
+    };
+    if (streaming_ && bytes >= tuning::streaming_segment_bytes) {
+      const auto head = static_cast<Index>(-address_of(to) % cache_line);
+      if (head > 0) std::memcpy(to, from, to_size(head));
+      to += head, bytes -= head, from += Copying ? head : head % vector;
+      for (; bytes >= cache_line; next_line()) stream_line(to, from);
+    }
+    for (; bytes >= cache_line; next_line()) {
+      prefetch_line<Cache::l1>(later.to);
       std::memcpy(to, from, cache_line);
-      if constexpr (Copying) prefetch(from += cache_line, tuning::prefetch_copy_bytes);
     }
     if (bytes > 0) std::memcpy(to, from, to_size(bytes));
+  }
+
+  static void stream_line(std::byte* to, const std::byte* from) {
+#ifdef JAGGED_X86
+    for (int i = 0; i < cache_line / vector; ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
+    }
+#else
+    std::memcpy(to, from, cache_line);
+#endif
   }
 
   static const unsigned char* mask_for(const Segment& segment) {
@@ -103,7 +119,7 @@ class SegmentWriter {
   }
 
   Vector padding_;
-  [[maybe_unused]] bool streaming_;
+  bool streaming_;
 };
 
 template <class Segments>
@@ -126,8 +142,14 @@ struct CopyRange {
       const Index start = segment.start;
       const bool is_short = in_range(segment.size, longest + 1);
       const bool may_read_on = address_of(segment.from) < readable;
-      prefetch(segment.to, tuning::prefetch_copy_bytes);
-      prefetch(segment.from, tuning::prefetch_copy_bytes);
+      Addresses later{address_of(segment.to) + tuning::prefetch_copy_bytes,
+                      address_of(segment.from) + tuning::prefetch_copy_bytes};
+      if constexpr (requires { segments.addresses(s); }) {
+        if (segment.size <= 2 * tuning::prefetch_copy_bytes)
+          later = segments.addresses(lesser(s + tuning::prefetch_segments, count - 1));
+      }
+      prefetch_line<Cache::l1>(later.from);
+      if (is_short) prefetch_line<Cache::l1>(later.to);
       if (is_short && in_range(start - first, early) && may_read_on) [[likely]] {
         writer.write_over(segment);
         continue;
@@ -137,13 +159,13 @@ struct CopyRange {
           (may_read_on || segment.available >= segment.size)) {
         writer.write_short(segment);
       } else {
-        // A copy, so that the writer can stay in a register.
-        SegmentWriter(writer).write(segment.to, segment.from, segment.available,
-                                    greater<Index>(first - start, 0),
+        // Copies, so that both can stay in registers.
+        SegmentWriter(writer).write(Segment(segment), later, greater<Index>(first - start, 0),
                                     lesser(last - start, segment.size));
       }
-      if (start + segment.size >= last) return;
+      if (start + segment.size >= last) break;
     }
+    writer.finish();
   }
 };
 

@@ -45,6 +45,9 @@ inline constexpr Index long_segment_bytes = 16 << 10;
 /// How far ahead of a segment its source and output are prefetched.
 inline constexpr Index prefetch_copy_bytes = 1 << 10;
 
+/// Segments that are scattered are prefetched this many segments ahead instead.
+inline constexpr Index prefetch_segments = 8;
+
 /// A segment reduction works in tiles of this much, the unit of its balancing.
 inline constexpr Index reduce_tile_bytes = 64 << 10;
 
@@ -66,5 +69,8 @@ inline constexpr int radix_bits = 11;
 /// A larger output would not stay in cache for its reader, so it bypasses the cache, which saves
 /// reading each line before writing it.
 inline constexpr Index streaming_bytes = 8 << 20;
+
+/// But not a smaller part of a segment, whose ends share lines with its neighbours.
+inline constexpr Index streaming_segment_bytes = 512;
 
 }  // namespace jagged::detail::cpu_backend::tuning

@@ -19,6 +19,11 @@ struct GatherRows {
 
   JAGGED_HOST_DEVICE Index operator[](Index row) const { return row * row_bytes; }
 
+  Addresses addresses(Index row) const {
+    return {address_of(to + row * to_stride),
+            address_of(from) + to_size(indices[row]) * to_size(from_stride)};
+  }
+
   JAGGED_HOST_DEVICE Segment operator()(Index row, Faults faults) const {
     const Index index = indices[row];
     const bool good = check_index(row, index, from_rows, "index_select", faults);
@@ -102,6 +107,19 @@ void sum_by_index(const Exec& exec, IndexArray indices, MatrixView<const T, Spac
   sum_by_key(exec, "index_select_backward", pairs, grad, out);
 }
 
+/// Whether no entry is negative.
+template <class T>
+bool all_set(const T* entries, Index count) {
+  constexpr int block = Stride<1>::block;
+  T signs = 0;
+  Index i = 0;
+  for (; i + block <= count; i += block) {
+    for (int k = 0; k < block; ++k) signs |= entries[i + k];
+  }
+  for (; i < count; ++i) signs |= entries[i];
+  return signs >= 0;
+}
+
 /// The second pass verifies: of two entries that are equal, one has lost its place.
 template <class T, bool Verify>
 struct Invert {
@@ -173,7 +191,11 @@ void invert_permutation(const Exec& exec, const detail::IndicesFor<Exec>& permut
     detail::fail<OverflowError>("invert_permutation: ", count, " positions do not fit in 32 bits");
   }
   using T = detail::ValueOf<Out>;
+  // A repeated entry leaves a gap, which a CPU finds faster than it verifies.
+  constexpr bool seeks_gaps = on_host<detail::SpaceFor<Exec>>;
+  if constexpr (seeks_gaps) jagged::fill(exec, out, T{-1});
   for_each_index(exec, count, detail::Invert<T, false>{permutation.on(exec), count, to});
+  if (seeks_gaps && detail::all_set(to, count)) return;
   for_each_index(exec, count, detail::Invert<T, true>{permutation.on(exec), count, to});
 }
 

@@ -36,6 +36,10 @@ struct CopyPicks : BagSegments<Offset> {
   Index source_values;
   const Index* starts;
 
+  Addresses addresses(Index bag) const {
+    return {address_of(this->out + (*this)[bag]), address_of(from + starts[bag] * this->value_bytes)};
+  }
+
   JAGGED_HOST_DEVICE Segment operator()(Index bag, Faults /*faults*/) const {
     return this->filled_from(bag, from + starts[bag] * this->value_bytes,
                              (source_values - starts[bag]) * this->value_bytes);
@@ -66,26 +70,49 @@ Result<Exec, Value, Offset, Dest> gather_extents(const Exec& exec, Label label,
 }
 
 /// Numbers the values of each bag, from its entry in `starts`, or from 0 if that is null.
-template <class T>
+template <class Offset, class T>
 struct CountUp {
+  Bounds<Offset> bounds;
   const Index* starts;
   T* out;
 
-  JAGGED_HOST_DEVICE void operator()(const Piece& piece, Faults /*faults*/) const {
-    constexpr int block = 8;  // which a CPU's compiler vectorizes
-    const Index start = starts != nullptr ? starts[piece.bag] : 0;
-    T* const to = out + piece.values.first;
-    Index i = piece.first;
-    for (; i + block <= piece.last; i += block) {
-      for (int k = 0; k < block; ++k) to[i + k] = static_cast<T>(start + i + k);
+  JAGGED_HOST_DEVICE void operator()(const Element& e, Faults /*faults*/) const {
+    out[e.at] = static_cast<T>((starts != nullptr ? starts[e.bag] : 0) + e.rank);
+  }
+
+  /// A CPU's range of values. A bag writes whole vectors, and later ones mend what it overshoots.
+  /// @pre The offsets have been checked.
+  void operator()(Index first, Index last, Faults /*faults*/) const {
+    using Word = std::make_unsigned_t<T>;
+    constexpr unsigned block = 32 / sizeof(T);
+    first += bounds.offsets[0], last += bounds.offsets[0];
+    for (Index bag = first_above(bounds.offsets + 1, Index{0}, bounds.bags, first);
+         first < last && bag < bounds.bags; ++bag) {
+      const Index end = lesser<Index>(bounds.offsets[bag + 1], last);
+      auto number = static_cast<Word>((starts != nullptr ? starts[bag] : 0) + first) -
+                    static_cast<Word>(bounds.offsets[bag]);
+      T* to = out + first;
+      if (end + Index{block} <= last) [[likely]] {
+        do {
+          for (Word k = 0; k < block; ++k) to[k] = static_cast<T>(number + k);
+          number += block;
+        } while ((to += block) < out + end);
+      } else {
+        while (to < out + end) *to++ = static_cast<T>(number++);
+      }
+      first = end;
     }
-    for (; i < piece.last; ++i) to[i] = static_cast<T>(start + i);
   }
 };
 
 template <class Exec, class Offset, class T>
 void count_up(const Exec& exec, Bounds<Offset> bounds, const Index* starts, T* out) {
-  for_pieces(exec, bounds, 1, size_of<T>, CountUp<T>{starts, out});
+  const CountUp<Offset, T> count{bounds, starts, out};
+  if constexpr (HasRanges<Exec>) {
+    for_each_range(exec, bounds.safe(0, bounds.bags).size(), count, size_of<T>);
+  } else {
+    for_elements(exec, bounds, 1, count);
+  }
 }
 
 template <class T>

@@ -11,16 +11,18 @@ if(TARGET jagged::storage)
   target_compile_definitions(growth PRIVATE JAGGED_TESTS_DIR="")
 endif()
 
-if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged::mpi)
-  message(STATUS "jagged: not building the CPU benchmarks, which need OpenMP, nlohmann/json and MPI")
+find_package(Boost 1.81 CONFIG QUIET)
+if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged::mpi OR NOT Boost_FOUND)
+  message(STATUS "jagged: not building the CPU benchmarks, which need OpenMP, nlohmann/json, MPI and Boost 1.81")
   return()
 endif()
 
 # A library that main.py loads, so that we and the peers run in one process on the same inputs.
 function(jagged_add_bench name)
   add_library(${name} MODULE harness/job.cpp cpu/embeddings/lookup.cpp cpu/embeddings/train.cpp
-                             cpu/embeddings/serve.cpp cpu/dist.cpp cpu/ops.cpp cpu/criteo.cpp)
-  target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi ${ARGN})
+                             cpu/embeddings/serve.cpp cpu/dist.cpp cpu/ops.cpp cpu/criteo.cpp
+                             cpu/id_maps.cpp)
+  target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi Boost::headers ${ARGN})
   # Two builds may be loaded side by side, and must share no symbol.
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)

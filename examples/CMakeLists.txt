@@ -12,9 +12,12 @@ if(TARGET jagged::storage)
   # A project of its own, which a test builds against the installed package.
   add_subdirectory(ranking_server EXCLUDE_FROM_ALL)
   target_link_libraries(ranking_server PRIVATE jagged_program)
+
+  find_package(Threads REQUIRED)
+  add_executable(online online/main.cpp)
+  set_target_properties(online PROPERTIES RUNTIME_OUTPUT_DIRECTORY online)
+  target_link_libraries(online PRIVATE jagged_program jagged::compiled jagged::storage Threads::Threads)
 endif()
-
-
 
 # Header-only: this is the first thing that people run, and it calls little of the library.
 add_library(criteo_lookup_parts OBJECT criteo_lookup/on_cpu.cpp criteo_lookup/reading.cpp criteo_lookup/main.cpp)

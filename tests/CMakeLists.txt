@@ -79,7 +79,7 @@ jagged_suite(ops
 jagged_hidden_tests(ops unweighted weighted huge)
 jagged_suite(training
     BOTH lookup/sequence_test.cpp training/backward_test.cpp training/optimizer_test.cpp
-         training/cases_test.cpp training/step_driver_test.cpp parity/training_test.cpp
+         training/cases_test.cpp parity/training_test.cpp
          training/finite_test.cpp training/sparse_gradient_test.cpp fuzz/lookup_test.cpp
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
@@ -90,6 +90,10 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
       BOTH tables/quantized_test.cpp parity/serving_test.cpp io/checkpoint_test.cpp
            tables/narrowing_test.cpp
       CPU examples/ranking_test.cpp examples/metrics_test.cpp)
+  jagged_suite(online
+      BOTH online/id_map_test.cpp online/raw_ids_test.cpp online/rule_groups_test.cpp
+           online/grow_test.cpp online/files_test.cpp online/delta_test.cpp
+      GPU gpu/online_test.cu)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
                          core/out_of_memory_test.cpp core/standard_files_test.cpp
@@ -106,7 +110,8 @@ jagged_suite(io CPU io/criteo_test.cpp)
 jagged_suite(real_data CPU io/real_data_test.cpp)
 
 jagged_optimize(0 test_core_cpu test_files_cpu test_minimal_backend_cpu test_serving_cpu test_io_cpu
-                  test_core_gpu test_serving_gpu test_lookup_gpu test_pytorch_gpu)
+                  test_core_gpu test_serving_gpu test_lookup_gpu test_pytorch_gpu test_online_cpu
+                  test_online_gpu)
 jagged_optimize(g test_lookup_cpu test_training_cpu)
 jagged_optimize(1 test_ops_cpu)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, ops, torchrec_cases, torchrec_program
+from cpu import criteo, id_maps, ops, torchrec_cases, torchrec_program
 from cpu.embeddings import fbgemm_jit, latency, lookup, serve, train
 from cpu.inputs import real_ids
 from harness import native
@@ -37,6 +37,7 @@ QUICK = {
     "scale/permute_keys_1x",
     "sweep/cached_width_64",
     "io/criteo_text",
+    "idmap/find_uniform_90_cached",
     "dist/table_wise",
 }
 
@@ -163,7 +164,7 @@ def main() -> None:
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     if not arguments.against:
-        everything += latency.cases()
+        everything += [*latency.cases(), *id_maps.cases()]
         everything += [Case(f"torchrec/{name}", None) for name in torchrec_program.case_names()]
     if arguments.quick:
         everything = [case for case in everything if case.name in QUICK]

@@ -26,6 +26,8 @@ class Contest:
     """Ours again, in memory like the peers', which shows what huge pages are worth."""
     output_alone: list[Call] = field(default_factory=list)
     """Only writes the output, for a limit that does not."""
+    times_every_peer: bool = False
+    """The slow ones too, if each has a goal of its own. Their times are `<peer>_seconds`."""
     findings: Callable[[], Row] = dict
     """More for the row, once the timing is done."""
 
@@ -49,7 +51,7 @@ def keep_freed_memory() -> None:
 
 def _contending_peers(contest: Contest, clock: Clock) -> dict[str, Call]:
     """Leaves out the peers that are twice as slow as another, which only prolong the run."""
-    if len(contest.peers) == 1:
+    if len(contest.peers) == 1 or contest.times_every_peer:
         return contest.peers
     trial = Turns(list(contest.peers.values()), contest.inputs, clock)
     trial.take()
@@ -99,6 +101,8 @@ def measure(contest: Contest, seconds: float, clock: Clock = time.perf_counter) 
         "all_peers": all_peers,
         **contest.findings(),
     }
+    if contest.times_every_peer:
+        row |= {f"{name}_seconds": time for name, time in all_peers.items()}
     if plain:
         ratio = ratio_of(turns.times[outcome.above], turns.times[turns.fastest(plain)])
         row["plain_pages_interval"] = [ratio.low, ratio.high]

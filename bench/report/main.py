@@ -56,11 +56,17 @@ def percentiles(side: str) -> Callable[[Row], str]:
     return lambda row: ", ".join(duration(row[f"{side}p{p}_seconds"]) for p in (50, 99))
 
 
+def over(peer: str) -> Callable[[Row], str]:
+    return lambda row: f"{row[f'{peer}_seconds'] / row['seconds']:.1f}"
+
+
 # Each is shown if the cases have its key, for its setting.
 DETAILS: list[tuple[str, Setting, str, Callable[[Row], str]]] = [
     ("Plain pages", FIRST, "plain_pages_seconds", lambda r: f"{on_plain_pages(r):.2f}"),
     ("with AVX2", ("avx2", False), "plain_pages_seconds", lambda r: f"{on_plain_pages(r):.2f}"),
     ("Over limit", FIRST, "limit_seconds", lambda r: f"{over_limit(r):.2f}"),
+    ("Over FBGEMM", FIRST, "fbgemm_seconds", over("fbgemm")),
+    ("Over TorchRec", FIRST, "torchrec_seconds", over("torchrec")),
     ("p50, p99", ("avx512", True), "p50_seconds", percentiles("")),
     ("The peer's", ("avx512", True), "p50_seconds", percentiles("peer_")),
 ]

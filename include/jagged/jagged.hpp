@@ -39,6 +39,8 @@
 #include <jagged/tensor/keyed_tensor.hpp>
 #include <jagged/tensor/nested.hpp>
 #include <jagged/tensor/print.hpp>
+#include <jagged/training/admit.hpp>
+#include <jagged/training/grow.hpp>
 #include <jagged/training/id_weights_backward.hpp>
 #include <jagged/training/optimizer.hpp>
 

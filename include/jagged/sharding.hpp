@@ -1,6 +1,8 @@
 // All of <jagged/jagged.hpp>, and exchanges, plans and sharded collections over any Communicator.
 #pragma once
 
+#include <jagged/dist/collections/sharded_admit.hpp>
+#include <jagged/dist/collections/sharded_grow.hpp>
 #include <jagged/dist/collections/sharded_id_weights_backward.hpp>
 #include <jagged/dist/collections/sharded_optimizer.hpp>
 #include <jagged/dist/plan/planner.hpp>

@@ -1,5 +1,5 @@
 // All of <jagged/files.hpp> and <jagged/sharding.hpp>, and what needs JSON: safetensors,
-// state_dicts, checkpoints and plans.
+// state_dicts, checkpoints, deltas and plans.
 #pragma once
 
 #if !__has_include(<nlohmann/json.hpp>)
@@ -7,9 +7,11 @@
 #endif
 
 #include <jagged/dist/collections/sharded_checkpoint.hpp>
+#include <jagged/dist/collections/sharded_delta.hpp>
 #include <jagged/dist/plan/plan_file.hpp>
 #include <jagged/files.hpp>
 #include <jagged/io/checkpoint/save_checkpoint.hpp>
+#include <jagged/io/deltas/live_tables.hpp>
 #include <jagged/sharding.hpp>
 
 #if defined(JAGGED_STORAGE_COMPILED) && defined(JAGGED_HAS_POSIX)

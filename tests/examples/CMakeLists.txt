@@ -12,6 +12,9 @@ jagged_add_test(cpu/exchange ${expect_output} 0
 jagged_add_test(cpu/custom_rule ${expect_output} 0
     "step   0: loss 1[0-9][.].*step 100: loss 0[.]0"
     $<TARGET_FILE:custom_rule>)
+if(TARGET online)
+  jagged_add_test(cpu/online_example python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_online.py $<TARGET_FILE:online>)
+endif()
 if(TARGET graph_step)
   jagged_add_test(gpu/graph_step python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_graph_step.py ${on_gpu}
                   $<TARGET_FILE:graph_step>)

@@ -1,6 +1,7 @@
 // A plan's features and tables as kernels see them, and the faults of their ids.
 #pragma once
 
+#include <jagged/backend/detail/index_array.hpp>
 #include <jagged/backend/detail/stored_rows.hpp>
 #include <jagged/core/status.hpp>
 
@@ -24,6 +25,12 @@ struct alignas(16) BoundFeature {
   Index work_before;  // a back end's measure of the features before this one
   Index work;
   RowScales scales;  // if it is quantized
+  bool mapped;       // its ids are raw, and one that has no row is no fault
+
+  /// Its table's rows for a batch's `ids`. Id maps have put theirs in `found`, in planes.
+  JAGGED_HOST_DEVICE IndexArray rows_among(IndexArray ids, IndexArray found, Index plane) const {
+    return mapped ? found + use * plane : ids;
+  }
 };
 
 /// A row's *serial* is its table's `first_serial` plus its number, so one sort groups the ids of

@@ -6,6 +6,7 @@
 // which each of its kernels reads first.
 #pragma once
 
+#include <jagged/backend/detail/atomics.hpp>
 #include <jagged/core/status.hpp>
 
 namespace jagged::detail {
@@ -16,13 +17,7 @@ struct Gate {
   Index rows = 0;        // that a gradient with one for each entry must have
 
   /// Any number of threads may call this at once.
-  JAGGED_HOST_DEVICE void close() {
-#ifdef __CUDA_ARCH__
-    closed = 1;
-#else
-    __atomic_store_n(&closed, 1, __ATOMIC_RELAXED);
-#endif
-  }
+  JAGGED_HOST_DEVICE void close() { store_shared(closed, 1); }
 
   /// Whether a gradient of so many rows may pass. Reports why not.
   JAGGED_HOST_DEVICE bool admits(Index gradient_rows, Faults faults) const {

@@ -17,10 +17,15 @@ struct IdList {
   Index batch_size;  // the most bags of any key
   IndexArray offsets;
   IndexArray ids;
+  IndexArray rows;  // that id maps have found
   Index num_ids;  // the buffer's size
   bool skip_bad_ids;
 
   JAGGED_HOST_DEVICE Index size() const { return starts[num_features]; }
+
+  JAGGED_HOST_DEVICE IndexArray ids_of(const BoundFeature& feature) const {
+    return feature.rows_among(ids, rows, num_ids);
+  }
 
   JAGGED_HOST_DEVICE Index first_bag(Index key) const {
     return first_bags != nullptr ? first_bags[key * ranks] : key * batch_size;

@@ -49,6 +49,9 @@ concept HasCapture = requires(const Exec& exec) { is_capturing(exec); };
 template <class Exec>
 concept HasSharedBags = requires(const Exec& exec, Index n) { pools_shared_bags(exec, n); };
 
+template <class Exec>
+concept HasRowFinder = requires(const Exec& exec) { row_finder(exec); };
+
 struct BackwardArgs;
 
 template <class Exec>

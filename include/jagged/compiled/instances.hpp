@@ -24,7 +24,8 @@
 #define JAGGED_FILES(X) namespace jagged::detail {                                                 \
     X(read_safetensors<>) X(safetensors_start<>) X(read_manifest<>) X(manifest_text<>)             \
     X(open_planes<>) X(read_plan<>) X(write_plan<>) X(remove_unused_shards<>)                \
-    X(for_saved_pieces<>) X(for_all_pieces<>) X(stored_tables<>) }
+    X(for_saved_pieces<>) X(for_all_pieces<>) X(stored_tables<>) X(whole_table<>)                \
+    X(converted_rows<>) }
 
 #define JAGGED_CALLS(X, Exec) namespace jagged::detail {                                           \
     X(upload_table<Exec>) X(make_table_set<Exec>) X(bind_plan<Exec>) X(make_collection<Exec>)      \
@@ -34,15 +35,19 @@
     X(make_training_state<Exec>) X(write_seed<Exec>) X(write_learning_rate<Exec>)                  \
     X(show_sums<Exec>)                                                                             \
     X(group_by_row<Exec>) X(step_from_lookup<Exec>) X(step_from_sums<Exec>) X(add_lookup<Exec>)    \
-    X(add_sums<Exec>) X(zero_sums<Exec>) X(clear_sums<Exec>) X(differentiate_id_weights<Exec>) }
+    X(add_sums<Exec>) X(zero_sums<Exec>) X(clear_sums<Exec>) X(differentiate_id_weights<Exec>)   \
+    X(map_batch<Exec>) X(prepare_admission<Exec>) X(commit_admission<Exec>) X(expire_ids<Exec>)    \
+    X(read_map_stats<Exec>) X(grow_whole_table<Exec, Exec::space_type>) }
 
 #define JAGGED_SHARDING(X, Exec) namespace jagged::detail {                                        \
     X(make_sharded_tables<Exec>) X(sharded_forward<Exec>) X(make_sharded_training<Exec>)           \
-    X(sharded_step<Exec>) X(start_batch<Exec, std::int64_t, std::int64_t>) }
+    X(sharded_step<Exec>) X(start_batch<Exec, std::int64_t, std::int64_t>)                         \
+    X(add_to_shards<Exec>) X(sharded_step_from_sums<Exec>) X(admit_to_shards<Exec>)                \
+    X(grow_shards<Exec, Exec::space_type>) }
 
 #define JAGGED_STORAGE(X, Exec) namespace jagged::detail {                                         \
     X(write_safetensors<Exec>) X(save_whole_tables<Exec>) X(load_whole_tables<Exec>)                     \
-    X(save_shards<Exec>) X(load_shards<Exec>) }
+    X(save_shards<Exec>) X(load_shards<Exec>) X(save_whole_delta<Exec>) X(save_sharded_delta<Exec>) }
 
 #define JAGGED_UPDATES(X, backend) namespace jagged::detail::backend {                             \
     X(run_update<StoreGradient>) X(run_update<Sgd>) X(run_update<Adagrad>) X(run_update<Adam>)     \
@@ -58,7 +63,7 @@
     X(pool_columns<BFloat16, Id, float>) X(pool_columns<Int8, Id, float>)                          \
     X(pool_columns<Int4, Id, float>) X(pool_columns<Int2, Id, float>)
 #define JAGGED_CPU_POOLING(X) namespace jagged::detail::cpu_backend {                              \
-    X(pool_features<>) X(look_up_list<>) JAGGED_CPU_ROWS(X, std::int64_t)                          \
+    X(pool_features<>) X(look_up_list<>) X(row_finder<>) JAGGED_CPU_ROWS(X, std::int64_t)          \
     JAGGED_CPU_ROWS(X, std::int32_t) }
 
 #define JAGGED_GPU_SUMS(X, T) X(run_reduce_tiles<T>) X(run_reduce_scalars<T>)

@@ -11,6 +11,8 @@ struct CollectionOptions {
   /// The initial weights are a function of this, the table's name, the row and the column.
   std::uint64_t seed = 0;
   BadIds bad_ids = BadIds::error;
+  /// Notes which rows change, for `save_delta`, in 4 bytes for each row.
+  bool track_changes = false;
 };
 
 namespace detail {
@@ -62,6 +64,12 @@ JAGGED_SET_UP void require_distinct_outputs(const Keys& names) {
                  "', as a key that feeds several tables gives `key@table`; rename one");
 }
 
+/// The sequence of saves that deltas belong to.
+struct Lineage {
+  Index run = 0;  // drawn by the first save since the tables were made, loaded or grown
+  Index version = 0;
+};
+
 /// A collection's contents, whatever its type.
 template <class Space>
 struct CollectionParts {
@@ -70,6 +78,7 @@ struct CollectionParts {
   std::vector<Feature> features;
   std::vector<Share> owners;  // of each table's memory
   SharedPlan<Space> plan;
+  mutable Lineage lineage;  // which a save moves on
   Share settled;
 };
 
@@ -102,7 +111,8 @@ template <class Exec, class T, class Space = SpaceFor<Exec>>
 Shared<const CollectionParts<Space>> make_tables(const Exec& exec, List<TableConfig> configs,
                                                  CollectionOptions options, bool pooled) {
   const auto make = [&](const TableConfig& config, std::size_t /*t*/, Share& owner) {
-    return make_block<Exec, T>(exec, config, options.seed, {{}, config.rows, config.dim}, owner);
+    return make_block<Exec, T>(exec, config, {options.seed, options.track_changes},
+                               {{}, config.rows, config.dim}, owner);
   };
   return make_collection(exec, configs, options, pooled, Formats<T>::contains, make);
 }
@@ -120,6 +130,10 @@ auto share_tables(const Exec& exec, List<TableConfig> configs,
     if (table.rows() != config.rows || table.dim() != config.dim) {
       fail<ShapeError>("table '", config.name, "' is ", table.rows(), " x ", table.dim(),
                        ", but its configuration says ", config.rows, " x ", config.dim);
+    }
+    if (table.has_id_map() != config.id_map.has_value()) {
+      fail<ShapeError>("table '", config.name, "' has ", config.id_map ? "no" : "an",
+                       " id map, but its configuration has ", config.id_map ? "one" : "none");
     }
     owner = share<Table<Space>>(tables[t]);
     return table.named(config.name);
@@ -159,6 +173,12 @@ class Collection {
   {
     return weights_of<const T>(find(table));
   }
+
+  /// @throws KeyError if there is no such table, or ShapeError if it has no id map.
+  IdMap<Space> id_map(std::string_view table) const { return find(table).id_map(); }
+
+  /// With `track_changes`, the version of its last checkpoint or delta; before any, 0.
+  Index saved_version() const { return parts_->lineage.version; }
 
   /// Views of all tables, to mix with others in a LookupPlan.
   std::vector<TableView<Space>> tables() { return bound()->tables->views; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
+#include <jagged/lookup/detail/mapped_ids.hpp>
 #include <jagged/lookup/variable_batch.hpp>
 
 namespace jagged {
@@ -44,13 +45,24 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .skip_bad_ids = plan.bad_ids == BadIds::skip};
 }
 
+/// Finds the rows of any raw ids, and pools.
+template <class Exec>
+JAGGED_NOINLINE void map_and_pool(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan,
+                                  const IdBatch& batch, PooledArgs& args,
+                                  PooledKernel<Exec> kernel) {
+  [[maybe_unused]] const Use use(exec, plan.order);
+  if (plan.mapped_tables.empty()) return kernel(exec, args);
+  MappedIds<SpaceFor<Exec>> mapped;
+  map_batch(exec, plan, batch, mapped);
+  args.rows = mapped.list.rows;
+  kernel(exec, args);
+}
+
 /// Each rank's part of a feature becomes a feature of its own.
 template <class Exec>
 void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
                const FlatLayout& layout, void* out, PooledKernel<Exec> kernel) {
   if (layout.size() == 0) return;
-  [[maybe_unused]] const Use use(exec, plan.order);
-
   const Strides& strides = batch.strides;
   PooledArgs args = pooled_args(plan, batch, out, 0);
   args.num_features = args.total_work = args.batch_size = 0;
@@ -76,7 +88,7 @@ void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const Id
   const auto run_table = upload(exec, Span(runs.data(), args.num_features));
   args.features = feature_table.data();
   args.runs = run_table.data();
-  kernel(exec, args);
+  map_and_pool(exec, plan, batch, args, kernel);
 }
 
 /// Returns whether the back end could give each sample its row at once.
@@ -95,9 +107,8 @@ bool pool_shared_bags(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, c
   for (Index key = 0; key < strides.num_keys(); ++key) {
     shared.first_bags[key + 1] = static_cast<std::int32_t>(strides.first_bag(key + 1));
   }
-  [[maybe_unused]] const Use use(exec, plan.order);
   args.shared_bags = &shared;
-  kernel(exec, args);
+  map_and_pool(exec, plan, batch, args, kernel);
   return true;
 }
 
@@ -111,11 +122,8 @@ void pool_samples(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const
       variable ? require_inverse("pooled_lookup", batch.inverse).samples : batch.strides.stride(),
       plan.columns.size());
   if (out.empty()) return;
-  const PooledArgs args = pooled_args(plan, batch, out.data(), out.row_stride());
-  if (!variable) {
-    [[maybe_unused]] const Use use(exec, plan.order);
-    return kernel(exec, args);
-  }
+  PooledArgs args = pooled_args(plan, batch, out.data(), out.row_stride());
+  if (!variable) return map_and_pool(exec, plan, batch, args, kernel);
   if constexpr (HasSharedBags<Exec>) {
     if (pool_shared_bags(exec, plan, batch, args, kernel)) return;
   }
@@ -180,7 +188,8 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 /// gives the same bits on the same instruction set or GPU, whatever the thread count.
 ///
 /// A variable batch needs inverse indices, and gives what `pooled_lookup_flat` and `expand_pooled`
-/// would. It is one launch too, up to 127 keys and 16,384 samples; beyond, it uses scratch.
+/// would. It is one launch too, up to 127 keys and 16,384 samples; beyond, it uses scratch. Tables
+/// with id maps add one launch, and scratch for the ids' rows.
 ///
 /// @throws ShapeError if `out` has another shape, or KeyError if the keys are not the plan's.
 /// @throws IndexError for an id outside its table, or OffsetError for offsets that fall or leave

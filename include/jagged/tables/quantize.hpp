@@ -138,8 +138,8 @@ void quantize(const Exec& exec, const detail::TableViewFor<Exec>& table, const Q
                  8 * table.dim());
 }
 
-/// The same into a new Table, of the same name and placement. It may also be of floats. Waits for
-/// it, so that any stream may use it.
+/// The same into a new Table, of the same name and placement, with a copy of any id map. It may
+/// also be of floats. Waits for it, so that any stream may use it.
 template <Executor Exec>
 Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableViewFor<Exec>& table,
                                        const Quantization& how) {
@@ -162,9 +162,9 @@ Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableView
                                bytes.row_stride() / detail::size_of<T>));
     }
   });
-  return {
-      TableView<Space>(bytes, table.dim(), how, table.name()).padded().placed(table.placement()),
-      detail::settled(exec, storage)};
+  TableView<Space> view(bytes, table.dim(), how, table.name());
+  detail::Access::ledger(view) = detail::copy_slots(exec, table);
+  return {view.padded().placed(table.placement()), detail::settled(exec, storage)};
 }
 
 /// The same for several tables, such as a collection's, with one Quantization for all or one each.

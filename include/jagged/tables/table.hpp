@@ -17,7 +17,7 @@ class Table : public TableView<Space> {
 
   Table named(std::string name) const { return {TableView<Space>::named(std::move(name)), owner_}; }
 
-  /// A copy in the executor's space, with the same format and layout. Waits for it, so that any
+  /// A copy in the executor's space, with the same format, layout and id map. Waits for it, so that any
   /// stream may use it.
   /// @throws OutOfMemory, naming the table.
   template <Executor Exec>
@@ -33,11 +33,14 @@ class Table : public TableView<Space> {
       jagged::copy(exec, from, to.view().block(0, 0, from.rows(), from.cols()));
       return std::as_const(to).view().block(0, 0, from.rows(), from.cols());
     };
+    const auto finished = [&, map = detail::copy_slots(exec, *this)](TableView<To> view) {
+      detail::Access::ledger(view) = map;
+      return Table<To>(view.placed(placement), detail::settled(exec, parts));
+    };
     const auto rows = copied(this->bytes());
     if (const auto layout = this->scale_layout(); layout || !is_quantized(this->format())) {
       const Quantization how{this->format(), layout.value_or(ScaleLayout::fp16_last)};
-      return {TableView<To>(rows, this->dim(), how, this->name()).padded().placed(placement),
-              detail::settled(exec, parts)};
+      return finished(TableView<To>(rows, this->dim(), how, this->name()).padded());
     }
     const detail::RowScales& apart = detail::Access::parts(*this).scales;
     const auto column = [&](const std::byte* first) {
@@ -45,9 +48,7 @@ class Table : public TableView<Space> {
                      apart.stride});
     };
     const auto scales = column(apart.scales), biases = column(apart.biases);
-    return {TableView<To>(rows, this->dim(), this->format(), scales, biases, this->name())
-                .placed(placement),
-            detail::settled(exec, parts)};
+    return finished({rows, this->dim(), this->format(), scales, biases, this->name()});
   }
 
  private:

@@ -20,6 +20,8 @@ struct TableConfig {
   /// Weights start uniform within this distance of zero. By default, `sqrt(1 / rows)`.
   std::optional<float> init_bound = std::nullopt;
   Placement placement = Placement::device;
+  /// With one, the table takes raw ids, and `admit` gives them their rows.
+  std::optional<IdMapConfig> id_map = std::nullopt;
 };
 
 namespace detail {
@@ -32,6 +34,11 @@ JAGGED_DEFERRED void check_config(const TableConfig& config) {
   }
   if (config.init_bound && !(is_finite(*config.init_bound) && *config.init_bound >= 0)) {
     fail<ShapeError>("table '", config.name, "': init_bound must be finite and not negative");
+  }
+  if (const auto& map = config.id_map;
+      map && (map->min_sightings < 1 || map->min_sightings > 255 || map->half_life < 1)) {
+    fail<ShapeError>("table '", config.name,
+                     "': min_sightings must be from 1 to 255, and half_life at least 1");
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <jagged/backend/detail/stored_rows.hpp>
 #include <jagged/core/matrix.hpp>
+#include <jagged/tables/id_map/id_map.hpp>
 #include <jagged/tables/row_layout.hpp>
 
 namespace jagged {
@@ -128,6 +129,15 @@ class TableView {
   Origin origin() const { return origin_; }
   const std::string& name() const { return name_; }
 
+  /// Whether its lookups take raw ids.
+  bool has_id_map() const { return ledger_ && ledger_->has_map; }
+
+  /// @throws ShapeError if it has none.
+  IdMap<Space> id_map() const {
+    detail::require_id_map(name_, has_id_map());
+    return IdMap<Space>(ledger_);
+  }
+
   /// The rows, with any scale and bias that they hold, and without their padding.
   Bytes bytes() const {
     const Index extra = layout_ ? Quantization{format(), *layout_}.scale_bytes() : 0;
@@ -169,6 +179,7 @@ class TableView {
   Placement placement_ = Placement::device;
   Origin origin_;
   std::string name_;
+  detail::SharedLedger<Space> ledger_;
 };
 
 template <detail::MatrixLike M>

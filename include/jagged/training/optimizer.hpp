@@ -7,13 +7,13 @@
 
 namespace jagged {
 
-/// Trains tables by one of the rules in training/rules.hpp, or by an UpdateRule of yours. It
-/// holds the rule's state and the step count, and no reference to the tables. Move-only.
+/// Trains tables by one of the rules in training/rules.hpp, by an UpdateRule of yours, or by
+/// RuleGroups. It holds the rule's state and the step count, and no reference to the tables. Move-only.
 ///
 /// A step sums each distinct row's gradient over the whole batch, in fp32 and in a fixed order, and
 /// updates that row once. Other rows and their state stay as they are. On a GPU no member waits but
 /// `read_progress`, and a step can be captured in a graph.
-template <UpdateRule Rule, class Space = Host>
+template <detail::UpdateRuleOrGroups Rule, class Space = Host>
 class Optimizer : public detail::OptimizerBase<Rule, Space> {
   using Access = detail::Access;
 
@@ -25,14 +25,15 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
             const OptimizerOptions& options = {})
       : detail::OptimizerBase<Rule, Space>(rule) {
     const auto& set = Access::plan(tables)->tables;
-    this->parts_ = detail::make_training_state(
-        exec, set, {{0, set->size(), detail::checked_facts(rule)}}, options);
+    this->parts_ = 
+        detail::make_training_state(exec, set, detail::describe_rules(rule, set->names), options);
   }
 
   /// The same over states of yours, which must outlive its use, and which it takes as they are: for
   /// each table in turn, `num_states` views of the shapes that `state()` gives.
   /// @throws ShapeError for another number or shape.
   template <ExecutorFor<Space> Exec, detail::Tables<Space> Tables>
+    requires UpdateRule<Rule>
   Optimizer(const Exec& exec, const Tables& tables, const Rule& rule,
             const OptimizerOptions& options, List<MatrixView<float, Space>> states)
       : detail::OptimizerBase<Rule, Space>(rule) {
@@ -42,7 +43,7 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
                                this->num_states, " for each of ", set->size(), " tables");
     }
     this->parts_ =
-        detail::make_training_state(exec, set, {{0, set->size(), detail::checked_facts(rule)}},
+        detail::make_training_state(exec, set, detail::describe_rules(rule, set->names),
                                     options, states.empty() ? nullptr : &states[0]);
   }
 
@@ -73,7 +74,7 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
   template <ExecutorFor<Space> Exec, detail::WritableTables<Space> Tables>
   void step(const Exec& exec, Tables&& tables, const SparseGradient<Space>& gradient) {
     detail::step_from_sums(exec, *this->parts_, Access::plan(tables)->tables,
-                           Access::parts(gradient), by_rule(exec));
+                           Access::parts(gradient), detail::by_rules(exec, this->rule_));
   }
 
   JAGGED_REFUSE_OTHER_SPACES_AND_IDS(step);
@@ -85,23 +86,17 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
 
   /// One element each, in the tables' space, for kernels of yours to read or write between steps:
   /// a schedule or a dynamic loss scale can then live inside a graph.
-  Span<float, Space> learning_rate() { return this->parts_->learning_rate(); }
+  Span<float, Space> learning_rate(Index group = 0) { return this->parts_->learning_rate(group); }
   Span<float, Space> loss_scale() { return this->parts_->loss_scale(); }
   Span<Progress, Space> progress() { return this->parts_->progress(); }
-  Span<const float, Space> learning_rate() const { return this->parts_->learning_rate(); }
+  Span<const float, Space> learning_rate(Index group = 0) const { return this->parts_->learning_rate(group); }
   Span<const float, Space> loss_scale() const { return this->parts_->loss_scale(); }
   Span<const Progress, Space> progress() const { return this->parts_->progress(); }
 
  private:
-  auto by_rule(const Executor auto& exec) const {
-    return [this, &exec](Index /*group*/, const detail::BackwardArgs& args) {
-      detail::apply_rule(exec, this->rule_, args);
-    };
-  }
-
   void step_grouped(const Executor auto& exec, const detail::BoundPlan<Space>& plan,
                     const detail::Grouping<Space>& ids, const detail::GivenGradient& grad) {
-    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad, by_rule(exec));
+    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad, detail::by_rules(exec, this->rule_));
   }
 };
 

@@ -278,6 +278,14 @@ struct Lars {
   }
 };
 
+/// Changes nothing: neither a table's weights nor its id map. The table may be read-only.
+struct Frozen {
+  float learning_rate = 0;
+
+  static constexpr const char* name = "frozen";
+  static constexpr bool elementwise = true;
+};
+
 namespace detail {
 
 /// The rule by which a backward pass only stores each row's gradient.

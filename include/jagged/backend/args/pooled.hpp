@@ -46,6 +46,11 @@ struct PooledArgs {
   void* out;
   Index out_stride;
   bool skip_bad_ids;
+  IndexArray rows = {};  // that id maps have found
+
+  JAGGED_HOST_DEVICE IndexArray ids_of(const BoundFeature& feature) const {
+    return feature.rows_among(ids, rows, num_ids);
+  }
 
   JAGGED_HOST_DEVICE BagRun run(Index feature) const {
     if (runs != nullptr) return runs[feature];

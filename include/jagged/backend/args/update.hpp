@@ -89,7 +89,17 @@ struct TableState {
   std::uint64_t noise = 0;
   Index first_row = 0;  // in the whole table, if this is a shard
   Index first_col = 0;
+  std::int16_t element_states = 0;
+  std::int16_t row_states = 0;
+  std::int32_t group = 0;  // of tables with one rule
+  bool frozen = false;
 };
+
+/// One of some labels that each end in a NUL.
+JAGGED_HOST_DEVICE inline const char* nth_label(const char* labels, Index number) {
+  for (Index skipped = 0; skipped < number; ++labels) skipped += *labels == '\0' ? 1 : 0;
+  return labels;
+}
 
 /// One row that a rule is applied to.
 struct RowPlace {
@@ -107,9 +117,10 @@ struct BackwardArgs {
   Terms terms;
   GradientRows gradient;
   const Gate* gate;
-  // The terms of other tables are another rule's.
+  // The terms of other tables are another pass's.
   Index first_table = 0;
   Index last_table = INT64_MAX;
+  std::int32_t group = -1;             // or -1 for any
   const Step* step = nullptr;          // or null, for a rule that ignores it and writes fp32
   const TableState* states = nullptr;  // or null, for a rule with no state that writes fp32
   bool stochastic = false;
@@ -124,7 +135,9 @@ struct BackwardArgs {
   float* slot_rows = nullptr;
   Index slot_stride = 0;
 
-  JAGGED_HOST_DEVICE bool covers(Index t) const { return first_table <= t && t < last_table; }
+  JAGGED_HOST_DEVICE bool covers(Index t) const {
+    return first_table <= t && t < last_table && (group < 0 || states[t].group == group);
+  }
   JAGGED_HOST_DEVICE float loss_scale() const { return gradient.scaled ? gate->loss_scale : 1; }
 
   JAGGED_HOST_DEVICE Format format(const BoundTable& table) const {
@@ -151,9 +164,7 @@ struct BackwardArgs {
   JAGGED_HOST_DEVICE void decide(Faults faults) const {
     if (!decision.refuses()) return;
     const Index serial = decision.schedule->trial.first_spoiled(), t = terms.table_of(serial);
-    const char* label = decision.labels;
-    for (Index skipped = 0; skipped < t; ++label) skipped += *label == '\0' ? 1 : 0;
-    faults.report(FaultKind::value, 0, label,
+    faults.report(FaultKind::value, 0, nth_label(decision.labels, t),
                   "row # or its state would not be finite, so nothing was changed; lower the "
                   "learning rate, or set check_finite to skip such steps",
                   states[t].first_row + serial - terms.tables[t].first_serial);

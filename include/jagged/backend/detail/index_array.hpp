@@ -18,7 +18,7 @@ class IndexArray {
                  : static_cast<const std::int32_t*>(data_)[i];
   }
 
-  IndexArray operator+(Index count) const {
+  JAGGED_HOST_DEVICE IndexArray operator+(Index count) const {
     return wide_ ? IndexArray(as<std::int64_t>() + count) : as<std::int32_t>() + count;
   }
 
@@ -44,8 +44,18 @@ class IndexArray {
 /// The same for writing.
 class IndexOutput {
  public:
-  IndexOutput(std::int32_t* data) : data_(data) {}
-  IndexOutput(std::int64_t* data) : data_(data), wide_(true) {}
+  JAGGED_HOST_DEVICE IndexOutput(std::int32_t* data) : data_(data) {}
+  JAGGED_HOST_DEVICE IndexOutput(std::int64_t* data) : data_(data), wide_(true) {}
+
+  JAGGED_HOST_DEVICE IndexOutput operator+(Index count) const {
+    return wide_ ? IndexOutput(static_cast<std::int64_t*>(data_) + count)
+                 : static_cast<std::int32_t*>(data_) + count;
+  }
+
+  operator IndexArray() const {
+    return wide_ ? IndexArray(static_cast<std::int64_t*>(data_))
+                 : static_cast<std::int32_t*>(data_);
+  }
 
   JAGGED_HOST_DEVICE bool is_wide() const { return wide_; }
   JAGGED_HOST_DEVICE Index max() const { return wide_ ? INT64_MAX : INT32_MAX; }

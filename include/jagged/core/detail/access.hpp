@@ -10,6 +10,11 @@ struct Access {
   /// The totals per key that a device view was told, with no copy.
   static const auto& totals(const auto& batch) { return batch.totals_; }
 
+  /// What a table keeps beside its weights, or null.
+  static auto& ledger(auto& table) { return table.ledger_; }
+
+  static auto& replicas(auto& sharded_optimizer) { return sharded_optimizer.replicas_; }
+
   /// The plan of a LookupPlan or a collection.
   static auto plan(const auto& tables) -> decltype(tables.bound()) { return tables.bound(); }
 

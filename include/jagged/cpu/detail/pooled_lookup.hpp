@@ -150,9 +150,10 @@ JAGGED_DEFERRED class PooledLookup {
     const Index first = offset(run.first_bag + place.bag);
     const Index end = lesser(first + prefetch_rows(feature, run), offset(run.first_bag + run.bags));
     const Index bytes = row_bytes(feature);
+    const IndexArray ids = args_.ids_of(feature);
     for (Index i = first; i < end; ++i) {
-      prefetch_any_row(feature.table, feature.row_stride, args_.ids[i], bytes);
-      if (is_quantized(feature.format)) prefetch_scales(feature.scales, args_.ids[i]);
+      prefetch_any_row(feature.table, feature.row_stride, ids[i], bytes);
+      if (is_quantized(feature.format)) prefetch_scales(feature.scales, ids[i]);
     }
     return greater<Index>(end - first, 0) * bytes;
   }
@@ -196,7 +197,7 @@ JAGGED_DEFERRED class PooledLookup {
           .rows = feature.rows,
           .width = feature.dim,
           .scales = feature.scales,
-          .ids = args_.ids,
+          .ids = args_.ids_of(feature),
           .weights = args_.weights,
           .offsets = offsets,
           .num_ids = args_.num_ids,
@@ -211,7 +212,8 @@ JAGGED_DEFERRED class PooledLookup {
       const Index bad_ids =
           offsets[0] < 0 ? bad_offsets : kernels_.pool(exec_, feature.format, whole);
       if (bad_ids == bad_offsets) return report_offsets(feature, run, first, offsets);
-      if (bad_ids > 0) handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
+      if (bad_ids > 0 && !feature.mapped)
+        handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
       for (Index bag = 0; kernels_.check != nullptr && bag < bags; ++bag) {
         kernels_.check(Faults(&status_), feature, run.first_sample + first + bag,
                        reinterpret_cast<Half*>(out) + bag * run.out_stride, 0, 1);
@@ -244,6 +246,13 @@ JAGGED_DEFERRED class PooledLookup {
   Status status_;
   bool streaming_ = false;
 };
+
+/// Null where there is none.
+JAGGED_DEFERRED FindRows row_finder(const cpu::Executor& exec) {
+  return with_target(exec.simd(), [](auto target) { return row_finder(target); });
+}
+
+static_assert(HasRowFinder<cpu::Executor>);
 
 JAGGED_DEFERRED void pool_features(const cpu::Executor& exec, const PooledArgs& args,
                                    const PoolKernels& kernels) {

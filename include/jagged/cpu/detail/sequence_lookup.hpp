@@ -24,7 +24,7 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
          .rows = feature.rows,
          .width = feature.dim,
          .scales = feature.scales,
-         .ids = list.ids,
+         .ids = list.ids_of(feature),
          .weights = nullptr,
          .offsets = offsets,
          .num_ids = offsets[bags],
@@ -40,7 +40,7 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
       kernels.check(faults, feature, entry, static_cast<Half*>(args.out) + entry * args.out_stride,
                     0, 1);
     }
-    if (bad_ids == 0) continue;
+    if (bad_ids == 0 || feature.mapped) continue;
     if (list.skip_bad_ids) {
       count_skipped_ids(exec, bad_ids);
       continue;

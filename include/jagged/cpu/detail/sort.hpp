@@ -90,7 +90,7 @@ class RadixSort {
 template <class Key>
 void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key>& args) {
   using Sort = RadixSort<Key>;
-  const SortSegment whole{0, args.count, 0, static_cast<Index>((1ULL << args.bits) - 1)};
+  const SortSegment whole{0, args.count, 0, static_cast<Index>(~0ULL >> (64 - args.bits))};
   const Span<const SortSegment> segments =
       args.num_segments > 0 ? Span<const SortSegment>(args.segments, args.num_segments)
                             : Span<const SortSegment>(&whole, 1);

@@ -75,3 +75,32 @@ struct Lanes<8> {
     return (nan & (high | 0x40)) | (~nan & ((bits + 0x7fff + (high & 1)) >> 16));
   }
 };
+
+/// Comparisons in an id map. Each gives a bit for each slot that is equal.
+struct NarrowMapLanes {
+  /// Of a line.
+  JAGGED_TARGET_INLINE static unsigned match_ids(const Index* ids, Index id) {
+    const auto* const four = reinterpret_cast<const __m256i*>(ids);
+    const __m256i wanted = _mm256_set1_epi64x(id);
+    const __m256i low = _mm256_cmpeq_epi64(_mm256_loadu_si256(four), wanted);
+    const __m256i high = _mm256_cmpeq_epi64(_mm256_loadu_si256(four + 1), wanted);
+    return static_cast<unsigned>(_mm256_movemask_pd(_mm256_castsi256_pd(low)) |
+                                 _mm256_movemask_pd(_mm256_castsi256_pd(high)) << 4);
+  }
+
+  /// @pre The tag is not 0.
+  JAGGED_TARGET_INLINE static unsigned match_line(const std::uint8_t* tags, std::uint8_t tag) {
+    const __m128i eight = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(tags));
+    return static_cast<unsigned>(
+        _mm_movemask_epi8(_mm_cmpeq_epi8(eight, _mm_set1_epi8(static_cast<char>(tag)))));
+  }
+
+  /// Of 64 slots.
+  JAGGED_TARGET_INLINE static std::uint64_t match_tags(const std::uint8_t* tags, std::uint8_t tag) {
+    const auto* const halves = reinterpret_cast<const __m256i*>(tags);
+    const __m256i wanted = _mm256_set1_epi8(static_cast<char>(tag));
+    const int low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves), wanted));
+    const int high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves + 1), wanted));
+    return std::uint64_t{static_cast<unsigned>(high)} << 32 | static_cast<unsigned>(low);
+  }
+};

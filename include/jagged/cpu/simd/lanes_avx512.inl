@@ -66,3 +66,16 @@ struct Lanes<16> {
                                        __builtin_convertvector(lane_numbers() & mask, Vector));
   }
 };
+
+struct MapLanes : NarrowMapLanes {
+  JAGGED_TARGET_INLINE static unsigned match_ids(const Index* ids, Index id) {
+    return _mm512_cmpeq_epi64_mask(_mm512_loadu_si512(ids), _mm512_set1_epi64(id));
+  }
+
+  /// By the builtin, whose intrinsic would need another header.
+  JAGGED_TARGET_INLINE static std::uint64_t match_tags(const std::uint8_t* tags, std::uint8_t tag) {
+    return __builtin_ia32_cmpb512_mask(
+        reinterpret_cast<__v64qi>(_mm512_loadu_si512(tags)),
+        reinterpret_cast<__v64qi>(_mm512_set1_epi8(static_cast<char>(tag))), 0, ~0ULL);
+  }
+};

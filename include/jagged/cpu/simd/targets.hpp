@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/backend/detail/rounding.hpp>
+#include <jagged/backend/id_slots.hpp>
 #include <jagged/cpu/simd/chunk.hpp>
 #include <jagged/cpu/simd/intrinsics.hpp>
 #include <jagged/cpu/simd/tiles.hpp>
@@ -22,6 +23,8 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes_portable.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
+
+inline FindRows row_finder(Target /*target*/) { return nullptr; }
 }  // namespace portable
 #undef JAGGED_TARGET
 
@@ -38,6 +41,9 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes_avx2.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
+
+using MapLanes = NarrowMapLanes;
+#include <jagged/cpu/simd/find_rows.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
 
@@ -52,6 +58,8 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes_avx512.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
+
+#include <jagged/cpu/simd/find_rows.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET
 

@@ -11,6 +11,8 @@ struct ShardedOptions {
   BadIds bad_ids = BadIds::error;
   /// The type in which results and gradients travel: fp32, fp16 or bf16.
   Format traffic = Format::fp32;
+  /// As in CollectionOptions.
+  bool track_changes = false;
 };
 
 struct ShardedStepOptions {

@@ -2,12 +2,30 @@
 #pragma once
 
 #include <jagged/dist/collections/sharded_optimizer.hpp>
+#include <jagged/dist/comm/detail/host_gather.hpp>
 #include <jagged/io/checkpoint/checkpoint.hpp>
 #include <jagged/io/checkpoint/save_checkpoint.hpp>
 #include <jagged/io/checkpoint/state_dict.hpp>
 
 namespace jagged {
 namespace detail {
+
+/// The clock and the steps of each table's id map, from the rank that has its first shard.
+template <class Exec>
+std::vector<Index> gather_clocks(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables) {
+  const ShardLayout& layout = *tables.layout;
+  if (!layout.has_maps) return {};
+  return sum_over_ranks(exec, *tables.comm, "save_checkpoint", [&](Fingerprint& /*shared*/) {
+    std::vector<Index> clocks;
+    for (std::size_t t = 0; t < layout.configs.size(); ++t) {
+      SavedClock own;
+      if (layout.shards[t].front().rank == tables.comm->rank())
+        own = read_clock(exec, (*tables.local.plan->tables)[tables.local.position(layout.configs[t].name)]);
+      clocks.insert(clocks.end(), {own.clock, own.steps});
+    }
+    return clocks;
+  });
+}
 
 template <class Exec>
 void save_shards(const Exec& exec, const std::string& given_path,
@@ -19,36 +37,38 @@ void save_shards(const Exec& exec, const std::string& given_path,
   const ShardLayout& layout = *tables.layout;
   std::string path;
   std::optional<AtomicFile> marker;
-  const Index save = agree(exec, comm, call, "their paths", [&](Proposal& proposal) {
+  const Note first = agree(exec, comm, call, "their paths", [&](Proposal& proposal) {
     proposal.shared.add(given_path);
     path = resolved_path(given_path);
     if (comm.rank() != 0) return;
     remove_unused_shards(path);
     const Index number = new_save_number();
     marker.emplace(message(shard_stem(path, number), marker_rank));
-    proposal.tell_all(number);
-  })[0][0];
+    proposal.tell_all(number, new_run());
+  })[0];
+  const Index save = first[0];
+  const std::vector<Index> clocks = gather_clocks(exec, tables);
   const auto file_of = [&](Index rank) { return message(shard_stem(path, save), rank); };
 
   Manifest manifest;
   const auto write_own = [&] {
-    require_own(tables, optimizer);
-    manifest = begin_manifest(exec, {tables.options.seed, tables.options.bad_ids}, optimizer);
-    manifest.shards = shard_stem(path, save).substr(folder_of(path).size());
     const auto& held = *tables.local.plan->tables;
+    Lineage lineage;  // first, as it must move on every rank
+    if (tables.options.track_changes) lineage = end_version(exec, held, tables.lineage, first[1]);
+    require_own(tables, optimizer);
+    manifest = begin_manifest(exec, {tables.options.seed, tables.options.bad_ids}, layout.configs,
+                              tables.format, optimizer);
+    manifest.lineage = lineage;
+    manifest.shards = shard_stem(path, save).substr(folder_of(path).size());
     std::vector<NamedArray<SpaceFor<Exec>>> arrays;
     for (std::size_t t = 0; t < layout.configs.size(); ++t) {
-      const TableConfig& config = layout.configs[t];
-      std::vector<Shard> shards = layout.shards[t];
-      // The ranks take turns to save the replicated tables.
-      if (layout.plan.tables[t].sharding == Sharding::replicated)
-        shards = {shards[t % shards.size()]};
-      SavedTable& saved = manifest.tables.emplace_back(SavedTable{config, tables.format});
+      SavedTable& saved = manifest.tables[t];
       saved.by_columns = layout.plan.tables[t].sharding == Sharding::column_wise;
-      for (const Shard& shard : shards) {
+      if (saved.config.id_map) saved.clock = {clocks[2 * t], clocks[2 * t + 1]};
+      for (const Shard& shard : shards_to_save(layout, t)) {
         saved.add_rank(shard.rank);
         if (shard.rank != comm.rank()) continue;
-        add_planes(arrays, manifest, config, held[held.names.position(config.name)], optimizer);
+        add_planes(arrays, saved, held[tables.local.position(saved.config.name)], optimizer);
       }
     }
     write_safetensors(exec, file_of(comm.rank()), arrays,
@@ -98,9 +118,10 @@ Checkpoint load_shards(const Exec& exec, const std::string& path,
   const auto open_own = [&](Proposal& proposal) {
     require_own(tables, optimizer);
     saved = open_planes(path, [&](const SavedPlanes<>& found) {
-      require_saved(found, tables.layout->configs, tables.format, rule_of(optimizer),
-                    options.allow_growth);
-      for_own_pieces<SpaceFor<Exec>>(found, held, optimizer, [](const auto&... /*opened*/) {});
+      require_saved(found, tables.layout->configs, tables.format,
+                    optimizer != nullptr ? &optimizer->rules : nullptr, options.allow_growth);
+      for (const auto& load : table_loads(found, held, optimizer))
+        load.for_pieces(found, [](const auto&... /*opened*/) {});
     });
     Fingerprint contents;
     for (const auto& entry : saved->main.metadata()) contents.add(entry.second);
@@ -117,8 +138,10 @@ Checkpoint load_shards(const Exec& exec, const std::string& path,
     fail<AgreedError<ShapeError>>(call, ": ranks 0 and ", other - notes.begin(),
                                   " differ in the checkpoints that they found");
   }
-  agree_on_success(exec, *tables.comm, call, [&] { verify_planes(*saved, held, optimizer); });
-  agree_on_success(exec, *tables.comm, call, [&] { load_planes(exec, *saved, held, optimizer); });
+  std::optional<PlaneLoader<SpaceFor<Exec>>> loader;
+  agree_on_success(exec, *tables.comm, call, [&] { loader.emplace(exec, *saved, held, optimizer); });
+  tables.lineage.run = 0;
+  agree_on_success(exec, *tables.comm, call, [&] { loader->run(exec); });
   return Checkpoint(saved);
 }
 
@@ -179,12 +202,18 @@ void load_state_dict(const Exec& exec, const ArrayFile& file,
     for (const Table<>& table : stored) {
       const auto shard = tables.shard(table.name());
       if (shard) copier->check(table, {shard->origin, shard->rows, shard->cols});
+      if (shard) detail::check_stored_map(file, table);
     }
   });
+  const auto& parts = *detail::Access::parts(tables);
+  parts.lineage.run = 0;
   jagged::on_every_rank(exec, tables.communicator(), [&] {
     for (const Table<>& table : stored) {
-      const auto shard = tables.shard(table.name());
-      if (shard) copier->copy(exec, table, tables.weights(table.name()), shard->origin);
+      const Index t = parts.local.position(table.name());
+      if (t < 0) continue;
+      const TableView<Space>& shard = (*parts.local.plan->tables)[t];
+      copier->copy(exec, table, detail::weights_of<T>(shard), shard.origin());
+      detail::load_slots(exec, table, shard);
     }
   });
 }

@@ -58,7 +58,7 @@ void differentiate_sharded_weights(const Exec& exec, const ShardedParts<SpaceFor
   Legs<Space> back;
   agree_on_success(exec, comm, label, [&] {
     dots = scratch<float>(exec, flight->local->values().size());
-    differentiate_id_weights(exec, tables.local.plan, {label, *flight->local},
+    differentiate_id_weights(exec, tables.local.plan, flight->ids(label),
                              outgoing.of_channels(), dots.data());
     jagged::fill(exec, out, 0.0f);
     const Ends ends = id_ends(*flight);

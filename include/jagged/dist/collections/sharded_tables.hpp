@@ -33,6 +33,16 @@ class ShardedTables {
     return const_cast<ShardedTables&>(*this).weights(table);
   }
 
+  /// That part's id map, whose rows are counted from the part's first.
+  /// @throws ShapeError if that part has none.
+  std::optional<IdMap<Space>> id_map(std::string_view table) const {
+    const TableView<Space>* const held = find(table);
+    return held != nullptr ? std::optional(held->id_map()) : std::nullopt;
+  }
+
+  /// With `track_changes`, the version of its last checkpoint or delta; before any, 0.
+  Index saved_version() const { return parts_->lineage.version; }
+
   /// Checks this rank's batch, and starts sending its ids. They travel until the `forward`, so
   /// start the next batch before training on this one. Ranks may have any number of samples, and
   /// keys in any order. Collective; waits for the executor.
@@ -69,7 +79,9 @@ class ShardedTables {
                FunctionRef<MatrixView<float, Space>()> make_out) const {
     collectively([&] {
       sharded_forward(exec, *parts_, input.parts_.flight.get(), make_out,
-                      pooled_kernel_of<Exec, LookupTypes<Formats<T>, LocalId, float>>);
+                      parts_->layout->has_maps
+                          ? pooled_kernel_of<Exec, LookupTypes<Formats<T>, Index, float>>
+                          : pooled_kernel_of<Exec, LookupTypes<Formats<T>, LocalId, float>>);
     });
   }
 
@@ -78,8 +90,8 @@ class ShardedTables {
 
   const TableView<Space>* find(std::string_view name) const {
     find_table(parts_->whole->tables->names, name);
-    const TableSet<Space>& held = *parts_->local.plan->tables;
-    return held.names.contains(name) ? &held[held.names.position(name)] : nullptr;
+    const Index t = parts_->local.position(name);
+    return t >= 0 ? &(*parts_->local.plan->tables)[t] : nullptr;
   }
 
   Shared<ShardedParts<Space>> parts_;

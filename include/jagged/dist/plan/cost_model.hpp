@@ -49,6 +49,10 @@ struct TrainingJob {
   /// Lets the planner split tables by columns, if the optimizer is `elementwise`. Such a plan
   /// cannot be trained with `max_norm`.
   bool split_columns = false;
+  /// For RuleGroups, in place of `optimizer`: one for each table.
+  std::vector<OptimizerNeeds> optimizer_per_table = {};
+  /// As in ShardedOptions.
+  bool track_changes = false;
 };
 
 struct RankLoad {
@@ -88,11 +92,16 @@ JAGGED_DEFERRED class CostModel {
       require(factor >= 0 && std::isfinite(factor),
               "a pooling factor must be finite and not negative");
     if (factors.size() == 1) factors.resize(tables_.size(), double{factors.front()});
+    auto& needs = job_.optimizer_per_table;
+    require(needs.empty() || needs.size() == tables_.size(),
+            "optimizer_per_table needs one for each table, or none");
+    needs.resize(tables_.size(), job.optimizer);
   }
 
   const std::vector<TableConfig>& tables() const { return tables_; }
   const Topology& topology() const { return machines_; }
   const TrainingJob& job() const { return job_; }
+  const OptimizerNeeds& needs(std::size_t t) const { return job_.optimizer_per_table[t]; }
   double device_room() const { return machines_.device_memory * (1 - job_.reserved); }
 
   RankLoad load(std::size_t t, Sharding sharding, Placement placement, const Shard& shard) const {
@@ -107,7 +116,7 @@ JAGGED_DEFERRED class CostModel {
     const double ids =
         bags * job_.pooling_factors[t] * real(shard.rows) / real(greater<Index>(table.rows, 1));
     const double weight_bytes = cols * bits_per_value(job_.format) / 8;
-    const double row_bytes = weight_bytes + 4 * cols * real(job_.optimizer.element_states);
+    const double row_bytes = weight_bytes + 4 * cols * real(needs(t).element_states);
     const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
     const double pooled_rows = sharding == Sharding::row_wise ? lesser(bags, ids) : bags;
     const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : pooled_rows);
@@ -119,18 +128,23 @@ JAGGED_DEFERRED class CostModel {
     seconds += (output_bytes + 4 * ids * cols + (replicated ? 4 * dense_bytes : 0)) /
                machines_.device_bandwidth;
 
+    // An id map is searched to admit, to look up and to step. Its ids travel in 64 bits.
+    if (table.id_map) seconds += 3 * ids * real(search_bytes) / machines_.device_bandwidth;
+    const double input_bytes = (table.id_map ? 8 : 4) * ids + 4 * bags;
     const double near = (node - 1) / ranks / machines_.intra_node_bandwidth;
     const double far = (ranks - node) / ranks / machines_.inter_node_bandwidth;
     if (replicated) {
       seconds += 2 * dense_bytes * (near + far);
     } else if (sharding == Sharding::table_row_wise && table.pooling != Pooling::none) {
       seconds +=
-          4 * (ids + bags) * (near + far) +
+          input_bytes * (near + far) +
           2 * output_bytes * ((node - 1) / node / machines_.intra_node_bandwidth + far / node);
     } else {
-      seconds += (4 * (ids + bags) + 2 * output_bytes) * (near + far);
+      seconds += (input_bytes + 2 * output_bytes) * (near + far);
     }
-    const double own = 4 * rows * real(job_.optimizer.row_states) + (replicated ? dense_bytes : 0);
+    Index near_bytes = 4 * needs(t).row_states;  // of each row, on the device in any case
+    for (const Index bytes : ledger_bytes(table.id_map, job_.track_changes)) near_bytes += bytes;
+    const double own = rows * real(near_bytes) + (replicated ? dense_bytes : 0);
     return {seconds, own + (managed ? 0 : rows * row_bytes), managed ? rows * row_bytes : 0};
   }
 

@@ -35,7 +35,7 @@ JAGGED_DEFERRED std::vector<Candidate> candidates(const CostModel<>& model, std:
     if (largest.rows <= INT32_MAX)
       all.push_back({sharding, placement, count, model.load(t, sharding, placement, largest)});
   };
-  const bool by_columns = model.job().split_columns && model.job().optimizer.elementwise;
+  const bool by_columns = model.job().split_columns && model.needs(t).elementwise;
   add(Sharding::table_wise, 1);
   for (Index count = 2; count < 2 * world; count *= 2) {
     add(Sharding::row_wise, lesser(count, world));
@@ -45,7 +45,8 @@ JAGGED_DEFERRED std::vector<Candidate> candidates(const CostModel<>& model, std:
     }
   }
   if (node > 1 && node < world) add(Sharding::table_row_wise, node);
-  if (world > 1 && placement == Placement::device) add(Sharding::replicated, world);
+  if (world > 1 && placement == Placement::device && !table.id_map)
+    add(Sharding::replicated, world);
   std::stable_sort(all.begin(), all.end(), [](const Candidate& a, const Candidate& b) {
     return a.total_seconds() < b.total_seconds();
   });

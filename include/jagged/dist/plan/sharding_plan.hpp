@@ -12,7 +12,8 @@ namespace jagged {
 enum class Sharding : std::uint8_t {
   /// Whole, on one rank.
   table_wise,
-  /// In equal runs of `ceil(rows / ranks)` rows, so the last may be short or empty.
+  /// In equal runs of `ceil(rows / ranks)` rows, so the last may be short or empty. With an id map
+  /// the runs are rounded up to multiples of 128.
   row_wise,
   /// In nearly equal runs of columns, which are multiples of 4 if the width allows.
   column_wise,
@@ -62,7 +63,8 @@ constexpr bool splits_rows(Sharding sharding) {
 /// Shard `i` of `count`, but for its rank.
 inline Shard shard_of(const TableConfig& table, Sharding sharding, Index count, Index i) {
   TableBlock block{{}, table.rows, table.dim};
-  if (splits_rows(sharding)) block = band_of_rows(table.rows, table.dim, count, i);
+  if (splits_rows(sharding))
+    block = band_of_rows(table.rows, table.dim, count, i, table.id_map.has_value());
   if (sharding == Sharding::column_wise) block = band_of_columns(table.rows, table.dim, count, i);
   return {0, block.origin, block.rows, block.cols};
 }
@@ -135,6 +137,8 @@ JAGGED_DEFERRED std::vector<Shard> shards_of(const ShardingPlan& plan, const Tab
           "distinct ranks below ", plan.world_size);
   require(entry.sharding != Sharding::table_wise || count == 1, "one rank");
   require(entry.sharding != Sharding::replicated || count == plan.world_size, "all ranks");
+  require(entry.sharding != Sharding::replicated || !table.id_map,
+          "another sharding, as each id of an id map must meet one copy of it");
   require(entry.sharding != Sharding::column_wise || count <= table.dim,
           "a column for each, and has ", table.dim);
   require(entry.sharding != Sharding::table_row_wise ||

@@ -100,7 +100,8 @@ template <class Row, class Id>
 __device__ void stage_ids(const PooledArgs& args, Index first, int count, int slots,
                           Staging& shared) {
   constexpr int per_thread = ceil_div(tuning::staged_ids, block_threads);
-  const Id* const own_ids = args.ids.as<Id>() + first + thread();
+  const BoundFeature& feature = shared.tile.feature;
+  const Id* const own_ids = args.ids_of(feature).as<Id>() + first + thread();
   Id ids[per_thread];
   float weights[per_thread];
 #pragma unroll
@@ -116,7 +117,6 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
     if constexpr (Quantized<Row>) staged_biases()[i] = weight * scaling.bias;
   };
   if (count + thread() < slots) put(count + thread(), row_of_zeros(), 0, {});
-  const BoundFeature& feature = shared.tile.feature;
 #pragma unroll
   for (int k = 0; k < per_thread; ++k) {
     const int i = thread() + k * block_threads;
@@ -126,6 +126,7 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
           Quantized<Row> ? feature.scales[ids[k]] : ScaleAndBias{});
     } else {
       put(i, row_of_zeros(), 0, {});
+      if (feature.mapped) continue;
       atomicAdd(&shared.bad_ids, 1ULL);
       const Index position = first + i;
       atomicMin(&shared.first_bad_id, static_cast<unsigned long long>(position));

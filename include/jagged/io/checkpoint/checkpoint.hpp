@@ -9,7 +9,8 @@ namespace jagged {
 
 struct LoadOptions {
   /// Lets tables have more rows than were saved, or be new. Those rows keep their weights, and get
-  /// a state of zero; `Checkpoint::saved_rows` tells which they are.
+  /// a state of zero; `Checkpoint::saved_rows` tells which they are. The ids of a larger id map
+  /// move to new rows, as under `grow`.
   bool allow_growth = false;
 };
 
@@ -35,6 +36,8 @@ class Checkpoint {
     const detail::Verifier<> verifier(*parts_);
     detail::for_all_pieces(*parts_, verifier);
     verifier.check_extras();
+    for (const detail::SavedTable& table : parts_->manifest.tables)
+      detail::check_saved_map(*parts_, table, {0, table.config.rows});
   }
 
   /// The rows that a load restores of a table: 0 if it was not saved.
@@ -59,27 +62,18 @@ class Checkpoint {
   /// The arrays and metadata that were saved with it, among its own.
   const ArrayFile& file() const { return parts_->main; }
 
-  /// The weights, for a collection to serve: in place, except for tables that were saved in shards.
-  std::vector<Table<>> tables(const ExecutorFor<Host> auto& exec) const {
+  /// If it was saved with `track_changes`, the version from which deltas go on.
+  std::optional<Index> version() const {
+    const detail::Lineage& lineage = parts_->manifest.lineage;
+    return lineage.run != 0 ? std::optional(lineage.version) : std::nullopt;
+  }
+
+  /// The weights and id maps, for a collection to serve: in place, except for tables that were saved
+  /// in shards.
+  std::vector<Table<>> tables(const ExecutorFor<Host> auto& /*exec*/) const {
     std::vector<Table<>> all;
-    const detail::Verifier<> verifier(*parts_);
-    for (const detail::SavedTable& table : parts_->manifest.tables) {
-      const TableConfig& config = table.config;
-      const auto blocks = detail::blocks_of(parts_->manifest, table, 0);
-      if (blocks.size() == 1) {
-        all.push_back(parts_->array(table, 0, blocks.front()).table(config.name));
-        continue;
-      }
-      detail::with_floating(table.format, [&]<class T>(T /*element*/) {
-        auto whole = std::make_shared<Matrix<T>>(exec, config.rows, config.dim, uninitialized);
-        all.emplace_back(TableView(*whole, config.name), whole);
-      });
-      detail::for_saved_pieces(*parts_, table, 0, {{}, config.rows, config.dim},
-                               [&](const detail::SavedPiece& piece) {
-                                 verifier(piece);
-                                 detail::copy_piece(exec, piece, all.back());
-                               });
-    }
+    for (const detail::SavedTable& table : parts_->manifest.tables)
+      all.push_back(detail::whole_table(*parts_, table, /*verifies=*/false));
     return all;
   }
 
@@ -97,10 +91,12 @@ void load_whole_tables(const Exec& exec, const Checkpoint& checkpoint,
                        TrainingState<SpaceFor<Exec>>* optimizer, LoadOptions options) {
   const SavedPlanes<>& saved = *Access::parts(checkpoint);
   const auto& tables = *collection.plan->tables;
-  require_saved(saved, collection.configs, format, rule_of(optimizer), options.allow_growth);
+  require_saved(saved, collection.configs, format,
+                optimizer != nullptr ? &optimizer->rules : nullptr, options.allow_growth);
   if (optimizer != nullptr) require_same_tables("load_checkpoint", *optimizer->tables, tables);
-  verify_planes(saved, tables, optimizer);
-  load_planes(exec, saved, tables, optimizer);
+  const PlaneLoader<SpaceFor<Exec>> loader(exec, saved, tables, optimizer);
+  collection.lineage.run = 0;
+  loader.run(exec);
 }
 
 /// A parameter that takes a Checkpoint, or opens a path.

@@ -116,14 +116,29 @@ JAGGED_DEFERRED std::vector<Table<>> stored_tables(const ArrayFile& file, List<T
     const TableConfig& config = configs[std::ssize(tables)];
     const Quantization* const how =
         formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()];
-    const Table<>& table =
+    Table<>& table =
         tables.emplace_back(for_doubles && file[name].dtype() == DType::fp64
                                 ? file[name].converted(*for_doubles).table(config.name)
                                 : stored_table(file, name, config, how));
     if (table.rows() != config.rows || table.dim() != config.dim)
       file[name].refuse(message("a table of ", config.rows, " x ", config.dim));
+    const std::string ids = map_tensor_name(name, map_raw_ids);
+    if (config.id_map) {
+      table = with_stored_slots(table, file[ids], file[map_tensor_name(name, map_tags)]);
+    } else if (file.contains(ids)) {
+      fail<ShapeError>(file.path(), ": table '", config.name,
+                       "' has an id map, but its configuration has none");
+    }
   }
   return tables;
+}
+
+/// Reads any id map that a table has from a file.
+JAGGED_DEFERRED void check_stored_map(const ArrayFile& file, const Table<>& table) {
+  if (table.has_id_map()) {
+    check_slots(message(file.path(), ": table '", table.name(), "'"),
+                Access::ledger(table)->slots);
+  }
 }
 
 }  // namespace detail
@@ -147,20 +162,31 @@ void load_state_dict(const Exec& exec, const ArrayFile& file, detail::Collection
   const std::vector<Table<>> stored =
       detail::stored_tables(file, tables.configs(), options, format_of<T>);
   detail::TableCopier<T> copier(stored);
-  for (const Table<>& table : stored) copier.check(table, {{}, table.rows(), table.dim()});
-  for (const Table<>& table : stored) copier.copy(exec, table, tables.weights(table.name()));
+  for (const Table<>& table : stored) {
+    copier.check(table, {{}, table.rows(), table.dim()});
+    detail::check_stored_map(file, table);
+  }
+  const std::vector<TableView<Space>> views = tables.tables();
+  detail::Access::parts(tables)->lineage.run = 0;
+  for (std::size_t t = 0; t < stored.size(); ++t) {
+    copier.copy(exec, stored[t], detail::weights_of<T>(views[t]));
+    detail::load_slots(exec, stored[t], views[t]);
+  }
   exec.synchronize();
 }
 
 /// Saves a collection for `state_dict_tables`, or one of floats for `load_state_dict` in Python.
-/// Quantized rows lose their padding. Waits.
+/// Quantized rows lose their padding. An id map adds its ids and tags. Waits.
 template <class T, class Space, ExecutorFor<Space> Exec>
 void save_state_dict(const Exec& exec, const std::string& path,
                      const detail::Collection<T, Space>& tables, const std::string& prefix = {}) {
   std::vector<NamedArray<Space>> arrays;
   for (const TableView<Space>& table : tables.tables()) {
-    arrays.emplace_back(
-        prefix + detail::weight_name(table.name(), detail::Access::plan(tables)->pooled), table);
+    const std::string name =
+        prefix + detail::weight_name(table.name(), detail::Access::plan(tables)->pooled);
+    arrays.emplace_back(name, table);
+    for (Index which = 0; table.has_id_map() && which <= detail::map_tags; ++which)
+      arrays.push_back(detail::named_map_plane(name, table, which));
   }
   jagged::save_safetensors(exec, path, arrays, {{"format", "pt"}});
 }

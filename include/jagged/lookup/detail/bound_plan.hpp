@@ -22,6 +22,8 @@ struct BoundPlan {
   Buffer<Index> key_positions;  // of each feature
   Buffer<char, Space> labels;
   Buffer<BoundFeature, Space> features;
+  /// If any feature's table has an id map, [use][key]: that table, or -1.
+  Buffer<std::int32_t, Space> mapped_tables;
 
   // For pooling: the features as the back end cuts them, and where each lies in a sample's row.
   Buffer<BoundFeature> tiles;
@@ -109,7 +111,8 @@ JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features
                     .label = nullptr,
                     .work_before = 0,
                     .work = 0,
-                    .scales = Access::parts(table).scales};
+                    .scales = Access::parts(table).scales,
+                    .mapped = table.has_id_map()};
     plan.most_uses = greater(plan.most_uses, uses[key]);
     plan.widest = greater(plan.widest, widths[f]);
     plan.pooled = feature.pooling != Pooling::none;
@@ -143,6 +146,22 @@ JAGGED_NOINLINE void label_features(const Exec& exec, Span<const Feature> featur
   for (Index f = 0; f < features.size(); ++f) described[f].label = plan.labels.data() + starts[f];
 }
 
+template <class Exec, class Space>
+void list_mapped_tables(const Exec& exec, Span<const Feature> features,
+                        Span<const BoundFeature> described, BoundPlan<Space>& plan) {
+  Buffer<std::int32_t> tables;
+  for (Index f = 0; f < features.size(); ++f) {
+    if (!described[f].mapped) continue;
+    if (tables.empty()) {
+      tables = host_table<std::int32_t>(plan.most_uses * plan.batch_keys.size());
+      for (std::int32_t& table : tables) table = -1;
+    }
+    tables[described[f].use * plan.batch_keys.size() + described[f].key] =
+        static_cast<std::int32_t>(features[f].table);
+  }
+  keep_table(exec, tables, plan.mapped_tables);
+}
+
 template <class Exec>
 JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
                                                      const SharedTables<SpaceFor<Exec>>& tables,
@@ -155,6 +174,7 @@ JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
   Buffer<BoundFeature> described = match_features(features, has_kernel, *plan);
   label_features(exec, features, described, *plan);
   keep_table(exec, described, plan->features);
+  list_mapped_tables(exec, features, described, *plan);
   if (!plan->pooled) return plan;
   auto blocks = host_table<GradientBlock>(features.size());
   for (Index f = 0; f < features.size(); ++f) blocks[f] = {described[f].column, 0};

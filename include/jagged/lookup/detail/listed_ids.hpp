@@ -2,9 +2,7 @@
 #pragma once
 
 #include <jagged/backend/gate.hpp>
-#include <jagged/backend/id_list.hpp>
-#include <jagged/lookup/detail/bound_plan.hpp>
-#include <jagged/lookup/detail/id_batch.hpp>
+#include <jagged/lookup/detail/mapped_ids.hpp>
 #include <jagged/ops/arrays/scan.hpp>
 #include <jagged/ops/detail/find_largest.hpp>
 
@@ -59,14 +57,12 @@ struct FinishList {
 
 /// An IdList, and the scratch that it points to.
 template <class Space>
-struct ListedIds {
-  IdList list{};
+struct ListedIds : MappedIds<Space> {
   Index most_entries = 0;  // exact if the host knows the totals
   Buffer<Index, Space> starts;
-  Buffer<Index, Space> first_bags;
 };
 
-/// Checks the offsets, and sets any `gate`: closed if they lie.
+/// Finds the rows of raw ids, checks the offsets, and sets any `gate`: closed if they lie.
 template <class Exec>
 ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
                                    const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
@@ -76,24 +72,9 @@ ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
   const Index features = plan.features.size();
   ListedIds<SpaceFor<Exec>> listed;
   const bool few = !on_host<SpaceFor<Exec>> && features <= FinishList::most_features;
+  map_batch(exec, plan, batch, listed);
   listed.starts = scratch<Index>(exec, 1 + (few ? 2 * features : features));
-  if (strides.is_variable()) {
-    std::vector<Index> first_bags;
-    for (Index i = 0; i <= strides.num_keys() * strides.num_ranks(); ++i) {
-      first_bags.push_back(strides.first_bag(0, i));
-    }
-    listed.first_bags = upload(exec, first_bags);
-  }
-  listed.list = {.features = plan.features.data(),
-                 .num_features = features,
-                 .starts = listed.starts.data(),
-                 .first_bags = listed.first_bags.data(),
-                 .ranks = strides.num_ranks(),
-                 .batch_size = strides.stride(),
-                 .offsets = batch.offsets,
-                 .ids = batch.ids,
-                 .num_ids = batch.capacity,
-                 .skip_bad_ids = plan.bad_ids == BadIds::skip};
+  listed.list.starts = listed.starts.data();
   Index* const counts = listed.starts.data() + 1 + (few ? features : 0);
   find_largest(exec, features * greater<Index>(listed.list.batch_size, 1), 8,
                CountIds{listed.list, counts}, FinishList{counts, listed.starts.data(), gate},

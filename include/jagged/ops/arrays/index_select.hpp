@@ -1,6 +1,7 @@
 // Gathers of dense rows, and permutations themselves.
 #pragma once
 
+#include <jagged/backend/detail/atomics.hpp>
 #include <jagged/ops/bags/segment_reduce.hpp>
 #include <jagged/ops/detail/segmented_copy.hpp>
 #include <jagged/ops/detail/sorted_pairs.hpp>
@@ -131,11 +132,7 @@ struct Invert {
     const Index to = permutation[i];
     if (!check_index(i, to, count, "invert_permutation", faults)) return;
     if constexpr (!Verify) {
-#ifdef __CUDA_ARCH__
-      out[to] = static_cast<T>(i);
-#else
-      __atomic_store_n(out + to, static_cast<T>(i), __ATOMIC_RELAXED);
-#endif
+      store_shared(out[to], static_cast<T>(i));
     } else if (out[to] != i) {
       faults.report(FaultKind::index, i, "invert_permutation", "entries # and # are both #",
                     lesser<Index>(i, out[to]), greater<Index>(i, out[to]), to);

@@ -11,9 +11,11 @@ struct TableBlock {
   Index cols;
 };
 
-/// Block `i` of `count` runs of `ceil(rows / count)` rows.
-inline TableBlock band_of_rows(Index rows, Index dim, Index count, Index i) {
-  const Index run = rows / count + (rows % count > 0 ? 1 : 0);
+/// Block `i` of `count` runs of `ceil(rows / count)` rows. Those of a table with an id map are
+/// rounded up to whole buckets, so that every number of ranks has the same map.
+inline TableBlock band_of_rows(Index rows, Index dim, Index count, Index i, bool mapped) {
+  Index run = rows / count + (rows % count > 0 ? 1 : 0);
+  if (mapped && run < INT64_MAX - IdSlots::bucket) run = padded_slots(run);
   const Index first = run > 0 && i > rows / run ? rows : i * run;
   return {{first, 0}, lesser(run, rows - first), dim};
 }

@@ -17,6 +17,8 @@ struct TableSet {
   /// As kernels see them, with one more that has no rows.
   Buffer<BoundTable> bound;
   Buffer<BoundTable, Space> uploaded;
+  Buffer<BoundLedger, Space> ledgers;  // one for each, if any has one
+  bool has_versions = false;
   Index widest = 0;
   mutable OrderGuard<Space> order;  // if it is a LookupPlan's
 
@@ -36,7 +38,8 @@ JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
   set->views.swap(views);
   set->bound = host_table<BoundTable>(count + 1);
   NameList<> names(count);
-  Index serial = 0;
+  auto ledgers = host_table<BoundLedger>(count);
+  Index serial = 0, with_ledgers = 0;
   for (Index t = 0; t < count; ++t) {
     const auto& table = (*set)[t];
     names.add({table.name().empty() ? MessagePart(t) : table.name()});
@@ -44,11 +47,16 @@ JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
     set->bound[t] = {
         const_cast<std::byte*>(table.data()),   table.rows(),  table.row_bytes(), serial,
         static_cast<std::int32_t>(table.dim()), table.format()};
+    const Ledger<SpaceFor<Exec>>* const ledger = Access::ledger(table).get();
+    ledgers[t] = ledger != nullptr ? BoundLedger(*ledger) : BoundLedger{};
+    set->has_versions |= ledgers[t].versions != nullptr;
+    if (ledger != nullptr) with_ledgers = count;
     serial = checked_sum("LookupPlan: the rows of all tables", serial + 1, table.rows());
   }
   set->bound[count] = {nullptr, 0, 0, serial, 0, Format::fp32};
   set->names = names.finish();
   keep_table(exec, set->bound, set->uploaded);
+  keep_table(exec, Span(ledgers.data(), with_ledgers), set->ledgers);
   return set;
 }
 

@@ -8,6 +8,11 @@
 
 namespace jagged::detail {
 
+/// `row_stream` is `mix` of the table's stream and the row, or the raw id that has it.
+JAGGED_HOST_DEVICE inline float initial_weight(std::uint64_t row_stream, Index col, float bound) {
+  return bound != 0 ? uniform(mix(row_stream, col), bound) : 0.0f;
+}
+
 /// Each call fills a few columns of one row, which spreads the division and the row's hash.
 template <class T>
 struct InitialWeights {
@@ -27,9 +32,8 @@ struct InitialWeights {
     const Index first = i % calls_per_row() * columns_per_call;
     const std::uint64_t row_stream = mix(stream, origin.row + row);
     for (Index col = first; col < lesser(first + columns_per_call, row_stride); ++col) {
-      const bool random = col < dim && bound != 0;
       weights[row * row_stride + col] =
-          random ? uniform(mix(row_stream, origin.col + col), bound) : 0.0f;
+          col < dim ? initial_weight(row_stream, origin.col + col, bound) : 0.0f;
     }
   }
 };
@@ -58,27 +62,99 @@ JAGGED_NOINLINE Matrix<T, SpaceFor<Exec>> allocate_rows(const Exec& exec, const 
   }
 }
 
+/// What a block is made from, beside its configuration.
+struct BlockOptions {
+  std::uint64_t seed;
+  bool track_changes;
+};
+
+/// An empty map if the configuration has one, and versions if they are wanted; in one allocation.
+template <class Exec>
+JAGGED_NOINLINE Shared<Ledger<SpaceFor<Exec>>> make_ledger(const Exec& exec,
+                                                           const TableConfig& config,
+                                                           const TableBlock& block, bool versions) {
+  constexpr Index state_bytes = 256;  // which leaves the arrays aligned
+  static_assert(sizeof(LedgerState) <= state_bytes);
+  const IdMapConfig map = config.id_map.value_or(IdMapConfig{});
+  const Index slots = padded_slots(block.rows);
+  const auto entry_bytes = ledger_bytes(config.id_map, versions);
+  Index bytes = state_bytes;
+  for (const Index each : entry_bytes) bytes += each * slots;
+  auto ledger = share<Ledger<SpaceFor<Exec>>>();
+  ledger->memory = Buffer<std::uint8_t, SpaceFor<Exec>>(exec, bytes);
+  void* arrays[std::tuple_size_v<decltype(entry_bytes)>];
+  std::uint8_t* next = ledger->memory.data() + state_bytes;
+  for (std::size_t i = 0; i < std::size(arrays); next += entry_bytes[i++] * slots)
+    arrays[i] = entry_bytes[i] > 0 ? next : nullptr;
+  static_cast<BoundLedger&>(*ledger) = {
+      .slots = {static_cast<Index*>(arrays[0]), static_cast<std::uint8_t*>(arrays[1]), block.rows,
+                block.origin.row, config.rows},
+      .stamps = static_cast<std::uint32_t*>(arrays[2]),
+      .counts = static_cast<std::uint32_t*>(arrays[3]),
+      .sketch = static_cast<std::uint8_t*>(arrays[4]),
+      .versions = static_cast<std::uint32_t*>(arrays[5]),
+      .state = reinterpret_cast<LedgerState*>(ledger->memory.data()),
+      .has_map = config.id_map.has_value(),
+      .fails_when_full = map.fail_when_full.value_or(map.eviction == Eviction::never),
+      .eviction = map.eviction,
+      .min_sightings = map.min_sightings,
+      .half_life = map.half_life,
+      .stream = 0,
+      .bound = 0};
+  return ledger;
+}
+
 /// Makes a block, with the initial weights that it has in the whole. `owner` gets its memory.
 template <class Exec, class T>
 JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const TableConfig& config,
-                                                     std::uint64_t seed, const TableBlock& block,
+                                                     BlockOptions options, const TableBlock& block,
                                                      Share& owner) {
   if (overflows<T>(config.init_bound.value_or(0))) {
     fail<ValueError>("table '", config.name, "': init_bound is beyond ", to_string(format_of<T>));
   }
+  if (config.id_map) require_mappable(config.name, block.rows);
   const auto storage = share<Matrix<T, SpaceFor<Exec>>>(allocate_rows<T>(
       exec, message("table '", config.name, "'"), config.placement, block.rows, block.cols));
   const double all_rows = static_cast<double>(greater<Index>(config.rows, 1));
   const float bound = config.init_bound.value_or(static_cast<float>(__builtin_sqrt(1 / all_rows)));
-  const std::uint64_t noise = table_stream(seed, config.name);
+  const std::uint64_t noise = table_stream(options.seed, config.name);
   const InitialWeights<T> init{storage->data(), block.cols, storage->cols(),
                                noise,           bound,      block.origin};
   for_each_index(exec, block.rows * init.calls_per_row(), init, 64);
   owner = storage;
-  return TableView(storage->view().block(0, 0, block.rows, block.cols), config.name)
-      .padded()
-      .placed(config.placement)
-      .with_origin(block.origin);
+  auto view = TableView(storage->view().block(0, 0, block.rows, block.cols), config.name)
+                  .padded()
+                  .placed(config.placement)
+                  .with_origin(block.origin);
+  if (config.id_map || options.track_changes) {
+    auto ledger = make_ledger(exec, config, block, options.track_changes);
+    ledger->stream = noise, ledger->bound = bound;
+    Access::ledger(view) = std::move(ledger);
+  }
+  return view;
+}
+
+/// A `make_block`.
+template <class Exec>
+using MakeBlock = TableView<SpaceFor<Exec>> (*)(const Exec&, const TableConfig&, BlockOptions,
+                                                const TableBlock&, Share&);
+
+/// A server's copy of a table's id map, or null. Its slots may be on the host. Does not wait.
+template <class Exec, class Space>
+SharedLedger<SpaceFor<Exec>> copy_slots(const Exec& exec, const TableView<Space>& table) {
+  if (!table.has_id_map()) return {};
+  const IdSlots& from = Access::ledger(table)->slots;
+  const Index slots = padded_slots(from.rows);
+  auto ledger = share<Ledger<SpaceFor<Exec>>>();
+  ledger->memory = {exec, slots * (size_of<Index> + 1), uninitialized};
+  ledger->has_map = true;
+  IdSlots& to = ledger->slots = from;
+  to.ids = reinterpret_cast<Index*>(ledger->memory.data());
+  to.tags = ledger->memory.data() + slots * size_of<Index>;
+  jagged::copy(exec, Span<Index, Space>(from.ids, slots), Span<Index, SpaceFor<Exec>>(to.ids, slots));
+  jagged::copy(exec, Span<std::uint8_t, Space>(from.tags, slots),
+               Span<std::uint8_t, SpaceFor<Exec>>(to.tags, slots));
+  return ledger;
 }
 
 }  // namespace jagged::detail

@@ -29,19 +29,18 @@ struct CheckMoments {
 template <class Exec>
 void check_moments(const Exec& exec, TrainingState<SpaceFor<Exec>>& state) {
   constexpr float rounding = 1.25f;
-  for (const RuleGroup& group : state.groups) {
-    for (Index t = group.first; t < group.last && group.rule.moment_ratio != 0; ++t) {
-      const auto first = state_of(state, state.tables->names[t], 0);
-      const auto second = state_of(state, state.tables->names[t], 1);
-      const bool by_row = group.rule.row_states > 0;
-      const float width = by_row ? static_cast<float>(first.cols()) : 1;
-      for_each_index(exec, first.rows(),
-                     CheckMoments{first.data(), first.row_stride(), second.data(),
-                                  second.row_stride(), by_row ? 0 : 1, first.cols(),
-                                  rounding * group.rule.moment_ratio * math::sqrt(width),
-                                  &state.schedule.data()->foreign_moments},
-                     8 * first.cols());
-    }
+  for (const std::string& name : state.tables->names) {
+    const RuleFacts& rule = state.rules.of(name);
+    if (rule.moment_ratio == 0) continue;
+    const auto first = state_of(state, name, 0), second = state_of(state, name, 1);
+    const bool by_row = rule.row_states > 0;
+    const float width = by_row ? static_cast<float>(first.cols()) : 1;
+    for_each_index(exec, first.rows(),
+                   CheckMoments{first.data(), first.row_stride(), second.data(),
+                                second.row_stride(), by_row ? 0 : 1, first.cols(),
+                                rounding * rule.moment_ratio * math::sqrt(width),
+                                &state.schedule.data()->foreign_moments},
+                   8 * first.cols());
   }
 }
 

@@ -1,7 +1,7 @@
 // What Optimizer and ShardedOptimizer share.
 #pragma once
 
-#include <jagged/training/detail/training_state.hpp>
+#include <jagged/training/rule_groups.hpp>
 
 namespace jagged::detail {
 
@@ -12,6 +12,11 @@ class OptimizerBase {
   /// With sharded tables, every rank must make the same calls.
   void set_learning_rate(const ExecutorFor<Space> auto& exec, float rate) {
     write_learning_rate(exec, *parts_, require_not_negative("Optimizer: learning_rate", rate));
+  }
+  /// The same for one of its RuleGroups.
+  void set_learning_rate(const ExecutorFor<Space> auto& exec, Index group, float rate) {
+    jagged::fill(exec, parts_->learning_rate(group),
+                 require_not_negative("Optimizer: learning_rate", rate));
   }
   void set_loss_scale(const ExecutorFor<Space> auto& exec, float scale) {
     jagged::fill(exec, parts_->loss_scale(), require_positive("Optimizer: loss_scale", scale));
@@ -40,6 +45,7 @@ class OptimizerBase {
     return state_of(*parts_, table, which);
   }
 
+  /// Of each table, if there is one rule.
   static constexpr Index num_states = element_states<Rule> + row_states<Rule>;
 
  protected:

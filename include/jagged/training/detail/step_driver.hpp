@@ -5,7 +5,7 @@
 #include <jagged/core/detail/function_ref.hpp>
 #include <jagged/training/detail/row_gradients.hpp>
 #include <jagged/training/detail/screen.hpp>
-#include <jagged/training/detail/training_state.hpp>
+#include <jagged/training/rule_groups.hpp>
 
 namespace jagged::detail {
 
@@ -60,8 +60,39 @@ void apply_rule(const Exec& exec, const Rule& rule, const BackwardArgs& args) {
   }
 }
 
-/// Tries or updates the tables of one group, given its number; usually by `apply_rule`.
+struct Decide {
+  BackwardArgs args;
+  JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const { args.decide(faults); }
+};
+
+template <class Exec>
+void apply_rule(const Exec& exec, const Frozen& /*rule*/, const BackwardArgs& args) {
+  if (args.decision.schedule != nullptr) for_each_index(exec, 1, Decide{args});
+}
+
+/// Tries or updates the tables of one group, given its number.
 using UpdateGroup = FunctionRef<void(Index, const BackwardArgs&)>;
+
+/// An UpdateGroup, for as long as its arguments last.
+auto by_rules(const Executor auto& exec, const auto& rules) {
+  return [&](Index group, const BackwardArgs& args) {
+    visit_group(rules, group, [&](const auto& rule) { apply_rule(exec, rule, args); });
+  };
+}
+
+struct MarkUpdatedRows {
+  BackwardArgs args;
+  const BoundLedger* ledgers;
+
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    const Terms& terms = args.terms;
+    const Index serial = terms.serials[i];
+    if (args.gate->closed || (i > 0 && terms.serials[i - 1] == serial)) return;
+    const Index t = terms.table_of(serial), row = serial - terms.tables[t].first_serial;
+    if (row < terms.tables[t].rows && args.covers(t) && !args.states[t].frozen)
+      ledgers[t].mark_changed(row);
+  }
+};
 
 /// Sorted terms, and the gate of what they were made from.
 struct StepInput {
@@ -97,7 +128,6 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
                     .gate = &schedule->gate,
                     .states = state.states.data(),
                     .stochastic = state.options.stochastic_rounding,
-
                     .max_norm = state.options.max_norm.value_or(0)};
   args.terms.tables = tables.uploaded.data();
   for (const TableView<Space>& table : tables.views)
@@ -107,37 +137,48 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
 
 /// The last group takes any `decision`.
 template <class Space>
-void update_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update,
-                   const Decision& decision = {}) {
-  for (Index g = 0; g < state.steps.size(); ++g) {
-    args.first_table = state.groups[to_size(g)].first;
-    args.last_table = state.groups[to_size(g)].last;
+void for_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update,
+                const Decision& decision) {
+  const Index groups = state.steps.size();
+  for (Index g = 0; g < groups; ++g) {
+    args.group = groups > 1 ? static_cast<std::int32_t>(g) : -1;
     args.step = state.steps.data() + g;
-    args.trusts_moments = state.groups[to_size(g)].rule.moment_ratio != 0;
-    if (g + 1 == state.steps.size()) args.decision = decision;
-    if (args.first_table == args.last_table && args.decision.schedule == nullptr) continue;
+    args.trusts_moments = state.rules.rules[g].moment_ratio != 0;
+    if (g + 1 == groups) args.decision = decision;
     update(g, args);
   }
 }
 
+/// Who decides after a trial: nobody yet, this rank alone, or all ranks once each has.
+enum class Decider : std::uint8_t { later, alone, all_ranks };
+
 /// Changes no row. It takes all the scratch that the update will, which therefore cannot fail.
 template <class Space>
-void try_step(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update, bool alone) {
+void try_step(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update, Decider decider) {
   Schedule* const schedule = state.schedule.data();
   args.trial = &schedule->trial;
-  update_groups(state, args, update,
-                {schedule, state.labels.data(), state.options.check_finite, alone});
+  for_groups(state, args, update,
+             {decider == Decider::later ? nullptr : schedule, state.labels.data(),
+              state.options.check_finite, decider == Decider::alone});
+}
+
+template <class Exec, class Space>
+void take_step(const Exec& exec, TrainingState<Space>& state, const TableSet<Space>& tables,
+               const BackwardArgs& args, UpdateGroup update) {
+  for_groups(state, args, update, {});
+  if (tables.has_versions)
+    for_each_index(exec, args.terms.count, MarkUpdatedRows{args, tables.ledgers.data()}, 32);
 }
 
 /// The rest of a step in which no other rank has a say.
 template <class Exec, class Space>
-void finish_step(const Exec& exec, TrainingState<Space>& state, BackwardArgs args,
-                 UpdateGroup update) {
+void finish_step(const Exec& exec, TrainingState<Space>& state, const TableSet<Space>& tables,
+                 BackwardArgs args, UpdateGroup update) {
   Buffer<float, Space> partials;  // which serve the trial and the update of every group
   if constexpr (HasPartialSums<Exec>) partials = sum_partials(exec, args);
   args.partials = partials.data();
-  try_step(state, args, update, /*alone=*/true);
-  update_groups(state, args, update);
+  try_step(state, args, update, Decider::alone);
+  take_step(exec, state, tables, args, update);
 }
 
 /// A step from the gradient of a lookup.
@@ -146,39 +187,42 @@ void step_from_lookup(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
                       const SharedTables<SpaceFor<Exec>>& tables,
                       const Grouping<SpaceFor<Exec>>& ids, const GivenGradient& grad,
                       UpdateGroup update) {
-  require_trainable(state, tables);
+  require_trainable("Optimizer::step", state, tables);
   OutputGradient gradient("Optimizer::step", ids, grad);
   require_same_tables("Optimizer::step", *state.tables, *ids.plan->tables);
   [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {
       {exec, tables->order}, {exec, ids.plan->order}, {exec, ids.order}};
   BackwardArgs args = begin_step(exec, state, *tables, input_of(ids, gradient));
   args.gradient = gradient.rows(exec, args.gate, state.options.max_gradient.value_or(0));
-  finish_step(exec, state, args, update);
+  finish_step(exec, state, *tables, args, update);
 }
 
-/// A step from the rows' own gradients.
+/// Begins a step from the rows' own gradients, which `merged` may come to hold. None is clamped.
+template <class Exec, class Space>
+BackwardArgs begin_from_sums(const Exec& exec, TrainingState<Space>& state,
+                             const TableSet<Space>& tables, const RowGradients<Space>& sums,
+                             SummedRows<Space>& merged) {
+  require_same_tables("Optimizer::step", *state.tables, *sums.tables);
+  if (sums.used > 1) merge_parts(exec, exec.scratch(), sums, sums.in_use(), merged);
+  const auto& all = sums.used > 1 ? merged : sums.parts.front();
+  const auto values = all.values.view().subspan(0, all.floats);
+  BackwardArgs args = begin_step(
+      exec, state, tables, {sums.terms_of(all), sums.gate.data(), sums.added, given_gradient(values)});
+  args.gradient = {bytes_of(values.data()), Format::fp32, sums.unit, nullptr, 0, 0};
+  return args;
+}
+
 template <class Exec>
 void step_from_sums(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
                     const SharedTables<SpaceFor<Exec>>& tables,
                     const RowGradients<SpaceFor<Exec>>& sums, UpdateGroup update) {
-  require_trainable(state, tables);
-  require_same_tables("Optimizer::step", *state.tables, *sums.tables);
+  require_trainable("Optimizer::step", state, tables);
   [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {{exec, tables->order},
                                                        {exec, sums.tables->order}};
   SummedRows<SpaceFor<Exec>> merged;
-  if (sums.used > 1) merge_parts(exec, exec.scratch(), sums, sums.in_use(), merged);
-  const auto& all = sums.used > 1 ? merged : sums.parts.front();
-  const auto values = all.values.view().subspan(0, all.floats);
-  BackwardArgs args =
-      begin_step(exec, state, *tables,
-                 {sums.terms_of(all), sums.gate.data(), sums.added, given_gradient(values)});
-  args.gradient = {bytes_of(values.data()),
-                   Format::fp32,
-                   sums.unit,
-                   nullptr,
-                   0,
-                   state.options.max_gradient.value_or(0)};
-  finish_step(exec, state, args, update);
+  BackwardArgs args = begin_from_sums(exec, state, *tables, sums, merged);
+  args.gradient.limit = state.options.max_gradient.value_or(0);
+  finish_step(exec, state, *tables, args, update);
 }
 
 }  // namespace jagged::detail

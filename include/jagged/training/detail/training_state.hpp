@@ -24,6 +24,7 @@ struct RuleFacts {
   Index row_states;
   bool elementwise;
   float learning_rate;
+  bool frozen;
   float moment_ratio = 0;  // unless 0, its `reach` takes `m / sqrt(v)` to be within this
 };
 
@@ -32,16 +33,21 @@ RuleFacts checked_facts(const Rule& rule) {
   require_not_negative("Optimizer: learning_rate", rule.learning_rate);
   if constexpr (requires { rule.check(); }) rule.check();
   RuleFacts facts{rule_name<Rule>(), element_states<Rule>, row_states<Rule>, is_elementwise<Rule>,
-                  rule.learning_rate};
+                  rule.learning_rate, std::same_as<Rule, Frozen>};
   if constexpr (trusts_moments<Rule>) facts.moment_ratio = adam_moment_ratio(rule);
   return facts;
 }
 
-/// The tables `[first, last)`, and their rule.
-struct RuleGroup {
-  Index first;
-  Index last;
-  RuleFacts rule;
+/// Which tables have which rule. A rank's has those of the other ranks too.
+struct RuleTable {
+  Keys tables;
+  Buffer<RuleFacts> rules = {};  // of each group
+  Buffer<Index> groups = {};     // of each table, unless there is only one rule
+
+  Index group_of(std::string_view table) const {
+    return groups.empty() ? 0 : groups[tables.position(table)];
+  }
+  const RuleFacts& of(std::string_view table) const { return rules[group_of(table)]; }
 };
 
 struct TableStart {
@@ -58,11 +64,11 @@ struct TableStart {
 template <class Space>
 struct TrainingState {
   SharedTables<Space> tables;  // whose addresses are never used
-  std::vector<RuleGroup> groups;
+  RuleTable rules;
   OptimizerOptions options;
   Buffer<Schedule, Space> schedule;
   Buffer<Step, Space> steps;                 // of each group
-  std::vector<Matrix<float, Space>> memory;  // unless the states are borrowed
+  std::vector<Matrix<float, Space>> memory;  // two for each table, unless they are borrowed
   std::vector<TableState> places;
   Buffer<TableState, Space> states;               // a copy of those
   Buffer<char, Space> labels;                     // of the tables' errors, each ending in a NUL
@@ -76,6 +82,8 @@ struct TrainingState {
   Share settled;
 
   Span<float, Space> learning_rate(Index group = 0) {
+    if (!in_range(group, steps.size()))
+      fail<IndexError>("Optimizer: no group ", group, ", as it has ", steps.size());
     return {&steps.data()[group].learning_rate, 1};
   }
   Span<float, Space> loss_scale() { return {&schedule.data()->loss_scale, 1}; }
@@ -128,45 +136,57 @@ TableState place_of_views(const TableView<Space>& table, std::string_view name,
   return place;
 }
 
-/// The groups must cover the tables, in their order. `borrowed` is null, or all tables' states.
+/// Gives `place` as many states as it counts, all zeros, in two matrices.
+template <class Exec, class Space>
+JAGGED_NOINLINE void allocate_states(const Exec& exec, const TableView<Space>& table,
+                                     std::string_view name, TableState& place,
+                                     Matrix<float, Space>* memory) {
+  const std::string owner = message("the optimizer's state for table '", name, "'");
+  // State for each weight lies where its table does. That for each row is small, so is near.
+  for (const bool by_row : {false, true}) {
+    Matrix<float, Space>& matrix = memory[by_row ? 1 : 0];
+    matrix = allocate_rows<float>(exec, owner, by_row ? Placement::device : table.placement(),
+                                  (by_row ? place.row_states : place.element_states) * table.rows(),
+                                  by_row ? 1 : table.dim());
+    jagged::fill(exec, matrix, 0.0f);
+  }
+  place.elements = memory[0].data(), place.scalars = memory[1].data();
+  place.stride = memory[0].cols(), place.plane = table.rows() * place.stride;
+}
+
+/// `borrowed` is null, or all tables' states.
 template <class Exec>
 JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
-    const Exec& exec, const SharedTables<SpaceFor<Exec>>& tables, List<RuleGroup> groups,
+    const Exec& exec, const SharedTables<SpaceFor<Exec>>& tables, RuleTable&& rules,
     const OptimizerOptions& options, const MatrixView<float, SpaceFor<Exec>>* borrowed = nullptr) {
   require_positive("Optimizer: loss_scale", options.loss_scale);
   require_positive("Optimizer: max_gradient", options.max_gradient.value_or(1));
   require_positive("Optimizer: max_norm", options.max_norm.value_or(1));
   auto state = share<TrainingState<SpaceFor<Exec>>>();
   state->tables = tables;
-  state->groups = groups.to_vector();
+  state->rules = std::move(rules);
   state->options = options;
   state->starts = host_table<TableStart>(tables->size());
   keep_table(exec, List<Schedule>{{options.loss_scale, {}, {}, {}}}, state->schedule);
-  std::vector<Step> steps(state->groups.size());
-  for (Index g = 0; g < groups.size(); ++g) {
-    const RuleFacts& rule = groups[g].rule;
-    steps[to_size(g)] = {rule.learning_rate, 0};
-    for (Index t = groups[g].first; t < groups[g].last; ++t) {
-      const auto& table = (*tables)[t];
-      const auto zeros = [&](Placement placement, Index states, Index cols) {
-        auto& matrix = state->memory.emplace_back(allocate_rows<float>(
-            exec, message("the optimizer's state for table '", tables->names[t], "'"), placement,
-            states * table.rows(), cols));
-        jagged::fill(exec, matrix, 0.0f);
-        return matrix.view();
-      };
-      TableState& place = state->places.emplace_back();
-      if (borrowed != nullptr) {
-        place = place_of_views(table, tables->names[t], rule, borrowed);
-        borrowed += rule.element_states + rule.row_states;
-      } else {
-        // State for each weight lies where its table does. That for each row is small, so is near.
-        const auto elements = zeros(table.placement(), rule.element_states, table.dim());
-        place = {elements.data(), elements.cols(), table.rows() * elements.cols(),
-                 zeros(Placement::device, rule.row_states, 1).data()};
-      }
-      place.first_row = table.origin().row, place.first_col = table.origin().col;
+  auto steps = host_table<Step>(state->rules.rules.size());
+  for (Index g = 0; g < steps.size(); ++g) steps[g] = {state->rules.rules[g].learning_rate, 0};
+  state->places.resize(to_size(tables->size()));
+  if (borrowed == nullptr) state->memory.resize(to_size(2 * tables->size()));
+  for (Index t = 0; t < tables->size(); ++t) {
+    const auto& table = (*tables)[t];
+    const std::string& name = tables->names[t];
+    const RuleFacts& rule = state->rules.of(name);
+    TableState& place = state->places[to_size(t)];
+    if (borrowed != nullptr) {
+      place = place_of_views(table, name, rule, borrowed);
+      borrowed += rule.element_states + rule.row_states;
     }
+    place.first_row = table.origin().row, place.first_col = table.origin().col;
+    place.element_states = static_cast<std::int16_t>(rule.element_states);
+    place.row_states = static_cast<std::int16_t>(rule.row_states);
+    place.group = static_cast<std::int32_t>(state->rules.group_of(name));
+    place.frozen = rule.frozen;
+    if (borrowed == nullptr) allocate_states(exec, table, name, place, &state->memory[to_size(2 * t)]);
   }
   state->handed_out = borrowed != nullptr;
   std::string labels;
@@ -188,30 +208,34 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
 
 /// The rule's element states of a table, and then its row states.
 template <class Space>
-MatrixView<float, Space> state_of(TrainingState<Space>& state, std::string_view name, Index which) {
-  const Index t = find_table(state.tables->names, name);
-  const RuleGroup* group = state.groups.data();
-  while (group->last <= t) ++group;
-  const Index elements = group->rule.element_states, all = elements + group->rule.row_states;
+MatrixView<float, Space> state_at(const TableView<Space>& table, const TableState& place,
+                                  Index which) {
+  const Index elements = place.element_states, all = elements + place.row_states;
   if (!in_range(which, all)) {
     fail<IndexError>("Optimizer: no state ", which, ", as the rule has ", all);
   }
-  const Index rows = (*state.tables)[t].rows(), dim = (*state.tables)[t].dim();
-  const TableState& place = state.places[to_size(t)];
+  const Index rows = table.rows(), dim = table.dim();
   if (which >= elements) return {place.scalars + (which - elements) * rows, rows, 1};
   return {place.elements + which * place.plane, rows, dim, greater(place.stride, dim)};
 }
 
+template <class Space>
+MatrixView<float, Space> state_of(TrainingState<Space>& state, std::string_view name, Index which) {
+  const Index t = find_table(state.tables->names, name);
+  return state_at((*state.tables)[t], state.places[to_size(t)], which);
+}
+
 /// @throws ShapeError unless these are the state's tables, and a step can write each on its own.
 template <class Space>
-void require_trainable(TrainingState<Space>& state, const SharedTables<Space>& given) {
+void require_trainable(const char* call, TrainingState<Space>& state,
+                       const SharedTables<Space>& given) {
   if (state.checked.lock() == given.owner()) return;
-  constexpr const char* call = "Optimizer::step";
   const TableSet<Space>& tables = *given;
   require_same_tables(call, *state.tables, tables);
   TableStart* const starts = state.starts.data();
   std::size_t count = 0;
   for (Index t = 0; t < tables.size(); ++t) {
+    if (state.places[to_size(t)].frozen) continue;
     if (!tables[t].is_writable()) {
       fail<ShapeError>(call, ": table '", tables.names[t], "' is ",
                        is_quantized(tables[t].format())

@@ -20,7 +20,8 @@ struct BatchInFlight {
   void arrive(const Executor auto& exec, const std::vector<Channel>& own) {
     if (local) return;
     if (!received) received.emplace(pending->wait(exec));
-    const auto& [batch, route] = *received;
+    const KeyRoute& route = received->route;
+    const LocalView batch = with_one_word_for_each_id(received->batch);
     if (pooled && layout->drops_bags) {
       kept_there.emplace(exec, *routed.channels, layout->channels);
       local = kept_here.emplace(exec, batch, own).of(batch);
@@ -39,6 +40,23 @@ struct BatchInFlight {
         LocalView(batch.keys(), Strides::variable(route.local_keys(), route.world_size(), counts),
                   JaggedView<LocalId, Space, LocalId>(batch.values(), offsets))
             .with_totals(batch.offset_per_key());
+  }
+
+  /// The ids of `local`, which has only their shape if they are wide.
+  IdBatch ids(std::string_view call) const {
+    IdBatch batch(call, *local);
+    if (layout->has_maps) batch.ids = reinterpret_cast<const Index*>(local->values().data());
+    return batch;
+  }
+
+  static LocalView with_one_word_for_each_id(const LocalView& batch) {
+    if (batch.bags().width() == 1) return batch;
+    using Bags = JaggedView<LocalId, Space, LocalId>;
+    const auto weights =
+        batch.is_weighted() ? typename Bags::Weights(batch.weights()) : std::nullopt;
+    return LocalView(batch.keys(), batch.strides(),
+                     Bags(batch.values().subspan(0, batch.bags().capacity()), batch.offsets(), weights))
+        .with_totals(batch.offset_per_key());
   }
 
   Shared<const ShardLayout> layout;

@@ -12,17 +12,20 @@ struct LocalShards {
   Index replicas = 0;         // the first so many tables are replicated
   /// A key for each channel. It only sums: the sample's rank, which knows the bag, takes a mean.
   SharedPlan<Space> plan;
+
+  /// A table's place in the plan's set, or -1 if this rank has no shard of it.
+  Index position(std::string_view table) const {
+    const Keys& names = plan->tables->names;
+    return names.contains(table) ? names.position(table) : -1;
+  }
 };
 
-/// A `make_block`.
-template <class Exec>
-using MakeBlock = TableView<SpaceFor<Exec>> (*)(const Exec&, const TableConfig&, std::uint64_t,
-                                                const TableBlock&, Share&);
-
+/// Given an `earlier` one, it shares all of those tables but the one that has `grown`.
 template <class Exec>
 LocalShards<SpaceFor<Exec>> make_local_shards(const Exec& exec, const ShardLayout& layout,
-                                              Index self, std::uint64_t seed,
-                                              MakeBlock<Exec> make) {
+                                              Index self, BlockOptions options, MakeBlock<Exec> make,
+                                              const LocalShards<SpaceFor<Exec>>* earlier = nullptr,
+                                              Index grown = -1) {
   LocalShards<SpaceFor<Exec>> local;
   std::vector<TableView<SpaceFor<Exec>>> views;
   std::vector<Feature> features;
@@ -35,8 +38,13 @@ LocalShards<SpaceFor<Exec>> make_local_shards(const Exec& exec, const ShardLayou
       TableConfig config = layout.configs[to_size(channel.table)];
       config.placement = layout.plan.tables[to_size(channel.table)].placement;
       const Shard& shard = channel.shard;
-      views.push_back(make(exec, config, seed, {shard.origin, shard.rows, shard.cols},
-                           local.owners.emplace_back()));
+      if (earlier != nullptr && channel.table != grown) {
+        local.owners.push_back(earlier->owners[views.size()]);
+        views.push_back(earlier->plan->tables->views[views.size()]);
+      } else {
+        views.push_back(make(exec, config, options, {shard.origin, shard.rows, shard.cols},
+                             local.owners.emplace_back()));
+      }
       local.replicas += channel.sharding == Sharding::replicated ? 1 : 0;
     }
     local.channels.push_back(channel);

@@ -11,7 +11,7 @@
 
 namespace jagged::detail {
 
-/// Local ids and offsets have 32 bits, which halves their traffic.
+/// Local ids and offsets have 32 bits, which halves their traffic. Raw ids take two.
 using LocalId = std::int32_t;
 
 struct FeatureChannels {
@@ -19,6 +19,7 @@ struct FeatureChannels {
   Index copies;     // channels that get every id, if it is not split by rows
   Index band_rows;  // if it is, else 0
   Index first_scale;
+  bool mapped;  // its ids are raw: each goes as it is, to the band of its home
 };
 
 template <class Id, bool Counting>
@@ -34,6 +35,7 @@ struct WalkFeatures {
   float* out_weights = nullptr;
   LocalId* entries = nullptr;
   bool pooled = false;
+  bool wide = false;  // `out_ids` holds 64-bit ones
 
   JAGGED_HOST_DEVICE void operator()(Index f, Index first, Index last, Faults faults) const {
     const BoundFeature& feature = list.features[f];
@@ -52,14 +54,15 @@ struct WalkFeatures {
         JAGGED_NO_UNROLL
         for (Index at = begin; at < end; ++at) {
           const Index id = ids[at];
-          if (!in_range(id, rows)) [[unlikely]] {
+          if (!in_range(id, rows) && !channels.mapped) [[unlikely]] {
             bad = bad < 0 ? at : bad;
           } else if (channels.band_rows == 0) {
             put(next++, id, at, shift);
           } else {
-            const Index band = quotient(id, channels.band_rows);
-            put(counters[first_bags[channel + band] + bag]++, id - band * channels.band_rows, at,
-                shift);
+            const Index row = channels.mapped ? scaled_by(IdSlots::hash(id), rows) : id;
+            const Index band = quotient(row, channels.band_rows);
+            put(counters[first_bags[channel + band] + bag]++,
+                channels.mapped ? id : id - band * channels.band_rows, at, shift);
           }
         }
         if (channels.band_rows == 0) counters[first_bags[channel] + bag] = next;
@@ -70,7 +73,11 @@ struct WalkFeatures {
 
   JAGGED_HOST_DEVICE void put(LocalId place, Index id, Index at, Index shift) const {
     if constexpr (Counting) return;
-    out_ids[place] = static_cast<LocalId>(id);
+    if (wide) {
+      reinterpret_cast<Index*>(out_ids)[place] = id;
+    } else {
+      out_ids[place] = static_cast<LocalId>(id);
+    }
     if (out_weights != nullptr) out_weights[place] = weights[at];
     entries[place] = static_cast<LocalId>(at - shift);
   }
@@ -109,7 +116,8 @@ Routed<Space> route(const Exec& exec, const ShardLayout& layout, Index self,
     const Sharding sharding = layout.plan.tables[to_size(feature.table)].sharding;
     features.push_back({count, sharding == Sharding::column_wise ? std::ssize(shards) : 1,
                         splits_rows(sharding) && shards.size() > 1 ? shards.front().rows : 0,
-                        routed.first_bags.back()});
+                        routed.first_bags.back(),
+                        layout.configs[to_size(feature.table)].id_map.has_value()});
     count += sharding == Sharding::replicated ? 1 : std::ssize(shards);
     routed.first_bags.push_back(routed.first_bags.back() +
                                 batch.strides.stride(bound.key_of(static_cast<Index>(f))));
@@ -140,7 +148,7 @@ Routed<Space> route(const Exec& exec, const ShardLayout& layout, Index self,
                                   bag_table.data(), offsets.data() + 1, routed.scales.data()});
   scan_in_place(exec, label, offsets.data(), bags);
 
-  Matrix<LocalId, Space> ids(exec, most_ids, 1, uninitialized);
+  Matrix<LocalId, Space> ids(exec, most_ids, layout.has_maps ? 2 : 1, uninitialized);
   std::optional<Buffer<float, Space>> weights;
   if (weighted) weights.emplace(exec, most_ids, uninitialized);
   routed.entries = {exec, most_ids, uninitialized};
@@ -150,7 +158,7 @@ Routed<Space> route(const Exec& exec, const ShardLayout& layout, Index self,
            WalkFeatures<Id, false>{list, batch.ids.as<Id>(), batch.weights, feature_table.data(),
                                    bag_table.data(), places.data(), nullptr, ids.data(),
                                    weighted ? weights->data() : nullptr, routed.entries.data(),
-                                   bound.pooled});
+                                   bound.pooled, layout.has_maps});
   auto& channels = routed.channels.emplace(
       layout.channel_keys, Strides::variable(std::ssize(strides), 1, strides),
       JaggedTensor<LocalId, Space, LocalId>(std::move(ids), std::move(offsets),

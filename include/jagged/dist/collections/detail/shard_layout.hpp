@@ -30,6 +30,7 @@ struct ShardLayout {
   Keys channel_keys;
   bool relays = false;      // whether a node adds up its parts of any table
   bool drops_bags = false;  // whether any channel does (kept_bags.hpp)
+  bool has_maps = false;    // then all ids travel in 64 bits, as pairs of words
 
   Index stagger() const { return relays ? plan.world_size / plan.ranks_per_node : 1; }
 };
@@ -44,6 +45,7 @@ JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, boo
   check_nodes("ShardingPlan", plan.world_size, plan.ranks_per_node);
   layout.plan = {plan.world_size, plan.ranks_per_node, entries_for(plan, configs)};
   for (const TablePlan& entry : layout.plan.tables) {
+    layout.has_maps |= configs[layout.shards.size()].id_map.has_value();
     layout.shards.push_back(shards_of(plan, entry, configs[layout.shards.size()]));
     layout.relays |= entry.sharding == Sharding::table_row_wise;
     layout.drops_bags |= entry.sharding == Sharding::row_wise && world_size > 1;
@@ -72,6 +74,13 @@ JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, boo
   return layout;
 }
 
+/// The ranks take turns to save the replicated tables.
+JAGGED_DEFERRED std::vector<Shard> shards_to_save(const ShardLayout& layout, std::size_t t) {
+  const std::vector<Shard>& shards = layout.shards[t];
+  if (layout.plan.tables[t].sharding != Sharding::replicated) return shards;
+  return {shards[t % shards.size()]};
+}
+
 JAGGED_DEFERRED void describe(const ShardLayout& layout, Fingerprint& shared) {
   shared.add(layout.plan.ranks_per_node);
   for (std::size_t t = 0; t < layout.configs.size(); ++t) {
@@ -80,6 +89,10 @@ JAGGED_DEFERRED void describe(const ShardLayout& layout, Fingerprint& shared) {
                config.init_bound.value_or(-1.0f), layout.plan.tables[t].sharding,
                layout.plan.tables[t].placement);
     for (const Shard& shard : layout.shards[t]) shared.add(shard.rank);
+    if (const auto& map = config.id_map) {
+      shared.add(map->eviction, map->min_sightings, map->half_life,
+                 map->fail_when_full.value_or(map->eviction == Eviction::never));
+    }
   }
 }
 

@@ -22,8 +22,36 @@ struct ShardedParts {
   SharedPlan<Space> whole;
   LocalShards<Space> local;
   Index started = 0;
+  mutable Lineage lineage = {};  // which a save moves on
   Share settled = {};
+
+  BlockOptions block_options() const { return {options.seed, options.track_changes}; }
 };
+
+/// All but the shards.
+template <class Exec>
+ShardedParts<SpaceFor<Exec>> lay_out_tables(const Exec& exec, const Communicator& comm,
+                                            std::vector<TableConfig>&& configs,
+                                            const ShardingPlan& plan, const ShardedOptions& options,
+                                            bool pooled, Format format) {
+  using Space = SpaceFor<Exec>;
+  require_traffic(options.traffic);
+  const auto layout =
+      share<const ShardLayout>(lay_out_shards(std::move(configs), pooled, plan, comm.size()));
+  Fingerprint identity;
+  describe(*layout,
+           identity.add(options.seed, options.bad_ids, options.traffic, options.track_changes, format));
+  std::vector<TableView<Space>> views;
+  for (const TableConfig& config : layout->configs) {
+    views.emplace_back(MatrixView<const float, Space>(nullptr, config.rows, config.dim),
+                       config.name);
+  }
+  const auto whole =
+      bind_plan(exec, make_table_set(exec, std::move(views)), layout->features,
+                distinct_keys(layout->features), options.bad_ids, FloatFormats::contains);
+  require_distinct_outputs(whole->columns.keys());
+  return {&comm, options, format, pooled, layout, identity.value(), whole, {}};
+}
 
 template <class Exec>
 Shared<ShardedParts<SpaceFor<Exec>>> make_sharded_tables(const Exec& exec, const Communicator& comm,
@@ -35,24 +63,12 @@ Shared<ShardedParts<SpaceFor<Exec>>> make_sharded_tables(const Exec& exec, const
   const char* const call = "a sharded collection";
   Shared<ShardedParts<Space>> parts;
   agree(exec, comm, call, "their tables, plans or options", [&](Proposal& proposal) {
-    require_traffic(options.traffic);
-    const auto layout =
-        share<const ShardLayout>(lay_out_shards(std::move(configs), pooled, plan, comm.size()));
-    describe(*layout, proposal.shared.add(options.seed, options.bad_ids, options.traffic, format));
-    std::vector<TableView<Space>> views;
-    for (const TableConfig& config : layout->configs) {
-      views.emplace_back(MatrixView<const float, Space>(nullptr, config.rows, config.dim),
-                         config.name);
-    }
-    const auto whole =
-        bind_plan(exec, make_table_set(exec, std::move(views)), layout->features,
-                  distinct_keys(layout->features), options.bad_ids, FloatFormats::contains);
-    require_distinct_outputs(whole->columns.keys());
-    parts = share<ShardedParts<Space>>(ShardedParts<Space>{
-        &comm, options, format, pooled, layout, proposal.shared.value(), whole, {}});
+    parts = share<ShardedParts<Space>>(
+        lay_out_tables(exec, comm, std::move(configs), plan, options, pooled, format));
+    proposal.shared.add(parts->identity);
   });
   agree_on_success(exec, comm, call, [&] {
-    parts->local = make_local_shards(exec, *parts->layout, comm.rank(), options.seed, make);
+    parts->local = make_local_shards(exec, *parts->layout, comm.rank(), parts->block_options(), make);
     parts->settled = settle(exec);
   });
   return parts;
@@ -120,7 +136,8 @@ template <class Exec, class Space>
 void accept_batch(const Exec& exec, const ShardedParts<Space>& tables, BatchInFlight<Space>* flight,
                   Proposal& proposal) {
   if (flight == nullptr || flight->layout.get() != tables.layout.get()) {
-    fail<ShapeError>("this ShardedBatch has been moved from, or is another collection's");
+    fail<ShapeError>("this ShardedBatch has been moved from, or is another collection's, or was ",
+"started before a table grew");
   }
   proposal.shared.add(tables.identity, flight->number);
   flight->arrive(exec, tables.local.channels);
@@ -181,7 +198,7 @@ void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& table
                              flight->shared_bags ? trip->bags.data() : out.data(), traffic);
     if (flight->pooled ? trip->blocks.leaves_gaps() : flight->routed.skipped_ids > 0)
       flight->shared_bags ? jagged::fill(exec, trip->bags, 0.0f) : jagged::fill(exec, out, 0.0f);
-    pool_flat(exec, *tables.local.plan, {"sharded lookup", *flight->local}, trip->flat,
+    pool_flat(exec, *tables.local.plan, flight->ids("sharded lookup"), trip->flat,
               trip->channels.data(), kernel);
     trip->legs.pack(exec);
     proposal.tell_all(flight->shared_bags.has_value());

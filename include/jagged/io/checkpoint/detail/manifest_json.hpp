@@ -13,10 +13,27 @@ inline constexpr const char* pooling_names[] = {"sum", "mean", "none"};
 inline constexpr const char* placement_names[] = {"device", "managed"};
 inline constexpr const char* bad_ids_names[] = {"error", "skip"};
 inline constexpr const char* float_format_names[] = {"fp32", "fp16", "bf16"};
-
 inline constexpr const char* split_names[] = {"rows", "columns"};
+inline constexpr const char* eviction_names[] = {"lru", "lfu", "never"};
 
-JAGGED_DEFERRED std::string table_text(const std::string& path, const SavedTable& table) {
+JAGGED_DEFERRED std::string rule_text(const std::string& path, const SavedRule& rule) {
+  return json_object({{"rule", json_string(path, rule.name)},
+                      {"element_states", rule.element_states},
+                      {"row_states", rule.row_states},
+                      {"learning_rate_bits", rule.learning_rate_bits}});
+}
+
+JAGGED_DEFERRED std::string map_text(const IdMapConfig& map, SavedClock clock) {
+  return json_object({{"eviction", json_string("", eviction_names[static_cast<int>(map.eviction)])},
+                      {"min_sightings", map.min_sightings},
+                      {"half_life", map.half_life},
+                      {"fail_when_full", json_text(map.fail_when_full)},
+                      {"clock", clock.clock},
+                      {"steps", clock.steps}});
+}
+
+JAGGED_DEFERRED std::string table_text(const std::string& path, const SavedTable& table,
+                                       bool trained) {
   const auto text = [&](const std::string& name) { return json_string(path, name); };
   const TableConfig& config = table.config;
   return json_object({{"name", text(config.name)},
@@ -27,17 +44,16 @@ JAGGED_DEFERRED std::string table_text(const std::string& path, const SavedTable
                       {"init_bound", json_text(config.init_bound)},
                       {"placement", text(placement_names[static_cast<int>(config.placement)])},
                       {"format", text(to_string(table.format))},
+                      {"id_map", config.id_map ? map_text(*config.id_map, table.clock) : "null"},
+                      {"training", trained ? rule_text(path, table.rule) : "null"},
                       {"split", text(split_names[table.by_columns ? 1 : 0])},
                       {"ranks", json_list(table.ranks, [](RankRun run) {
                          return json_list({run.first, run.last});
                        })}});
 }
 
-JAGGED_DEFERRED std::string optimizer_text(const std::string& path, const SavedOptimizer& saved) {
-  return json_object({{"rule", json_string(path, saved.rule)},
-                      {"element_states", saved.element_states},
-                      {"row_states", saved.row_states},
-                      {"max_gradient", json_text(saved.options.max_gradient)},
+JAGGED_DEFERRED std::string optimizer_text(const SavedOptimizer& saved) {
+  return json_object({{"max_gradient", json_text(saved.options.max_gradient)},
                       {"max_norm", json_text(saved.options.max_norm)},
                       {"first_loss_scale", json_text(saved.options.loss_scale)},
                       {"check_finite", json_text(saved.options.check_finite)},
@@ -46,20 +62,23 @@ JAGGED_DEFERRED std::string optimizer_text(const std::string& path, const SavedO
                       {"steps", saved.progress.steps},
                       {"skipped_steps", saved.progress.skipped_steps},
                       {"last_skipped", json_text(saved.progress.last_skipped)},
-                      {"learning_rate_bits", saved.learning_rate_bits},
                       {"loss_scale_bits", saved.loss_scale_bits}});
 }
 
 template <class>
 std::string manifest_text(const std::string& path, const Manifest& manifest) {
+  const auto text_of_table = [&](const SavedTable& table) {
+    return table_text(path, table, manifest.optimizer.has_value());
+  };
   return json_object(
       {{"version", checkpoint_version},
        {"shards", json_string(path, manifest.shards)},
        {"seed", manifest.options.seed},
        {"bad_ids", json_string(path, bad_ids_names[static_cast<int>(manifest.options.bad_ids)])},
-       {"tables", json_list(manifest.tables,
-                            [&](const SavedTable& table) { return table_text(path, table); })},
-       {"optimizer", manifest.optimizer ? optimizer_text(path, *manifest.optimizer) : "null"}});
+       {"run", manifest.lineage.run},
+       {"run_version", manifest.lineage.version},
+       {"tables", json_list(manifest.tables, text_of_table)},
+       {"optimizer", manifest.optimizer ? optimizer_text(*manifest.optimizer) : "null"}});
 }
 
 JAGGED_DEFERRED std::string read_file_name(const JsonField<>& from) {
@@ -72,17 +91,30 @@ JAGGED_DEFERRED std::optional<float> optional_real(const JsonField<>& from, cons
   return from.has(key) ? std::optional(from[key].real()) : std::nullopt;
 }
 
-JAGGED_DEFERRED SavedOptimizer read_optimizer(const JsonField<>& from) {
-  constexpr Index most_states = 1 << 10, most_steps = Index{1} << 62;
-  return {from["rule"].text(),
-          from["element_states"].size(most_states),
+JAGGED_DEFERRED SavedRule read_rule(const JsonField<>& from) {
+  constexpr Index most_states = 1 << 10;
+  return {from["rule"].text(), from["element_states"].size(most_states),
           from["row_states"].size(most_states),
-          {optional_real(from, "max_gradient"), optional_real(from, "max_norm"),
+          static_cast<std::uint32_t>(from["learning_rate_bits"].size(UINT32_MAX))};
+}
+
+JAGGED_DEFERRED void read_map(const JsonField<>& from, SavedTable& table) {
+  IdMapConfig& map = table.config.id_map.emplace();
+  map.eviction = from["eviction"].choice<Eviction>(eviction_names);
+  map.min_sightings = from["min_sightings"].size(UINT8_MAX);
+  map.half_life = from["half_life"].size();
+  if (from.has("fail_when_full")) map.fail_when_full = from["fail_when_full"].flag();
+  table.clock = {from["clock"].size(UINT32_MAX), from["steps"].size()};
+  if (table.config.rows > INT64_MAX / 16) fail<ParseError>(from.where(), ": it has too many rows");
+}
+
+JAGGED_DEFERRED SavedOptimizer read_optimizer(const JsonField<>& from) {
+  constexpr Index most_steps = Index{1} << 61;
+  return {{optional_real(from, "max_gradient"), optional_real(from, "max_norm"),
            from["first_loss_scale"].real(), from["check_finite"].flag(),
            from["stochastic_rounding"].flag(), from["seed"].bits()},
           {from["steps"].size(most_steps), from["skipped_steps"].size(most_steps),
            from["last_skipped"].flag()},
-          static_cast<std::uint32_t>(from["learning_rate_bits"].size(UINT32_MAX)),
           static_cast<std::uint32_t>(from["loss_scale_bits"].size(UINT32_MAX))};
 }
 
@@ -116,7 +148,9 @@ JAGGED_DEFERRED auto read_plane(const JsonField<>& from, Index rows, Index cols)
   return blocks;
 }
 
-JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& manifest) {
+/// Before version 3, all tables had the optimizer's `rule`.
+JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& manifest,
+                                      const SavedRule& rule) {
   SavedTable table{{.name = from["name"].text(),
                     .rows = from["rows"].size(),
                     .dim = from["dim"].size(INT32_MAX),
@@ -126,6 +160,8 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
                    from["format"].choice<Format>(float_format_names)};
   for (const JsonField<>& key : from["features"].items())
     table.config.features.push_back(key.text());
+  table.rule = manifest.version > 2 && manifest.optimizer ? read_rule(from["training"]) : rule;
+  if (manifest.version > 2 && from.has("id_map")) read_map(from["id_map"], table);
   if (manifest.version > 1) {
     constexpr Index most_ranks = 1 << 20;
     table.by_columns = from["split"].choice<int>(split_names) == 1;
@@ -141,13 +177,13 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
     return table;
   }
   const auto planes = from["planes"].items();
-  if (std::ssize(planes) != manifest.planes()) {
+  if (planes.size() != table.planes().size()) {
     fail<ParseError>(from.where(), ": it has ", planes.size(),
-                     " planes, but its weights and states make ", manifest.planes());
+                     " planes, but its weights and states make ", table.planes().size());
   }
   for (const JsonField<>& plane : planes) {
     table.listed.push_back(
-        read_plane(plane, table.config.rows, manifest.plane_cols(table, std::ssize(table.listed))));
+        read_plane(plane, table.config.rows, table.whole(std::ssize(table.listed)).cols));
   }
   return table;
 }
@@ -171,8 +207,11 @@ Manifest read_manifest(const ArrayFile& file) {
   manifest.version = version;
   if (version > 1) manifest.shards = read_file_name(from["shards"]);
   if (from.has("optimizer")) manifest.optimizer = read_optimizer(from["optimizer"]);
+  if (version > 2) manifest.lineage = {from["run"].size(), from["run_version"].size(UINT32_MAX)};
+  manifest.options.track_changes = manifest.lineage.run != 0;
+  const SavedRule rule = version < 3 && manifest.optimizer ? read_rule(from["optimizer"]) : SavedRule{};
   for (const JsonField<>& table : from["tables"].items()) {
-    manifest.tables.push_back(read_table(table, manifest));
+    manifest.tables.push_back(read_table(table, manifest, rule));
   }
   return manifest;
 }

@@ -47,7 +47,7 @@ JAGGED_DEFERRED class SavedPlanes {
   const StoredArray& array(const SavedTable& table, Index plane, const SavedBlock& block) const
       try {
     const StoredArray& stored = file(block)[block.tensor];
-    const DType type = plane == 0 ? dtype_of_format(table.format) : DType::fp32;
+    const DType type = table.dtype(plane);
     const Shape shape{block.rows, block.cols};
     if (stored.dtype() == type && stored.shape() == shape) return stored;
     fail<ParseError>(stored.where(), ": it is ", stored.description(), ", but the manifest says ",
@@ -127,9 +127,28 @@ JAGGED_DEFERRED void for_saved_pieces(const SavedPlanes<>& saved, const SavedTab
 JAGGED_DEFERRED void for_all_pieces(const SavedPlanes<>& saved,
                                     FunctionRef<void(const SavedPiece&)> visit) {
   for (const SavedTable& table : saved.manifest.tables) {
-    for (Index plane = 0; plane < saved.manifest.planes(); ++plane) {
-      for_saved_pieces(saved, table, plane, {{}, table.config.rows, table.config.dim}, visit);
-    }
+    for (const Index plane : table.planes())
+      for_saved_pieces(saved, table, plane, table.whole(plane), visit);
+  }
+}
+
+/// Checks the buckets that hold these rows of a table's id map, if it has one.
+JAGGED_DEFERRED void check_saved_map(const SavedPlanes<>& saved, const SavedTable& table,
+                                     Extent rows) {
+  if (!table.config.id_map) return;
+  constexpr Index ids_plane = first_map_plane + map_raw_ids, tags_plane = first_map_plane + map_tags;
+  const std::vector<SavedBlock> of_ids = blocks_of(saved.manifest, table, ids_plane),
+                                of_tags = blocks_of(saved.manifest, table, tags_plane);
+  for (std::size_t b = 0; b < of_ids.size(); ++b) {
+    const Index start = of_ids[b].origin.row, first = greater(start, rows.first);
+    const Index count = lesser(start + of_ids[b].rows, rows.last) - first;
+    if (count <= 0) continue;
+    const StoredArray& ids = saved.array(table, ids_plane, of_ids[b]);
+    const StoredArray& tags = saved.array(table, tags_plane, of_tags[b]);
+    check_slots(ids.where(),
+                {const_cast<Index*>(ids.flat<Index>().data()) + (first - start),
+                 const_cast<std::uint8_t*>(tags.flat<std::uint8_t>().data()) + (first - start),
+                 count, first, table.config.rows});
   }
 }
 
@@ -146,8 +165,8 @@ JAGGED_DEFERRED class Verifier {
   void check_extras() const {
     std::vector<std::string> names;
     for (const SavedTable& table : saved_.manifest.tables) {
-      for (Index plane = 0; table.ranks.empty() && plane < saved_.manifest.planes(); ++plane)
-        names.push_back(plane_name(table.config, plane));
+      if (!table.ranks.empty()) continue;
+      for (const Index plane : table.planes()) names.push_back(plane_name(table.config, plane));
     }
     const Keys planes = std::move(names);
     for (const std::string& name : saved_.main.names()) {
@@ -160,5 +179,39 @@ JAGGED_DEFERRED class Verifier {
   const SavedPlanes<>& saved_;
   mutable std::map<const ArrayFile*, ChecksumReader> readers_;
 };
+
+/// A whole plane: in place, or if it was saved in shards, a copy. What is copied is verified.
+JAGGED_DEFERRED StoredArray whole_plane(const SavedPlanes<>& saved, const SavedTable& table,
+                                        Index plane, bool verifies) {
+  const TableBlock whole = table.whole(plane);
+  const std::vector<SavedBlock> blocks = blocks_of(saved.manifest, table, plane);
+  const Verifier<> verify(saved);
+  if (verifies || blocks.size() != 1) for_saved_pieces(saved, table, plane, whole, verify);
+  if (blocks.size() == 1) return saved.array(table, plane, blocks.front());
+
+  const Index size = facts(table.dtype(plane)).bytes;
+  const auto copy = std::make_shared<Matrix<std::uint8_t>>(host_allocator(), whole.rows,
+                                                           whole.cols * size, uninitialized);
+  for_saved_pieces(saved, table, plane, whole, [&](const SavedPiece& piece) {
+    for (Index r = 0; r < piece.bytes.rows(); ++r) {
+      std::memcpy(&(*copy)(piece.place.row + r, piece.place.col * size), &piece.bytes(r, 0),
+                  to_size(piece.bytes.cols()));
+    }
+  });
+  return {tensor_place(saved.main.path(), plane_name(table.config, plane)), table.dtype(plane),
+          {whole.rows, whole.cols}, copy->flat(), copy};
+}
+
+/// The weights and any id map, for a server.
+JAGGED_DEFERRED Table<> whole_table(const SavedPlanes<>& saved, const SavedTable& table,
+                                    bool verifies) {
+  const auto plane = [&](Index number) { return whole_plane(saved, table, number, verifies); };
+  Table<> weights = plane(0).table(table.config.name);
+  if (!table.config.id_map) return weights;
+  weights = with_stored_slots(weights, plane(first_map_plane + map_raw_ids),
+                              plane(first_map_plane + map_tags));
+  if (verifies) check_saved_map(saved, table, {0, table.config.rows});
+  return weights;
+}
 
 }  // namespace jagged::detail

@@ -1,0 +1,133 @@
+// The idmap/ cases of the GPU benchmark. They have no peer here.
+#pragma once
+
+#include <memory>
+
+#include "embeddings.cuh"
+
+namespace bench {
+
+inline Index raw_id(Index number) {
+  return static_cast<Index>(static_cast<std::uint64_t>(number + 1) * 0x9e3779b97f4a7c15);
+}
+
+/// Tables of which `load` of the rows are in use, and a batch of those.
+class OnlineModel {
+ public:
+  OnlineModel(const Executor& exec, const Shape& shape, bool small, double load, bool with_maps)
+      : exec_(exec),
+        samples_(small ? shape.small_batch_size : shape.batch_size),
+        tables_(exec, configs_of(shape, small, with_maps)),
+        optimizer_(exec, tables_, jagged::Sgd{}),
+        out_(exec, samples_, tables_.columns().size()),
+        grad_(patterned<float>(exec, out_.rows(), out_.cols())) {
+    std::mt19937_64 random;
+    std::vector<Index> ids, lengths, in_use, counts;
+    for (std::size_t t = 0; t < shape.rows.size(); ++t) {
+      const auto rows = static_cast<double>(tables_.configs()[t].rows);
+      const Index used = counts.emplace_back(std::max<Index>(std::lround(load * rows), 1));
+      for (Index i = 0; i < used; ++i) in_use.push_back(raw_id(i));
+      lengths.insert(lengths.end(), samples_, shape.lengths[t]);
+      for (Index i = 0; i < samples_ * shape.lengths[t]; ++i) {
+        const Index number = std::uniform_int_distribution<Index>(0, used - 1)(random);
+        ids.push_back(with_maps ? raw_id(number) : number);
+      }
+    }
+    using Batch = jagged::KeyedJaggedTensor<Index>;
+    batch_ = Batch::from_lengths(tables_.keys(), ids, lengths).to(exec);
+    // An interpreter has time only for the batch's own.
+    if (small) in_use = ids, counts = Batch::from_lengths(tables_.keys(), ids, lengths).length_per_key();
+    jagged::admit(exec, tables_, optimizer_, Batch::from_lengths(tables_.keys(), in_use, counts).to(exec));
+    exec.synchronize();
+  }
+
+  jagged::IdMap<Device> first_map() const { return tables_.id_map("k0"); }
+  jagged::Span<const Index, Device> ids() const { return batch_->values(); }
+  Index dense_bytes() const { return out_.flat().size() * 4; }
+
+  void train() {
+    jagged::admit(exec_, tables_, optimizer_, *batch_);
+    tables_.forward(exec_, *batch_, out_);
+    optimizer_.step(exec_, tables_, *batch_, grad_);
+  }
+
+  /// That it has stepped, and that the last sample's ids had rows.
+  std::vector<float> check_step() const {
+    expect(static_cast<double>(optimizer_.read_progress(exec_).steps), 1, 0);
+    const auto last = read_floats(exec_, out_.data() + (samples_ - 1) * out_.cols(), out_.cols());
+    if (std::ranges::count(last, 0.0f) > out_.cols() / 10) throw std::runtime_error("ids lack rows");
+    return last;
+  }
+
+ private:
+  static std::vector<jagged::TableConfig> configs_of(const Shape& shape, bool small, bool with_maps) {
+    std::vector<jagged::TableConfig> configs;
+    for (const std::string& key : numbered_keys(std::ssize(shape.rows))) {
+      const Index rows = shape.rows[configs.size()];
+      configs.push_back({key, small ? std::min<Index>(rows, 1024) : rows, shape.dims[configs.size()]});
+      if (with_maps) configs.back().id_map.emplace();
+    }
+    return configs;
+  }
+
+  Executor exec_;
+  Index samples_;
+  jagged::EmbeddingBagCollection<float, Device> tables_;
+  jagged::Optimizer<jagged::Sgd, Device> optimizer_;
+  jagged::Matrix<float, Device> out_;
+  jagged::Matrix<float, Device> grad_;
+  std::optional<jagged::KeyedJaggedTensor<Index, Device>> batch_;
+};
+
+/// `map_ids` in a map of 2^25 rows.
+inline MakeCase find_case(double load, bool misses) {
+  return [=](const Executor& exec, bool small) {
+    const auto model = std::make_shared<OnlineModel>(exec, Shape{{1 << 25}, {1}, {1}, 1 << 22, 2048},
+                                                     small, load, /*with_maps=*/true);
+    std::vector<Index> ids(model->ids().size());
+    jagged::copy(exec, model->ids(), ids);
+    exec.synchronize();
+    for (Index& id : ids) id += misses ? 1 : 0;
+    const auto asked = std::make_shared<jagged::Buffer<Index, Device>>(to_device(exec, ids));
+    const auto rows = std::make_shared<jagged::Buffer<Index, Device>>(exec, asked->size());
+    const auto check = [=] {
+      const auto found = rows->to_host(exec), owners = jagged::detail::clone(exec, jagged::host_allocator(), model->first_map().ids());
+      exec.synchronize();
+      double hits = 0;
+      for (Index i = 0; i < found.size(); ++i) hits += found[i] >= 0 && owners[found[i]] == ids[i] ? 1 : 0;
+      // A few ids of a map at 90% find their bucket full.
+      expect(std::round(10 * hits / static_cast<double>(found.size())), misses ? 0 : 10, 0);
+      return std::vector<float>{};
+    };
+    return Case{.run = [=] { jagged::map_ids(exec, model->first_map(), *asked, *rows); },
+                .check = check,
+                .read_bytes = (misses ? 8 + 128 : 8 + 9) * asked->size(),
+                .written_bytes = 8 * asked->size(),
+                .inputs = {}};
+  };
+}
+
+/// An `admit`, a lookup and an SGD step on the MLPerf shape.
+inline MakeCase online_step_case(bool with_maps) {
+  return [=](const Executor& exec, bool small) {
+    Shape shape = mlperf_shape();
+    shape.small_batch_size = 32;
+    const auto model = std::make_shared<OnlineModel>(exec, shape, small, 0.8, with_maps);
+    const Index rows_bytes = model->ids().size() * 4 * shape.dims[0];
+    return Case{.run = [=] { model->train(); },
+                .check = [=] { return model->check_step(); },
+                .read_bytes = 2 * rows_bytes + model->dense_bytes(),
+                .written_bytes = rows_bytes + model->dense_bytes(),
+                .inputs = {}};
+  };
+}
+
+inline Cases id_map_cases() {
+  return {{"idmap/find_hits_50", find_case(0.5, false)},
+          {"idmap/find_hits_90", find_case(0.9, false)},
+          {"idmap/find_misses_90", find_case(0.9, true)},
+          {"idmap/step_with_maps", online_step_case(true)},
+          {"idmap/step_without_maps", online_step_case(false)}};
+}
+
+}  // namespace bench

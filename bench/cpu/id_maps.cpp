@@ -104,10 +104,10 @@ JAGGED_EXPORT bench::Job* make_boost_find(const Index* held, Index count, const 
 
 /// Fills a table for FBGEMM, whose CPU operator only reads: each id takes the first empty slot
 /// from its home, if there is one within `probes`.
-JAGGED_EXPORT void fill_by_probing(const Index* ids, const std::uint64_t* hashes, Index count,
+JAGGED_EXPORT void fill_by_probing(const Index* ids, const Index* homes, Index count,
                                    Index* slots, Index size, Index probes) {
   for (Index i = 0; i < count; ++i) {
-    const auto home = static_cast<Index>(hashes[i] % static_cast<std::uint64_t>(size));
+    const Index home = homes[i];
     Index probe = 0;
     while (probe < probes && slots[(home + probe) % size] != -1) ++probe;
     if (probe < probes) slots[(home + probe) % size] = ids[i];

@@ -35,8 +35,9 @@ def known_among(rows: int, seen: torch.Tensor) -> torch.Tensor:
 
 def fbgemm_find(rows: int, held: torch.Tensor, ids: torch.Tensor) -> Call:
     slots = native.empty((rows, 1), torch.int64).fill_(-1)
-    hashes = torch.ops.fbgemm.murmur_hash3(held, 0, 0)
-    native.call("fill_by_probing", held, hashes, len(held), slots, rows, PROBES)
+    # What it does not find, it sends to its home.
+    homes = torch.ops.fbgemm.zero_collision_hash(held, slots, 1, True, readonly=True)[0]
+    native.call("fill_by_probing", held, homes, len(held), slots, rows, PROBES)
     find = partial(torch.ops.fbgemm.zero_collision_hash, readonly=True, disable_fallback=True)
     return lambda i: find(ids[i], slots, PROBES, True)[0]
 

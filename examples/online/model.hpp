@@ -41,12 +41,8 @@ class Model {
         hashes_(!id_map) {}
 
   void learn(std::span<const Rating> ratings) {
-    Batch batch = batch_of(ratings);
-    if (hashes_) {
-      batch = jagged::hash_ids(exec, batch, {tables.configs()[0].rows, tables.configs()[1].rows});
-    } else {
-      jagged::admit(exec, tables, optimizer_, batch);
-    }
+    const Batch batch = hashes_ ? batch_of(hashed(ratings)) : batch_of(ratings);
+    jagged::admit(exec, tables, optimizer_, batch);
     const auto rows = tables.forward(exec, batch);
     const auto user = rows["user"], movie = rows["movie"];
     jagged::Matrix<float> grad(exec, batch.stride(), 2 * width);
@@ -76,6 +72,15 @@ class Model {
     Rules all;
     all.add({"user"}, jagged::RowwiseAdagrad{.learning_rate = 0.1f});
     all.add({"movie"}, jagged::Sgd{.learning_rate = 0.2f});
+    return all;
+  }
+
+  std::vector<Rating> hashed(std::span<const Rating> ratings) const {
+    std::vector<Rating> all(ratings.begin(), ratings.end());
+    for (Rating& rating : all) {
+      rating.user = jagged::hash_to_row(rating.user, tables.configs()[0].rows);
+      rating.movie = jagged::hash_to_row(rating.movie, tables.configs()[1].rows);
+    }
     return all;
   }
 

@@ -93,6 +93,8 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
   jagged_suite(online
       BOTH online/id_map_test.cpp online/raw_ids_test.cpp online/rule_groups_test.cpp
            online/grow_test.cpp online/files_test.cpp online/delta_test.cpp
+           online/recorded_test.cpp
+      CPU online/memory_test.cpp
       GPU gpu/online_test.cu)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp

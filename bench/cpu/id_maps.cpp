@@ -104,8 +104,8 @@ JAGGED_EXPORT bench::Job* make_boost_find(const Index* held, Index count, const 
 
 /// Fills a table for FBGEMM, whose CPU operator only reads: each id takes the first empty slot
 /// from its home, if there is one within `probes`.
-JAGGED_EXPORT void fill_by_probing(const Index* ids, const Index* homes, Index count,
-                                   Index* slots, Index size, Index probes) {
+JAGGED_EXPORT void fill_by_probing(const Index* ids, const Index* homes, Index count, Index* slots,
+                                   Index size, Index probes) {
   for (Index i = 0; i < count; ++i) {
     const Index home = homes[i];
     Index probe = 0;
@@ -128,35 +128,38 @@ JAGGED_EXPORT bench::Job* make_boost_admit(const Index* held, Index count, const
                                            Index batch, Index steps) {
   std::vector<Index> owners(held, held + count);
   std::vector<std::uint32_t> stamps(owners.size());
-  return bench::make_job([=, map = boost_map(held, count), now = 1U,
-                          next = std::size_t{0}](Index input) mutable {
-    for (Index step = 0; step < steps; ++step, ++now) {
-      for (const Index id : Span(ids + (input * steps + step) * batch, batch)) {
-        if (const auto found = map->find(id); found != map->end()) {
-          stamps[static_cast<std::size_t>(found->second)] = now;
-          continue;
+  return bench::make_job(
+      [=, map = boost_map(held, count), now = 1U, next = std::size_t{0}](Index input) mutable {
+        for (Index step = 0; step < steps; ++step, ++now) {
+          for (const Index id : Span(ids + (input * steps + step) * batch, batch)) {
+            if (const auto found = map->find(id); found != map->end()) {
+              stamps[static_cast<std::size_t>(found->second)] = now;
+              continue;
+            }
+            while (stamps[next] == now) next = (next + 1) % stamps.size();
+            map->erase(std::exchange(owners[next], id));
+            map->emplace(id, static_cast<Index>(next));
+            stamps[next] = now;
+          }
         }
-        while (stamps[next] == now) next = (next + 1) % stamps.size();
-        map->erase(std::exchange(owners[next], id));
-        map->emplace(id, static_cast<Index>(next));
-        stamps[next] = now;
-      }
-    }
-  });
+      });
 }
 
 /// A lookup and a step, after an `admit` if it has maps. Those have seen `warm` already.
-JAGGED_EXPORT bench::Job* make_collection_step(const bench::Workload* w, const bench::Workload* warm,
-                                               float* out, const float* grad) {
+JAGGED_EXPORT bench::Job* make_collection_step(const bench::Workload* w,
+                                               const bench::Workload* warm, float* out,
+                                               const float* grad) {
   const auto model = std::make_shared<Model>(configs_of(w, warm != nullptr));
   const auto plan = model->tables.bind(executor(), model->tables.keys());
-  if (warm != nullptr) jagged::admit(executor(), plan, model->optimizer, warm->batch<Index>(plan, 0));
+  if (warm != nullptr)
+    jagged::admit(executor(), plan, model->optimizer, warm->batch<Index>(plan, 0));
   return bench::make_job([=](Index input) {
     const auto batch = w->batch<Index>(plan, input);
     const Index columns = plan.columns().size();
     jagged::admit(executor(), plan, model->optimizer, batch);
     jagged::pooled_lookup(executor(), plan, batch, jagged::MatrixView(out, w->batch_size, columns));
-    model->optimizer.step(executor(), plan, batch, jagged::MatrixView(grad, w->batch_size, columns));
+    model->optimizer.step(executor(), plan, batch,
+                          jagged::MatrixView(grad, w->batch_size, columns));
   });
 }
 

@@ -36,8 +36,10 @@ class OnlineModel {
     using Batch = jagged::KeyedJaggedTensor<Index>;
     batch_ = Batch::from_lengths(tables_.keys(), ids, lengths).to(exec);
     // An interpreter has time only for the batch's own.
-    if (small) in_use = ids, counts = Batch::from_lengths(tables_.keys(), ids, lengths).length_per_key();
-    jagged::admit(exec, tables_, optimizer_, Batch::from_lengths(tables_.keys(), in_use, counts).to(exec));
+    if (small)
+      in_use = ids, counts = Batch::from_lengths(tables_.keys(), ids, lengths).length_per_key();
+    jagged::admit(exec, tables_, optimizer_,
+                  Batch::from_lengths(tables_.keys(), in_use, counts).to(exec));
     exec.synchronize();
   }
 
@@ -55,16 +57,19 @@ class OnlineModel {
   std::vector<float> check_step() const {
     expect(static_cast<double>(optimizer_.read_progress(exec_).steps), 1, 0);
     const auto last = read_floats(exec_, out_.data() + (samples_ - 1) * out_.cols(), out_.cols());
-    if (std::ranges::count(last, 0.0f) > out_.cols() / 10) throw std::runtime_error("ids lack rows");
+    if (std::ranges::count(last, 0.0f) > out_.cols() / 10)
+      throw std::runtime_error("ids lack rows");
     return last;
   }
 
  private:
-  static std::vector<jagged::TableConfig> configs_of(const Shape& shape, bool small, bool with_maps) {
+  static std::vector<jagged::TableConfig> configs_of(const Shape& shape, bool small,
+                                                     bool with_maps) {
     std::vector<jagged::TableConfig> configs;
     for (const std::string& key : numbered_keys(std::ssize(shape.rows))) {
       const Index rows = shape.rows[configs.size()];
-      configs.push_back({key, small ? std::min<Index>(rows, 1024) : rows, shape.dims[configs.size()]});
+      configs.push_back(
+          {key, small ? std::min<Index>(rows, 1024) : rows, shape.dims[configs.size()]});
       if (with_maps) configs.back().id_map.emplace();
     }
     return configs;
@@ -82,8 +87,8 @@ class OnlineModel {
 /// `map_ids` in a map of 2^25 rows.
 inline MakeCase find_case(double load, bool misses) {
   return [=](const Executor& exec, bool small) {
-    const auto model = std::make_shared<OnlineModel>(exec, Shape{{1 << 25}, {1}, {1}, 1 << 22, 2048},
-                                                     small, load, /*with_maps=*/true);
+    const auto model = std::make_shared<OnlineModel>(
+        exec, Shape{{1 << 25}, {1}, {1}, 1 << 22, 2048}, small, load, /*with_maps=*/true);
     std::vector<Index> ids(model->ids().size());
     jagged::copy(exec, model->ids(), ids);
     exec.synchronize();
@@ -91,10 +96,13 @@ inline MakeCase find_case(double load, bool misses) {
     const auto asked = std::make_shared<jagged::Buffer<Index, Device>>(to_device(exec, ids));
     const auto rows = std::make_shared<jagged::Buffer<Index, Device>>(exec, asked->size());
     const auto check = [=] {
-      const auto found = rows->to_host(exec), owners = jagged::detail::clone(exec, jagged::host_allocator(), model->first_map().ids());
+      const auto found = rows->to_host(exec),
+                 owners = jagged::detail::clone(exec, jagged::host_allocator(),
+                                                model->first_map().ids());
       exec.synchronize();
       double hits = 0;
-      for (Index i = 0; i < found.size(); ++i) hits += found[i] >= 0 && owners[found[i]] == ids[i] ? 1 : 0;
+      for (Index i = 0; i < found.size(); ++i)
+        hits += found[i] >= 0 && owners[found[i]] == ids[i] ? 1 : 0;
       // A few ids of a map at 90% find their bucket full.
       expect(std::round(10 * hits / static_cast<double>(found.size())), misses ? 0 : 10, 0);
       return std::vector<float>{};

@@ -30,6 +30,7 @@ TARGETS: dict[str, dict[str, float]] = {
         WIDE: 70,
         IN_FLIGHT: 1000,
     },
+    "idmap/find": {LAUNCHES: 1},
     "segment_sum": {LAUNCHES: 2, INSTRUCTIONS: 140, SECTORS: 1.15, WIDE: 80, IN_FLIGHT: 1500},
     "padded_(short|long|skewed)": {LAUNCHES: 1, INSTRUCTIONS: 140, IN_FLIGHT: 1000},
     "permute": {LAUNCHES: 1, SECTORS: 1.2},

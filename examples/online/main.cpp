@@ -53,7 +53,8 @@ struct TemporaryFolder {
   std::filesystem::path path = std::filesystem::temp_directory_path() / "jagged_online_XXXXXX";
 };
 
-bool gives_the_same(const Model& model, const std::vector<Rating>& ratings, const std::string& answers) {
+bool gives_the_same(const Model& model, const std::vector<Rating>& ratings,
+                    const std::string& answers) {
   const Served exported(model.exec, model.tables.configs(),
                         jagged::quantize_tables(model.exec, model.tables.tables(), served_format));
   const auto ours = exported.forward(model.exec, batch_of(ratings));
@@ -66,8 +67,9 @@ bool gives_the_same(const Model& model, const std::vector<Rating>& ratings, cons
 bool run(std::vector<Rating> ratings) {
   std::ranges::stable_sort(ratings, {}, &Rating::time);
   const Capacity rows{rows_for(ratings, &Rating::user), rows_for(ratings, &Rating::movie)};
-  std::cout << ratings.size() << " ratings; " << rows.users << " rows for users, and " << rows.movies
-            << " for movies\n" << std::fixed << std::setprecision(4);
+  std::cout << ratings.size() << " ratings; " << rows.users << " rows for users, and "
+            << rows.movies << " for movies\n"
+            << std::fixed << std::setprecision(4);
   Model mapped(rows, jagged::IdMapConfig{}), hashed(rows, std::nullopt);
 
   const TemporaryFolder folder;
@@ -84,13 +86,15 @@ bool run(std::vector<Rating> ratings) {
     server.announce_delta();
     const auto movies = jagged::read_stats(mapped.exec, mapped.tables.id_map("movie"));
     std::cout << "after " << done << ": auc " << mapped.metrics.auc() << "; movies admitted "
-              << movies.admissions << ", evicted " << movies.evictions << ", refused " << movies.refusals
-              << "; a delta of " << file_size(folder.path / "delta") << " bytes"
+              << movies.admissions << ", evicted " << movies.evictions << ", refused "
+              << movies.refusals << "; a delta of " << file_size(folder.path / "delta") << " bytes"
               << std::endl;  // NOLINT(performance-avoid-endl)
   }
 
-  const bool matches = server.finish() && gives_the_same(mapped, ratings, folder.path / "answers.npy");
-  std::cout << "auc with id maps: " << mapped.metrics.auc() << "\nauc with hashing: " << hashed.metrics.auc()
+  const bool matches =
+      server.finish() && gives_the_same(mapped, ratings, folder.path / "answers.npy");
+  std::cout << "auc with id maps: " << mapped.metrics.auc()
+            << "\nauc with hashing: " << hashed.metrics.auc()
             << "\nserver matches trainer: " << (matches ? "yes" : "no") << '\n';
   return matches;
 }
@@ -100,14 +104,17 @@ bool run(std::vector<Rating> ratings) {
 
 int main(int argc, char** argv) try {
   if (argc > 2 || (argc == 2 && std::string_view(argv[1]).starts_with("--"))) {
-    std::cerr << "usage: examples/run online [RATINGS_CSV]    MovieLens's, or else synthetic ones\n";
+    std::cerr
+        << "usage: examples/run online [RATINGS_CSV]    MovieLens's, or else synthetic ones\n";
     return 2;
   }
   if (argc < 2) std::cout << "No file was given, so these ratings are synthetic.\n";
   std::vector<Rating> ratings = argc < 2 ? online::synthetic_ratings() : read_ratings(argv[1]);
-  const auto liked = std::ranges::count_if(ratings, [](const Rating& one) { return one.stars >= 4; });
+  const auto liked =
+      std::ranges::count_if(ratings, [](const Rating& one) { return one.stars >= 4; });
   if (liked == 0 || liked == std::ssize(ratings)) {
-    throw std::runtime_error(std::string(argv[1]) + ": an AUC needs ratings of 4 or more, and others; it has " +
+    throw std::runtime_error(std::string(argv[1]) +
+                             ": an AUC needs ratings of 4 or more, and others; it has " +
                              std::to_string(liked) + " of " + std::to_string(ratings.size()));
   }
   return online::run(std::move(ratings)) ? 0 : 1;

@@ -34,8 +34,16 @@ class Model {
   /// Without an `id_map`, ids are hashed to the rows, which they may share.
   Model(Capacity rows, const std::optional<jagged::IdMapConfig>& id_map)
       : tables(exec,
-               {{.name = "user", .rows = rows.users, .dim = width, .init_bound = 0.05f, .id_map = id_map},
-                {.name = "movie", .rows = rows.movies, .dim = width, .init_bound = 0.05f, .id_map = id_map}},
+               {{.name = "user",
+                 .rows = rows.users,
+                 .dim = width,
+                 .init_bound = 0.05f,
+                 .id_map = id_map},
+                {.name = "movie",
+                 .rows = rows.movies,
+                 .dim = width,
+                 .init_bound = 0.05f,
+                 .id_map = id_map}},
                {.track_changes = id_map.has_value()}),
         optimizer_(exec, tables, rules()),
         hashes_(!id_map) {}

@@ -19,14 +19,16 @@ inline constexpr jagged::Quantization served_format{jagged::Format::int8};
 
 /// Applies the delta in `folder` whenever a byte comes on `line`, and answers with one. At the end
 /// it saves what it gives for `everything`.
-inline void serve(const std::filesystem::path& folder, int line, const std::vector<Rating>& everything) {
+inline void serve(const std::filesystem::path& folder, int line,
+                  const std::vector<Rating>& everything) {
   const jagged::cpu::Executor exec;
   jagged::LiveTables<Served> live(exec, jagged::Checkpoint(folder / "checkpoint"), {served_format});
   Index requests = 0;
   {
     const std::jthread client([&](const std::stop_token& stop) {
       const jagged::cpu::Executor own;
-      const Batch request = batch_of(std::span(everything).first(std::min<std::size_t>(everything.size(), 32)));
+      const Batch request =
+          batch_of(std::span(everything).first(std::min<std::size_t>(everything.size(), 32)));
       jagged::Matrix<float> out(own, request.stride(), 2 * width);
       for (; !stop.stop_requested(); ++requests) live.read()->forward(own, request, out);
     });

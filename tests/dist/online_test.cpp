@@ -21,7 +21,8 @@ std::vector<TableConfig> configs(Index rows = 300) {
 }
 
 ShardingPlan plan_of(Sharding kind) {
-  return test::make_plan(configs(), {kind, kind, kind == Sharding::row_wise ? Sharding::replicated : kind});
+  return test::make_plan(configs(),
+                         {kind, kind, kind == Sharding::row_wise ? Sharding::replicated : kind});
 }
 
 Rules rules() {
@@ -44,7 +45,8 @@ test::Batch batch_of(Index round, Index first, Index last) {
 }
 
 /// One that every rank has.
-std::string shared_path(const test::Exec& exec, const test::TempFolder& own, const std::string& name) {
+std::string shared_path(const test::Exec& exec, const test::TempFolder& own,
+                        const std::string& name) {
   return detail::gather_bytes(exec, world(), "test", detail::Gatherer::every_rank,
                               [&](detail::Fingerprint&) { return own / name; })[0];
 }
@@ -79,7 +81,8 @@ struct Run {
       if (!shard) continue;
       const test::Owners all = whole.owners(name);
       const auto first = all.begin() + shard->origin.row;
-      CHECK(test::owners_in(exec, *tables.id_map(name)) == test::Owners(first, first + shard->rows));
+      CHECK(test::owners_in(exec, *tables.id_map(name)) ==
+            test::Owners(first, first + shard->rows));
     }
     const auto own = batch_of(round, rank(), rank() + 1).to(exec);
     CHECK(test::close(test::to_rows(exec, tables.forward(exec, own).values()),
@@ -106,7 +109,8 @@ struct Whole : test::Trainer<Rules> {
 #ifdef __CUDACC__
 #define EACH_SHARDING Sharding::row_wise, Sharding::column_wise
 #else
-#define EACH_SHARDING Sharding::table_wise, Sharding::row_wise, Sharding::column_wise, Sharding::table_row_wise
+#define EACH_SHARDING \
+  Sharding::table_wise, Sharding::row_wise, Sharding::column_wise, Sharding::table_row_wise
 #endif
 
 TEST_CASE("sharded maps are one process's, as they train, expire, grow and resume elsewhere") {
@@ -116,9 +120,11 @@ TEST_CASE("sharded maps are one process's, as they train, expire, grow and resum
   Whole whole;
   const test::Exec& exec = run.exec;
   for (Index round = 0; round < 3; ++round) run.train(round), whole.train(round);
-  expire(exec, run.tables, run.optimizer, "lfu", 2), expire(exec, whole.tables, whole.optimizer, "lfu", 2);
+  expire(exec, run.tables, run.optimizer, "lfu", 2),
+      expire(exec, whole.tables, whole.optimizer, "lfu", 2);
   run.check_against(whole, 1);
-  for (const char* name : {"lfu", "lru"}) CHECK(read_stats(exec, run.tables, name) == whole.stats(name));
+  for (const char* name : {"lfu", "lru"})
+    CHECK(read_stats(exec, run.tables, name) == whole.stats(name));
   CHECK(whole.stats("lru").evictions > 0);
 
   const test::TempFolder folder;
@@ -142,7 +148,8 @@ TEST_CASE("sharded maps are one process's, as they train, expire, grow and resum
     grow(exec, whole.tables, whole.optimizer, name, 700);
   }
   CHECK_ERROR(ShapeError, run.tables.forward(exec, started), "before a table grew");
-  for (Index round = 3; round < 5; ++round) run.train(round), larger.train(round), whole.train(round);
+  for (Index round = 3; round < 5; ++round)
+    run.train(round), larger.train(round), whole.train(round);
   run.check_against(whole, 4);
   larger.check_against(whole, 2);
 }
@@ -151,7 +158,8 @@ TEST_CASE("a sharded checkpoint and its deltas serve what the ranks have") {
   Run run(GENERATE(EACH_SHARDING));
   const test::Exec& exec = run.exec;
   const test::TempFolder folder;
-  const std::string base = shared_path(exec, folder, "base"), delta = shared_path(exec, folder, "delta");
+  const std::string base = shared_path(exec, folder, "base"),
+                    delta = shared_path(exec, folder, "delta");
   run.train(0);
   save_checkpoint(exec, base, run.tables);
   using Live = LiveTables<EmbeddingBagCollection<Formats<float, Int8>, Space>>;
@@ -164,7 +172,8 @@ TEST_CASE("a sharded checkpoint and its deltas serve what the ranks have") {
   save_checkpoint(exec, base, run.tables);
   on_every_rank(exec, world(), [&] {
     save_state_dict(exec, folder / "patched", *live.read());
-    save_state_dict(exec, folder / "exported", *Live(exec, Checkpoint(base), {Quantization{}}).read());
+    save_state_dict(exec, folder / "exported",
+                    *Live(exec, Checkpoint(base), {Quantization{}}).read());
   });
   CHECK(test::contents_of(folder / "patched") == test::contents_of(folder / "exported"));
 
@@ -208,7 +217,8 @@ TEST_CASE("a sharded step from micro-batches is one from a SparseGradient") {
 TEST_CASE("sharded sequences take raw ids, and multiples of the world size spread evenly") {
   const test::Exec exec = test::make_executor();
   const std::vector<TableConfig> one{mapped("t", 256 * ranks())};
-  ShardedEmbeddingCollection<float, Space> tables(exec, world(), one, test::make_plan(one, {Sharding::row_wise}));
+  ShardedEmbeddingCollection<float, Space> tables(exec, world(), one,
+                                                  test::make_plan(one, {Sharding::row_wise}));
   EmbeddingCollection<float, Space> whole(exec, one);
   ShardedOptimizer optimizer(exec, tables, Sgd{});
   Optimizer twin(exec, whole, Sgd{});
@@ -228,7 +238,8 @@ TEST_CASE("bad offsets on one rank change no map, and a map is never replicated"
   const test::Exec& exec = run.exec;
   const auto ids = test::to_backend(exec, Ids{1, 2, 3});
   const auto offsets = test::to_backend(exec, Ids{0, 1, rank() + 1 == ranks() ? 9 : 2, 3});
-  const KeyedJaggedView<Index, Space> batch(run.tables.keys(), JaggedView<Index, Space>(ids, offsets));
+  const KeyedJaggedView<Index, Space> batch(run.tables.keys(),
+                                            JaggedView<Index, Space>(ids, offsets));
   CHECK_ERROR(OffsetError, run.tables.start(exec, batch), "offsets");
   CHECK(read_stats(exec, run.tables, "lru") == IdMapStats{});
   CHECK_ERROR(ShapeError, read_stats(exec, run.tables, "plain"), "has no id map");

@@ -76,6 +76,26 @@ TEST_CASE("equal tables are dealt evenly, tiny ones replicated, and the coldest 
               "pooling_factors");
 }
 
+TEST_CASE("a table with an id map is not replicated, and its map and its own rule are counted") {
+  std::vector<TableConfig> tables{{"plain", 3, 16}, {.name = "mapped", .rows = 3, .dim = 16}};
+  tables[1].id_map.emplace();
+  const ShardingPlan plan = plan_sharding(tables, {4, 4});
+  CHECK(plan.tables[0].sharding == Sharding::replicated);
+  CHECK(plan.tables[1].sharding != Sharding::replicated);
+
+  constexpr double rows = 1280;
+  tables[0].rows = tables[1].rows = 1280;
+  const auto bytes = [&](const TrainingJob& work) {
+    return estimate_loads(plan_sharding(tables, {}, work), tables, {}, work)[0].device_bytes;
+  };
+  const double lru = bytes({.optimizer = needs_of<Sgd>});
+  CHECK(bytes({.optimizer = needs_of<Sgd>, .track_changes = true}) == lru + 2 * 4 * rows);
+  CHECK(bytes({.optimizer_per_table = {needs_of<Adagrad>, needs_of<Sgd>}}) == lru + 64 * rows);
+  tables[1].id_map.reset();
+  CHECK(bytes({.optimizer = needs_of<Sgd>}) == lru - 13 * rows);
+  CHECK_ERROR(ShapeError, bytes({.optimizer_per_table = {needs_of<Sgd>}}), "one for each table");
+}
+
 TEST_CASE("a plan is printed, saved, edited and checked") {
   const ShardingPlan plan{4,
                           2,

@@ -99,17 +99,52 @@ inline bool safetensors(std::string_view bytes) {
                  [](const std::string& path) { read_whole(jagged::open_safetensors(path)); });
 }
 
+/// Gives a small file the checksums of what it now holds, or no mutation would get past them.
+inline std::string resealed(std::string file) {
+  using namespace jagged::detail;
+  constexpr std::size_t of_data = checksums_start + checksum_digits;
+  if (file.size() < of_data + checksum_digits || !file.substr(8).starts_with(checksums_lead))
+    return file;
+  const auto size = load_unaligned<std::uint64_t>(file.data());
+  if (size > file.size() - 8 || 8 + size < of_data + checksum_digits) return file;
+  file.replace(of_data, checksum_digits, checksum_of(file.substr(8 + size)));
+  return file.replace(checksums_start, checksum_digits,
+                      checksum_of(file.substr(of_data, 8 + size - of_data)));
+}
+
+using Served = jagged::EmbeddingBagCollection<jagged::Formats<float, jagged::Int8>>;
+
+/// Of id 0, in every table.
+inline void look_up(const auto& tables) {
+  const std::vector<Index> zeros(tables.keys().size()), ones(zeros.size(), 1);
+  tables.forward(jagged::cpu::Executor(),
+                 jagged::KeyedJaggedTensor<Index>::from_lengths(tables.keys(), zeros, ones));
+}
+
 inline bool checkpoint(std::string_view bytes) {
-  return as_file(with_length(bytes), [](const std::string& path) {
+  return as_file(resealed(with_length(bytes)), [](const std::string& path) {
     const jagged::cpu::Executor exec;
     const jagged::Checkpoint saved(path);
     for (const jagged::Table<>& table : saved.tables(exec)) jagged::dequantize(exec, table);
+    look_up(Served(exec, saved.configs(), saved.tables(exec)));
     jagged::EmbeddingBagCollection<float> tables(exec, saved.configs(), saved.collection_options());
     jagged::load_checkpoint(exec, saved, tables);
     if (!saved.optimizer_options()) return;
     jagged::Optimizer optimizer(exec, tables, jagged::RowwiseAdagrad{}, *saved.optimizer_options());
     jagged::load_checkpoint(exec, saved, tables, optimizer);
   });
+}
+
+inline bool delta(std::string_view bytes) {
+  const jagged::cpu::Executor exec;
+  static const jagged::Checkpoint base(test::recorded_file("online_base.safetensors"));
+  jagged::LiveTables<Served> live(exec, base, {{jagged::Format::int8}});
+  bool applied = false;
+  const bool read = as_file(resealed(with_length(bytes)),
+                            [&](const std::string& path) { applied = live.apply(exec, path); });
+  require(applied == (live.version() != base.version()), "a version is wrong");
+  look_up(*live.read());
+  return read;
 }
 
 /// A plan that loads is saved as it is, and its shards cover their tables.
@@ -160,7 +195,12 @@ inline std::vector<Parser> parsers() {
       {"checkpoint",
        checkpoint,
        {without_length(released("checkpoint.safetensors")),
-        without_length(released("weights.safetensors"))}},
+        without_length(released("weights.safetensors")),
+        without_length(recorded("online_base.safetensors"))}},
+      {"delta",
+       delta,
+       {without_length(recorded("online_delta_fp32.safetensors")),
+        without_length(recorded("online_delta_int8.safetensors"))}},
       {"plan", plan, {released("plan.json")}}};
 }
 

@@ -17,10 +17,12 @@ TEST_CASE("a step with id maps, groups and versions is captured, and replays wit
       test::mapped("b", 40)};
   RuleGroups<Sgd, RowwiseAdagrad> rules;
   rules.add({"a"}, RowwiseAdagrad{}), rules.add_rest(Sgd{});
-  test::Trainer captured(exec, configs, rules, {.track_changes = true}), eager(exec, configs, rules);
+  test::Trainer captured(exec, configs, rules, {.track_changes = true}),
+      eager(exec, configs, rules);
 
   constexpr Index count = 90;
-  auto ids = test::to_backend(exec, Ids(2 * count)), offsets = test::to_backend(exec, Ids(2 * count + 1));
+  auto ids = test::to_backend(exec, Ids(2 * count)),
+       offsets = test::to_backend(exec, Ids(2 * count + 1));
   const KeyedJaggedView<Index, Device> batch({"a", "b"}, JaggedView<Index, Device>(ids, offsets));
   Matrix<float, Device> out(exec, count, 8), grad(exec, count, 8);
   fill(exec, grad, 1);
@@ -36,7 +38,8 @@ TEST_CASE("a step with id maps, groups and versions is captured, and replays wit
 
   const test::TempFolder folder;
   save_checkpoint(exec, folder / "base", captured.tables);
-  LiveTables<EmbeddingBagCollection<Formats<float>, Device>> live(exec, Checkpoint(folder / "base"));
+  LiveTables<EmbeddingBagCollection<Formats<float>, Device>> live(exec,
+                                                                  Checkpoint(folder / "base"));
   reference::Random random(4);
   copy(exec, test::ids_from(0, 2 * count + 1), offsets);
   for (int round = 0; round < 4; ++round) {

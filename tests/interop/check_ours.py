@@ -36,7 +36,7 @@ assert safe_open(FILES / "ours.safetensors", "pt").metadata() == {"note": 'a "b"
 config = torchrec.EmbeddingBagConfig(
     name="t", num_embeddings=2, embedding_dim=3, feature_names=["t"]
 )
-for name, strict in [("ours_state_dict", True), ("checkpoint_2", False)]:
+for name, strict in [("ours_state_dict", True), ("checkpoint_3", False)]:
     tables = torchrec.EmbeddingBagCollection([config])
     tables.load_state_dict(load_file(FILES / f"{name}.safetensors"), strict=strict)
     assert torch.equal(tables.embedding_bags["t"].weight, torch.from_numpy(EXPECTED["matrix"]))

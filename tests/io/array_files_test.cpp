@@ -64,7 +64,7 @@ TEST_CASE("a table that NumPy left askew is looked up in place, after its file h
 }
 
 constexpr const char* our_files[] = {"ours.npy", "ours.npz", "ours.safetensors",
-                                     "ours_state_dict.safetensors", "checkpoint_2.safetensors"};
+                                     "ours_state_dict.safetensors", "checkpoint_3.safetensors"};
 
 void write_ours(const std::string& folder) {
   const Exec exec;
@@ -199,7 +199,7 @@ TEST_CASE("every cut file is refused, and no damaged one is read out of bounds")
   };
   reference::Random random(1);
   for (const std::string name :
-       {"version3.npy", "zip64.npz", "ours.safetensors", "checkpoint_2.safetensors"}) {
+       {"version3.npy", "zip64.npz", "ours.safetensors", "checkpoint_3.safetensors"}) {
     const std::string whole = contents_of(recorded_file(name));
     for (std::size_t size = 0; size < whole.size(); ++size) {
       const TempFile cut(whole.substr(0, size));

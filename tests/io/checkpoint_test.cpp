@@ -184,9 +184,10 @@ TEST_CASE("blocks are found by their rows and columns") {
   }
 }
 
-TEST_CASE("format version 1 opens whole") {
+TEST_CASE("each format version opens whole") {
   const Exec exec = make_executor();
-  const Checkpoint saved(recorded_file("checkpoint_1.safetensors"));
+  const std::string version = GENERATE("1", "2", "3");
+  const Checkpoint saved(recorded_file("checkpoint_" + version + ".safetensors"));
   EmbeddingBagCollection<float, Space> tables(exec, saved.configs());
   Optimizer optimizer(exec, tables, Rule{});
   load_checkpoint(exec, saved, tables, optimizer);
@@ -201,7 +202,7 @@ TEST_CASE("format version 1 opens whole") {
 TEST_CASE("a manifest that lies is refused") {
   const TempFolder folder;
   const Rows<std::string> lies{
-      {R"("version": 1)", R"("version": 3)", "format version 3, but this release reads 1 to 2"},
+      {R"("version": 1)", R"("version": 4)", "format version 4, but this release reads 1 to 3"},
       {R"("rows": 2)", R"("rows": 900000000000)", "do not cover 900000000000 x 3"},
       {R"("rows": 2)", R"("rows": -2)", "tables[0]: rows: it is '-2'"},
       {"[1, 3]", "[0, 3]", "do not cover 2 x 3 once"},

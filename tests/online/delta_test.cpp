@@ -26,7 +26,8 @@ struct Publisher : test::Trainer<RowwiseAdagrad, T> {
   /// Since the last save, unless told otherwise.
   std::string publish(const DeltaOptions& options = {}, Index since = 0) {
     const std::string path = folder / std::to_string(this->tables.saved_version() + 1);
-    save_delta(this->exec, path, this->tables, since > 0 ? since : this->tables.saved_version(), options);
+    save_delta(this->exec, path, this->tables, since > 0 ? since : this->tables.saved_version(),
+               options);
     return path;
   }
 
@@ -38,7 +39,8 @@ struct Publisher : test::Trainer<RowwiseAdagrad, T> {
   bool is_served_by(const Live& live, const Quantization& how = {format_of<T>}) const {
     const auto& own = this->tables;
     return exported(*live.read()) ==
-           exported(Served(this->exec, own.configs(), quantize_tables(this->exec, own.tables(), how)));
+           exported(
+               Served(this->exec, own.configs(), quantize_tables(this->exec, own.tables(), how)));
   }
 
   test::TempFolder folder;
@@ -49,7 +51,8 @@ Index rows_in(const std::string& path, const std::string& table) {
   return open_safetensors(path)["rows." + table].rows();
 }
 
-TEMPLATE_TEST_CASE("a checkpoint and its deltas give the bytes of a later export", "", float, Half) {
+TEMPLATE_TEST_CASE("a checkpoint and its deltas give the bytes of a later export", "", float,
+                   Half) {
   const test::Exec exec = test::each_thread_count();
   const Quantization how = GENERATE(Quantization{format_of<TestType>}, Quantization{Format::fp16},
                                     Quantization{Format::int8, ScaleLayout::fp16_first, 16},
@@ -79,7 +82,8 @@ TEST_CASE("what is admitted, updated or skipped around a save is in the next del
   const auto publish = [&](Index in_map, Index in_plain) {
     const std::string path = trainer.publish();
     live.apply(exec, path);
-    return rows_in(path, "m") == in_map && rows_in(path, "p") == in_plain && trainer.is_served_by(live);
+    return rows_in(path, "m") == in_map && rows_in(path, "p") == in_plain &&
+           trainer.is_served_by(live);
   };
   CHECK(publish(0, 0));
   trainer.admit({300});
@@ -95,7 +99,8 @@ TEST_CASE("what is admitted, updated or skipped around a save is in the next del
   CHECK(publish(2, 2));
 }
 
-TEST_CASE("servers at different versions need no log, and a delta that does not fit changes nothing") {
+TEST_CASE(
+    "servers at different versions need no log, and a delta that does not fit changes nothing") {
   const test::Exec exec = test::make_executor();
   Publisher trainer(exec), stranger(exec);
   Live live(exec, Checkpoint(trainer.base)), late(exec, Checkpoint(trainer.base));
@@ -107,7 +112,8 @@ TEST_CASE("servers at different versions need no log, and a delta that does not 
 
   CHECK_ERROR(ShapeError, live.apply(exec, second), second, "since version 2", "is at 1");
   CHECK_ERROR(ShapeError, live.apply(exec, stranger.publish()), "another run");
-  CHECK_ERROR(ShapeError, live.apply(exec, trainer.publish({{{Format::int8}}}, 1)), "int8 fp16_last", "fp32");
+  CHECK_ERROR(ShapeError, live.apply(exec, trainer.publish({{{Format::int8}}}, 1)),
+              "int8 fp16_last", "fp32");
   CHECK_ERROR(ParseError, live.apply(exec, trainer.base), "not a delta");
   CHECK_ERROR(FileError, live.apply(exec, first + "x"), first);
   for (std::size_t at = 0; at < whole.size(); ++at) {

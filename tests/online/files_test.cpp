@@ -12,7 +12,9 @@ using Rules = RuleGroups<Sgd, RowwiseAdagrad, Adam>;
 
 const std::vector<TableConfig> configs{
     mapped("lru", 140),
-    mapped("lfu", 60, {.eviction = Eviction::lfu, .min_sightings = 2, .half_life = 2, .fail_when_full = false}),
+    mapped(
+        "lfu", 60,
+        {.eviction = Eviction::lfu, .min_sightings = 2, .half_life = 2, .fail_when_full = false}),
     mapped("third", 9)};
 
 Rules rules(const auto& third) {
@@ -47,7 +49,8 @@ TEST_CASE("a run that resumes from a checkpoint is the unbroken run") {
   CHECK(resumed.stats("lru").evictions > 0);
 }
 
-TEST_CASE("a load may freeze or thaw a table, and change a policy, but not a rule or its ids' kind") {
+TEST_CASE(
+    "a load may freeze or thaw a table, and change a policy, but not a rule or its ids' kind") {
   const test::Exec exec = test::make_executor();
   const test::TempFolder folder;
   const std::string path = folder / "saved";
@@ -55,7 +58,8 @@ TEST_CASE("a load may freeze or thaw a table, and change a policy, but not a rul
   Trainer trained(exec, configs, rules(Adam{})), frozen(exec, configs, rules(Frozen{}));
   trained.train({1, 1, 2});
   save_checkpoint(exec, path, trained.tables, trained.optimizer);
-  CHECK_ERROR(ShapeError, load(Trainer(exec, configs, rules(Sgd{}))), "'third' has the state of 'adam'");
+  CHECK_ERROR(ShapeError, load(Trainer(exec, configs, rules(Sgd{}))),
+              "'third' has the state of 'adam'");
   load(frozen);
   save_checkpoint(exec, path, frozen.tables, frozen.optimizer);
   load(trained);
@@ -87,8 +91,9 @@ TEST_CASE("a server takes maps from a checkpoint or a state_dict, and a trainer 
   save_checkpoint(exec, folder / "checkpoint", trainer.tables);
   save_state_dict(exec, folder / "dict", trainer.tables, "model.");
   const ArrayFile file = open_safetensors(folder / "dict");
-  for (const auto& stored : {Checkpoint(folder / "checkpoint").tables(host), state_dict_tables(file, configs),
-                             state_dict_tables(open_safetensors(folder / "checkpoint"), configs)}) {
+  for (const auto& stored :
+       {Checkpoint(folder / "checkpoint").tables(host), state_dict_tables(file, configs),
+        state_dict_tables(open_safetensors(folder / "checkpoint"), configs)}) {
     std::vector<Table<Space>> tables;
     for (const Table<>& table : stored) tables.push_back(table.to(exec));
     const EmbeddingBagCollection<Formats<float>, Space> served(exec, configs, tables);
@@ -121,12 +126,13 @@ TEST_CASE("a file with an id twice or out of place does not load, and stays in b
   auto ids = detail::clone(host, host_allocator(), good[name + "ids"].matrix<Index>());
   auto tags = detail::clone(host, host_allocator(), good[name + "tags"].matrix<std::uint8_t>());
   ids(second, 0) = 5, tags(second, 0) = tags(row, 0);
-  detail::write_safetensors(host, folder / "bad",
-                            {{"embedding_bags.t.weight", good["embedding_bags.t.weight"].matrix<float>()},
-                             {name + "ids", ids},
-                             {name + "tags", tags},
-                             {name + "stamps", good[name + "stamps"].matrix<std::uint32_t>()}},
-                            good.metadata(), /*with_checksums=*/true);
+  detail::write_safetensors(
+      host, folder / "bad",
+      {{"embedding_bags.t.weight", good["embedding_bags.t.weight"].matrix<float>()},
+       {name + "ids", ids},
+       {name + "tags", tags},
+       {name + "stamps", good[name + "stamps"].matrix<std::uint32_t>()}},
+      good.metadata(), /*with_checksums=*/true);
   const Checkpoint bad(folder / "bad");
   CHECK_ERROR(ParseError, bad.verify(), folder / "bad", cause);
   CHECK_ERROR(ParseError, load_checkpoint(exec, bad, trainer.tables), cause);

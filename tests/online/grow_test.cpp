@@ -78,9 +78,11 @@ TEST_CASE("loading into a larger map gives what growing does, which drops only t
 
 TEST_CASE("a map that never evicts does not grow to a size at which it would have to") {
   const test::Exec exec = test::make_executor();
-  Trainer trainer(exec, {mapped("m", 1024, {.eviction = Eviction::never, .fail_when_full = false})});
+  Trainer trainer(exec,
+                  {mapped("m", 1024, {.eviction = Eviction::never, .fail_when_full = false})});
+  // One call would keep each bucket's lowest hashes, which leaves gaps between the buckets.
+  for (Index first = 0; first < 1500; first += 50) trainer.train(ids_from(first, 50));
   const Ids all = ids_from(0, 1500);
-  trainer.train(all);
   const auto before = trainer.look_up(all);
   CHECK_ERROR(CapacityError, grow(exec, trainer.tables, trainer.optimizer, "m", 1032), "table 'm'",
               "a multiple of 1024 rows");

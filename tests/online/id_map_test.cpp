@@ -99,7 +99,8 @@ TEST_CASE("a new id in several bags and features gets one row, and all its sight
   const auto batch = test::Batch::from_lengths({"y", "x"}, {7, 7, 9, 9, 7}, {1, 2, 2, 0}).to(exec);
   admit(exec, trainer.tables, trainer.optimizer, batch);
   CHECK(trainer.known("t", {7, 9}) == Ids{7});
-  CHECK(trainer.stats("t") == IdMapStats{.misses = 5, .admissions = 1, .deferrals = 1, .occupied = 1});
+  CHECK(trainer.stats("t") ==
+        IdMapStats{.misses = 5, .admissions = 1, .deferrals = 1, .occupied = 1});
   admit(exec, trainer.tables, trainer.optimizer, batch);
   CHECK(trainer.known("t", {7, 9}) == Ids{7, 9});
 }
@@ -141,7 +142,8 @@ TEMPLATE_TEST_CASE("a reused row has fresh weights, state and count, and no othe
                    float, Half, BFloat16) {
   const test::Exec exec = test::make_executor();
   const auto configs = [](Index rows) {
-    return std::vector{mapped("roomy", 50, {}, 3), mapped("t", rows, {.eviction = Eviction::lfu}, 37)};
+    return std::vector{mapped("roomy", 50, {}, 3),
+                       mapped("t", rows, {.eviction = Eviction::lfu}, 37)};
   };
   Trainer<PartialRowwiseAdam, TestType> trainer(exec, configs(2)), fresh(exec, configs(500));
   trainer.train({1, 1, 1, 2, 2, 2, 2});
@@ -166,7 +168,8 @@ TEMPLATE_TEST_CASE("a reused row has fresh weights, state and count, and no othe
 TEST_CASE("bad offsets change no map, and a skipped step keeps its admissions") {
   const test::Exec exec = test::make_executor();
   Trainer trainer(exec, {mapped("a", 2), mapped("b", 2)});
-  const auto ids = test::to_backend(exec, Ids{1, 2, 3}), offsets = test::to_backend(exec, Ids{0, 1, 2, 4, 3});
+  const auto ids = test::to_backend(exec, Ids{1, 2, 3}),
+             offsets = test::to_backend(exec, Ids{0, 1, 2, 4, 3});
   const KeyedJaggedView<Index, Space> bad({"a", "b"}, JaggedView<Index, Space>(ids, offsets));
   CHECK_KERNEL_ERROR(exec, OffsetError, admit(exec, trainer.tables, trainer.optimizer, bad), "'b'");
   CHECK_KERNEL_ERROR(exec, OffsetError, trainer.tables.forward(exec, bad), "'b'");
@@ -203,13 +206,14 @@ TEST_CASE("a map takes 13 bytes a row, and 17 under LFU") {
   };
   const Index plain = bytes_of({"t", rows, 4});
   CHECK((bytes_of(mapped("t", rows)) - plain) / fixed == 13 * rows / fixed);
-  CHECK((bytes_of(mapped("t", rows, {.eviction = Eviction::lfu})) - plain) / fixed == 17 * rows / fixed);
+  CHECK((bytes_of(mapped("t", rows, {.eviction = Eviction::lfu})) - plain) / fixed ==
+        17 * rows / fixed);
 }
 
 TEST_CASE("mistakes with maps are named") {
   const test::Exec exec = test::make_executor();
   Trainer trainer(exec, {mapped("t", 4), {"plain", 3, 2}});
-  auto &tables = trainer.tables;
+  auto& tables = trainer.tables;
   CHECK_ERROR(ShapeError, tables.id_map("plain"), "'plain' has no id map");
   CHECK_ERROR(ShapeError, expire(exec, tables, trainer.optimizer, "plain", 1), "has no id map");
   CHECK_ERROR(ShapeError, expire(exec, tables, trainer.optimizer, "t", -1), "max_age is -1");

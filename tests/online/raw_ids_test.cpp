@@ -12,7 +12,8 @@ struct Twins {
   using Batch = KeyedJaggedTensor<Id, Space, Id>;
 
   static std::vector<TableConfig> configs(bool with_maps, Pooling pooling) {
-    std::vector<TableConfig> all{{"a", 7, 4, {"x", "y"}, pooling}, {"plain", 40, 4, {"x"}}, {"b", 200, 4, {"x"}}};
+    std::vector<TableConfig> all{
+        {"a", 7, 4, {"x", "y"}, pooling}, {"plain", 40, 4, {"x"}}, {"b", 200, 4, {"x"}}};
     if (with_maps) all[0].id_map = all[2].id_map = IdMapConfig{};
     if (!with_maps) all[0].features = {"0", "1"}, all[1].features = {"2"}, all[2].features = {"3"};
     return all;
@@ -46,10 +47,12 @@ struct Twins {
         own = to_vector(exec, map_ids(exec, tables.id_map(maps[k]), test::to_backend(exec, own)));
       ids.insert(ids.end(), own.begin(), own.end());
       strides.push_back(all.stride(sources[k]));
-      for (Index sample = 0; sample < 6; ++sample) inverse.push_back(static_cast<Id>(random.below(strides.back())));
+      for (Index sample = 0; sample < 6; ++sample)
+        inverse.push_back(static_cast<Id>(random.below(strides.back())));
     }
     using Bags = JaggedTensor<Id, Host, Id>;
-    const auto bags = weighted ? Bags::from_lengths(ids, lengths, weights) : Bags::from_lengths(ids, lengths);
+    const auto bags =
+        weighted ? Bags::from_lengths(ids, lengths, weights) : Bags::from_lengths(ids, lengths);
     if (!all.is_variable()) return KeyedJaggedView<Id, Host, Id>(keys, bags).to(exec);
     return KeyedJaggedView<Id, Host, Id>(keys, Strides::variable(keys.size(), 1, strides), bags)
         .with_inverse_indices({inverse.data(), keys.size(), 6})
@@ -75,10 +78,12 @@ TEMPLATE_TEST_CASE("pooled raw ids are their rows, though a key feeds several ta
   const test::Exec exec = test::each_executor();
   const bool variable = GENERATE(false, true);
   Twins<EmbeddingBagCollection<float, Space>, TestType> both(
-      exec, Pooling::mean, variable ? Strides::variable(3, 1, {2, 3, 5}) : Strides::uniform(3, 6), variable);
+      exec, Pooling::mean, variable ? Strides::variable(3, 1, {2, 3, 5}) : Strides::uniform(3, 6),
+      variable);
   auto& [same_exec, tables, twin, optimizer, twins, raw, rows] = both;
   REQUIRE(read_stats(exec, tables.id_map("a")).refusals > 0);
-  CHECK(to_rows(exec, tables.forward(exec, raw).values()) == to_rows(exec, twin.forward(exec, *rows).values()));
+  CHECK(to_rows(exec, tables.forward(exec, raw).values()) ==
+        to_rows(exec, twin.forward(exec, *rows).values()));
   const auto plan = tables.bind(exec, raw.keys());
   CHECK(to_vector(exec, pooled_lookup_flat(exec, plan, raw)) ==
         to_vector(exec, pooled_lookup_flat(exec, twin.bind(exec, rows->keys()), *rows)));
@@ -101,8 +106,10 @@ TEMPLATE_TEST_CASE("pooled raw ids are their rows, though a key feeds several ta
 
 TEST_CASE("so are sequences") {
   const test::Exec exec = test::each_executor();
-  Twins<EmbeddingCollection<float, Space>, Index> both(exec, Pooling::none, Strides::uniform(3, 5), false);
-  const auto ours = both.tables.forward(exec, both.raw), theirs = both.twin.forward(exec, *both.rows);
+  Twins<EmbeddingCollection<float, Space>, Index> both(exec, Pooling::none, Strides::uniform(3, 5),
+                                                       false);
+  const auto ours = both.tables.forward(exec, both.raw),
+             theirs = both.twin.forward(exec, *both.rows);
   CHECK(to_vector(exec, ours.values()) == to_vector(exec, theirs.values()));
   both.optimizer.step(exec, both.tables, both.raw, ours.bags().value_rows());
   both.twins.step(exec, both.twin, *both.rows, ours.bags().value_rows());

@@ -9,7 +9,8 @@ using namespace jagged;
 using test::Space, test::Trainer;
 using Rules = RuleGroups<Sgd, Adam>;
 
-const std::vector<TableConfig> configs{{"a", 9, 5}, {"b", 7, 20}, test::mapped("f", 3), {"c", 8, 4}, {"d", 7, 1}};
+const std::vector<TableConfig> configs{
+    {"a", 9, 5}, {"b", 7, 20}, test::mapped("f", 3), {"c", 8, 4}, {"d", 7, 1}};
 
 Rules mixed_rules() {
   Rules rules;
@@ -24,7 +25,8 @@ TEST_CASE("groups step as their optimizers do, and are refused together") {
   const test::Exec exec = test::each_executor();
   Trainer mixed(exec, configs, mixed_rules());
   Trainer adam(exec, configs, Adam{.learning_rate = 0.25f});
-  Trainer slow(exec, configs, Sgd{.learning_rate = 0.5f}), fast(exec, configs, Sgd{.learning_rate = 2});
+  Trainer slow(exec, configs, Sgd{.learning_rate = 0.5f}),
+      fast(exec, configs, Sgd{.learning_rate = 2});
   const auto frozen = mixed.weights("f");
   for (int round = 0; round < 2; ++round) {
     const test::Ids ids{6, 0, 6, 1};
@@ -53,7 +55,8 @@ TEST_CASE("a frozen table may be quantized") {
   const test::Exec exec = test::make_executor();
   EmbeddingBagCollection<float, Space> own(exec, {{"a", 3, 4}, {"q", 3, 4}});
   const Table<Space> quantized = quantize(exec, own.tables()[1], {});
-  const LookupPlan<AllFormats, Space> plan(exec, {own.tables()[0], quantized}, own.features(), own.keys());
+  const LookupPlan<AllFormats, Space> plan(exec, {own.tables()[0], quantized}, own.features(),
+                                           own.keys());
   Rules rules;
   rules.add({"q"}, Frozen{}), rules.add_rest(Sgd{.learning_rate = 1});
   Optimizer optimizer(exec, plan, rules);

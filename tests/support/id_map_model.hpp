@@ -33,11 +33,13 @@ class IdMapModel {
     return x ^ (x >> 32);
   }
 
-  Index home(Index id) const { return static_cast<Index>(__uint128_t{hash(id)} * slots_.size() >> 64); }
+  Index home(Index id) const {
+    return static_cast<Index>(__uint128_t{hash(id)} * slots_.size() >> 64);
+  }
 
   Index find(Index id) const {
-    const auto found = std::find_if(slots_.begin(), slots_.end(),
-                                    [&](const Slot& slot) { return slot.id == id; });
+    const auto found =
+        std::find_if(slots_.begin(), slots_.end(), [&](const Slot& slot) { return slot.id == id; });
     return found == slots_.end() ? -1 : found - slots_.begin();
   }
 
@@ -103,12 +105,14 @@ class IdMapModel {
     const auto cost = [&](const Slot& slot) {
       const bool at_home = (&slot - slots_.data()) / 8 == home(id) / 8;
       const Index count = config_.eviction == jagged::Eviction::lfu ? slot.count : 0;
-      return slot.id ? std::tuple(2, count, slot.stamp) : std::tuple(at_home ? 0 : 1, Index{0}, Index{0});
+      return slot.id ? std::tuple(2, count, slot.stamp)
+                     : std::tuple(at_home ? 0 : 1, Index{0}, Index{0});
     };
     Slot* best = nullptr;
     for (Slot& slot : slots_) {
       if ((&slot - slots_.data()) / 128 != home(id) / 128) continue;
-      if (slot.id && (slot.stamp >= clock_ || config_.eviction == jagged::Eviction::never)) continue;
+      if (slot.id && (slot.stamp >= clock_ || config_.eviction == jagged::Eviction::never))
+        continue;
       if (best == nullptr || cost(slot) < cost(*best)) best = &slot;
     }
     if (best == nullptr) {

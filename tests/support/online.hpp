@@ -82,7 +82,9 @@ struct Trainer {
   jagged::IdMapStats stats(const std::string& table) const {
     return read_stats(exec, tables.id_map(table));
   }
-  Rows<float> weights(const std::string& table) const { return to_rows(exec, tables.weights(table)); }
+  Rows<float> weights(const std::string& table) const {
+    return to_rows(exec, tables.weights(table));
+  }
   Rows<float> state(const std::string& table, Index which) const {
     return to_rows(exec, optimizer.state(table, which));
   }

@@ -18,7 +18,7 @@ struct IdList {
   IndexArray offsets;
   IndexArray ids;
   IndexArray rows;  // that id maps have found
-  Index num_ids;  // the buffer's size
+  Index num_ids;    // the buffer's size
   bool skip_bad_ids;
 
   JAGGED_HOST_DEVICE Index size() const { return starts[num_features]; }

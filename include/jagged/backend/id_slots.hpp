@@ -28,12 +28,18 @@ struct IdSlots {
   Index first_row;  // in the whole table
   Index whole_rows;
 
-  /// The last step of XXH64, which is one-to-one.
-  JAGGED_HOST_DEVICE static std::uint64_t hash(Index id) {
-    auto bits = static_cast<std::uint64_t>(id);
+  /// The last step of XXH64, which is one-to-one: of a word, or of a vector of them.
+  template <class Words>
+  __attribute__((always_inline)) JAGGED_HOST_DEVICE static void scramble(Words& bits) {
     bits = (bits ^ bits >> 33) * 0xc2b2ae3d27d4eb4f;
     bits = (bits ^ bits >> 29) * 0x165667b19e3779f9;
-    return bits ^ bits >> 32;
+    bits ^= bits >> 32;
+  }
+
+  JAGGED_HOST_DEVICE static std::uint64_t hash(Index id) {
+    auto bits = static_cast<std::uint64_t>(id);
+    scramble(bits);
+    return bits;
   }
 
   /// Those of ids in their home's line are apart from the others, so that a search of the bucket
@@ -110,6 +116,7 @@ struct IdSlots {
 };
 
 /// `rows[i] = slots.find(ids[i])` for `i` in `[first, last)`. The two may be one array.
+/// @pre There are some rows, and fewer than 2^32 in the whole table.
 using FindRows = void (*)(const IdSlots& slots, IndexArray ids, IndexOutput rows, Index first,
                           Index last);
 

@@ -27,7 +27,8 @@ __device__ void stage_entry(const SequenceArgs& args, Index entry, int slot, Fau
                             unsigned long long* skipped_ids, SequenceStorage& shared) {
   const Index f = args.list.feature_of(entry);
   const BoundFeature& feature = args.list.features[f];
-  const Index position = entry + args.list.shift(f), id = args.list.ids_of(feature).as<Id>()[position];
+  const Index position = entry + args.list.shift(f),
+              id = args.list.ids_of(feature).as<Id>()[position];
   const bool good = in_range(id, feature.rows);
   shared.rows[slot] = good ? feature.table + id * feature.row_stride : nullptr;
   const auto own = good && is_quantized(feature.format) ? feature.scales[id] : ScaleAndBias{};

@@ -17,8 +17,8 @@ class Table : public TableView<Space> {
 
   Table named(std::string name) const { return {TableView<Space>::named(std::move(name)), owner_}; }
 
-  /// A copy in the executor's space, with the same format, layout and id map. Waits for it, so that any
-  /// stream may use it.
+  /// A copy in the executor's space, with the same format, layout and id map. Waits for it, so that
+  /// any stream may use it.
   /// @throws OutOfMemory, naming the table.
   template <Executor Exec>
   Table<detail::SpaceFor<Exec>> to(const Exec& exec,

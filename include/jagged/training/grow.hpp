@@ -28,8 +28,8 @@ void grow_whole_table(const Exec& exec, Shared<const CollectionParts<Space>>& pa
     owner = parts->owners[t];
     return before.views[t];
   };
-  auto bigger = make_collection(exec, configs, options, parts->plan->pooled,
-                                FloatFormats::contains, table_of);
+  auto bigger = make_collection(exec, configs, options, parts->plan->pooled, FloatFormats::contains,
+                                table_of);
   bigger->lineage.version = parts->lineage.version;
   GrownStates<Space> states(exec, state, bigger->plan->tables, grown);
   const OldBand<Space> old{0, before[grown].rows(),

@@ -8,7 +8,8 @@
 namespace jagged {
 
 /// Trains tables by one of the rules in training/rules.hpp, by an UpdateRule of yours, or by
-/// RuleGroups. It holds the rule's state and the step count, and no reference to the tables. Move-only.
+/// RuleGroups. It holds the rule's state and the step count, and no reference to the tables.
+/// Move-only.
 ///
 /// A step sums each distinct row's gradient over the whole batch, in fp32 and in a fixed order, and
 /// updates that row once. Other rows and their state stay as they are. On a GPU no member waits but
@@ -25,7 +26,7 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
             const OptimizerOptions& options = {})
       : detail::OptimizerBase<Rule, Space>(rule) {
     const auto& set = Access::plan(tables)->tables;
-    this->parts_ = 
+    this->parts_ =
         detail::make_training_state(exec, set, detail::describe_rules(rule, set->names), options);
   }
 
@@ -42,9 +43,8 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
       detail::fail<ShapeError>("Optimizer: ", states.size(), " states, but the rule needs ",
                                this->num_states, " for each of ", set->size(), " tables");
     }
-    this->parts_ =
-        detail::make_training_state(exec, set, detail::describe_rules(rule, set->names),
-                                    options, states.empty() ? nullptr : &states[0]);
+    this->parts_ = detail::make_training_state(exec, set, detail::describe_rules(rule, set->names),
+                                               options, states.empty() ? nullptr : &states[0]);
   }
 
   /// One step, from the gradient of a lookup of `batch`. `grad` has the shape of that lookup's
@@ -89,14 +89,17 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
   Span<float, Space> learning_rate(Index group = 0) { return this->parts_->learning_rate(group); }
   Span<float, Space> loss_scale() { return this->parts_->loss_scale(); }
   Span<Progress, Space> progress() { return this->parts_->progress(); }
-  Span<const float, Space> learning_rate(Index group = 0) const { return this->parts_->learning_rate(group); }
+  Span<const float, Space> learning_rate(Index group = 0) const {
+    return this->parts_->learning_rate(group);
+  }
   Span<const float, Space> loss_scale() const { return this->parts_->loss_scale(); }
   Span<const Progress, Space> progress() const { return this->parts_->progress(); }
 
  private:
   void step_grouped(const Executor auto& exec, const detail::BoundPlan<Space>& plan,
                     const detail::Grouping<Space>& ids, const detail::GivenGradient& grad) {
-    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad, detail::by_rules(exec, this->rule_));
+    detail::step_from_lookup(exec, *this->parts_, plan.tables, ids, grad,
+                             detail::by_rules(exec, this->rule_));
   }
 };
 

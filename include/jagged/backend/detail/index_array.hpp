@@ -58,6 +58,12 @@ class IndexOutput {
   }
 
   JAGGED_HOST_DEVICE bool is_wide() const { return wide_; }
+  /// @pre They are of this type.
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data_);
+  }
+
   JAGGED_HOST_DEVICE Index max() const { return wide_ ? INT64_MAX : INT32_MAX; }
   JAGGED_HOST_DEVICE bool holds(Index value) const { return value <= max() && value >= -max() - 1; }
 

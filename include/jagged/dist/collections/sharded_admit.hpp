@@ -1,4 +1,5 @@
-// Id maps of sharded collections. Each id goes to the rank that holds its home, and is mapped there.
+// Id maps of sharded collections. Each id goes to the rank that holds its home, and is mapped
+// there.
 #pragma once
 
 #include <jagged/dist/collections/sharded_optimizer.hpp>
@@ -53,11 +54,13 @@ void expire(const Exec& exec, detail::ShardedTables<T, Space>& tables,
   auto& state = *detail::Access::parts(optimizer);
   detail::collectively([&] {
     Index t = -1;
-    detail::agree(exec, *parts.comm, "expire", "their table or age", [&](detail::Proposal& proposal) {
-      detail::require_own(parts, &state);
-      t = detail::find_mapped_shard(parts, table);
-      proposal.shared.add(parts.identity, table, detail::require_count("expire: max_age", max_age));
-    });
+    detail::agree(exec, *parts.comm, "expire", "their table or age",
+                  [&](detail::Proposal& proposal) {
+                    detail::require_own(parts, &state);
+                    t = detail::find_mapped_shard(parts, table);
+                    proposal.shared.add(parts.identity, table,
+                                        detail::require_count("expire: max_age", max_age));
+                  });
     detail::agree_on_success(exec, *parts.comm, "expire", [&] {
       detail::expire_ids(exec, parts.local.plan->tables, state, t, max_age);
     });
@@ -74,7 +77,8 @@ IdMapStats read_stats(const Exec& exec, const detail::ShardedTables<T, Space>& t
     IdMapStats own;
     const auto& held = *parts.local.plan->tables;
     // Shards of columns have copies of one map.
-    if (const Index t = detail::find_mapped_shard(parts, table); t >= 0 && held[t].origin().col == 0)
+    if (const Index t = detail::find_mapped_shard(parts, table);
+        t >= 0 && held[t].origin().col == 0)
       own = jagged::read_stats(exec, held[t].id_map());
     std::vector<Index> numbers(sizeof own / sizeof(Index));
     std::memcpy(numbers.data(), &own, sizeof own);

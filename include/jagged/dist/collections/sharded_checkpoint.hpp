@@ -20,7 +20,8 @@ std::vector<Index> gather_clocks(const Exec& exec, const ShardedParts<SpaceFor<E
     for (std::size_t t = 0; t < layout.configs.size(); ++t) {
       SavedClock own;
       if (layout.shards[t].front().rank == tables.comm->rank())
-        own = read_clock(exec, (*tables.local.plan->tables)[tables.local.position(layout.configs[t].name)]);
+        own = read_clock(
+            exec, (*tables.local.plan->tables)[tables.local.position(layout.configs[t].name)]);
       clocks.insert(clocks.end(), {own.clock, own.steps});
     }
     return clocks;
@@ -139,7 +140,8 @@ Checkpoint load_shards(const Exec& exec, const std::string& path,
                                   " differ in the checkpoints that they found");
   }
   std::optional<PlaneLoader<SpaceFor<Exec>>> loader;
-  agree_on_success(exec, *tables.comm, call, [&] { loader.emplace(exec, *saved, held, optimizer); });
+  agree_on_success(exec, *tables.comm, call,
+                   [&] { loader.emplace(exec, *saved, held, optimizer); });
   tables.lineage.run = 0;
   agree_on_success(exec, *tables.comm, call, [&] { loader->run(exec); });
   return Checkpoint(saved);

@@ -58,8 +58,8 @@ void differentiate_sharded_weights(const Exec& exec, const ShardedParts<SpaceFor
   Legs<Space> back;
   agree_on_success(exec, comm, label, [&] {
     dots = scratch<float>(exec, flight->local->values().size());
-    differentiate_id_weights(exec, tables.local.plan, flight->ids(label),
-                             outgoing.of_channels(), dots.data());
+    differentiate_id_weights(exec, tables.local.plan, flight->ids(label), outgoing.of_channels(),
+                             dots.data());
     jagged::fill(exec, out, 0.0f);
     const Ends ends = id_ends(*flight);
     back.add(exec, comm, dots.data(), ends.owner, out.data(), ends.sample, Format::fp32);

@@ -18,7 +18,8 @@ class ShardedOptimizer : public detail::OptimizerBase<Rule, Space> {
                    const Rule& rule, const OptimizerOptions& options = {})
       : detail::OptimizerBase<Rule, Space>(rule) {
     const auto check_rule = [&](detail::Fingerprint& shared) {
-      auto rules = detail::describe_rules(rule, detail::Access::parts(tables)->whole->tables->names);
+      auto rules =
+          detail::describe_rules(rule, detail::Access::parts(tables)->whole->tables->names);
       for (Index group = 0; group < rules.rules.size(); ++group) {
         detail::visit_group(rule, group, [&]<class One>(const One& one) {
           if constexpr (detail::is_built_in<One>)
@@ -43,10 +44,9 @@ class ShardedOptimizer : public detail::OptimizerBase<Rule, Space> {
             ShardedBatch<Space, Offset>& input, detail::FloatsIn<Exec> grad,
             const ShardedStepOptions& step_options = {}) {
     detail::collectively([&] {
-      detail::sharded_step(
-          exec, *detail::Access::parts(tables), *this->parts_, *replicas_,
-          detail::Access::parts(input).flight.get(), grad, step_options.gradient_scale,
-          detail::by_rules(exec, this->rule_));
+      detail::sharded_step(exec, *detail::Access::parts(tables), *this->parts_, *replicas_,
+                           detail::Access::parts(input).flight.get(), grad,
+                           step_options.gradient_scale, detail::by_rules(exec, this->rule_));
     });
   }
 

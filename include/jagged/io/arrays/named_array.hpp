@@ -23,11 +23,27 @@ class NamedArray {
 
   /// A table's floats; or its quantized rows as uint8, without their padding.
   NamedArray(std::string name, const TableView<Space>& table)
+      : NamedArray(std::move(name), table, on_host<Space>) {}
+
+  NamedArray(std::string name, const TableView<Host>& table)
+    requires(!on_host<Space>)
+      : NamedArray(std::move(name), table, true) {}
+
+  const std::string& name() const { return name_; }
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  const std::optional<Quantization>& quantization() const { return quantization_; }
+  Index size_in_bytes() const { return bytes_.rows() * bytes_.cols(); }
+
+ private:
+  template <class Where>
+  NamedArray(std::string name, const TableView<Where>& table, bool is_on_host)
       : name_(std::move(name)),
         dtype_(detail::dtype_of_format(table.format())),
         shape_{table.rows(), table.bytes().cols() / detail::facts(dtype_).bytes},
-        bytes_(table.bytes()),
-        on_host_(on_host<Space>) {
+        on_host_(is_on_host) {
+    const auto bytes = table.bytes();
+    bytes_ = {bytes.data(), bytes.rows(), bytes.cols(), bytes.row_stride()};
     if (const auto layout = table.scale_layout())
       quantization_ = Quantization{table.format(), *layout};
     if (is_quantized(table.format()) && !quantization_) {
@@ -37,13 +53,6 @@ class NamedArray {
     }
   }
 
-  const std::string& name() const { return name_; }
-  DType dtype() const { return dtype_; }
-  const Shape& shape() const { return shape_; }
-  const std::optional<Quantization>& quantization() const { return quantization_; }
-  Index size_in_bytes() const { return bytes_.rows() * bytes_.cols(); }
-
- private:
   /// Calls `sink(text)` on its bytes, piece by piece. Those of a device pass through a buffer of
   /// `staging_bytes`, or of one row if that is more. Waits.
   template <ExecutorFor<Space> Exec, class Sink>

@@ -68,8 +68,8 @@ class Checkpoint {
     return lineage.run != 0 ? std::optional(lineage.version) : std::nullopt;
   }
 
-  /// The weights and id maps, for a collection to serve: in place, except for tables that were saved
-  /// in shards.
+  /// The weights and id maps, for a collection to serve: in place, except for tables that were
+  /// saved in shards.
   std::vector<Table<>> tables(const ExecutorFor<Host> auto& /*exec*/) const {
     std::vector<Table<>> all;
     for (const detail::SavedTable& table : parts_->manifest.tables)

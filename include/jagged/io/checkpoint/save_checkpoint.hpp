@@ -28,8 +28,9 @@ Manifest begin_manifest(const Exec& exec, const CollectionOptions& options,
   Manifest manifest{options, {}, {}};
   for (const TableConfig& config : configs) manifest.tables.push_back({config, format});
   if (optimizer == nullptr) return manifest;
-  manifest.optimizer = {optimizer->options, read_and_wait(exec, optimizer->progress().data()),
-                        bit_cast<std::uint32_t>(read_and_wait(exec, optimizer->loss_scale().data()))};
+  manifest.optimizer = {
+      optimizer->options, read_and_wait(exec, optimizer->progress().data()),
+      bit_cast<std::uint32_t>(read_and_wait(exec, optimizer->loss_scale().data()))};
   const Buffer<Step> steps = optimizer->steps.to_host(exec);
   for (SavedTable& table : manifest.tables) {
     const Index group = optimizer->rules.group_of(table.config.name);
@@ -81,7 +82,8 @@ void save_whole_tables(const Exec& exec, const std::string& path,
                        CheckpointExtras<SpaceFor<Exec>>& contents) {
   const auto& tables = *collection.plan->tables;
   if (optimizer != nullptr) require_same_tables("save_checkpoint", *optimizer->tables, tables);
-  Manifest manifest = begin_manifest(exec, collection.options, collection.configs, format, optimizer);
+  Manifest manifest =
+      begin_manifest(exec, collection.options, collection.configs, format, optimizer);
   if (collection.options.track_changes)
     manifest.lineage = end_version(exec, tables, collection.lineage, new_run());
   for (Index t = 0; t < tables.size(); ++t) {
@@ -113,7 +115,8 @@ template <Floating T, class Space, ExecutorFor<Space> Exec>
 void save_checkpoint(const Exec& exec, const std::string& path,
                      const detail::Collection<T, Space>& tables,
                      detail::ExtrasFor<Space> extras = {}) {
-  detail::save_whole_tables(exec, path, *detail::Access::parts(tables), format_of<T>, nullptr, extras);
+  detail::save_whole_tables(exec, path, *detail::Access::parts(tables), format_of<T>, nullptr,
+                            extras);
 }
 
 }  // namespace jagged

@@ -116,10 +116,9 @@ JAGGED_DEFERRED std::vector<Table<>> stored_tables(const ArrayFile& file, List<T
     const TableConfig& config = configs[std::ssize(tables)];
     const Quantization* const how =
         formats.empty() ? nullptr : &formats[formats.size() == 1 ? 0 : tables.size()];
-    Table<>& table =
-        tables.emplace_back(for_doubles && file[name].dtype() == DType::fp64
-                                ? file[name].converted(*for_doubles).table(config.name)
-                                : stored_table(file, name, config, how));
+    Table<>& table = tables.emplace_back(for_doubles && file[name].dtype() == DType::fp64
+                                             ? file[name].converted(*for_doubles).table(config.name)
+                                             : stored_table(file, name, config, how));
     if (table.rows() != config.rows || table.dim() != config.dim)
       file[name].refuse(message("a table of ", config.rows, " x ", config.dim));
     const std::string ids = map_tensor_name(name, map_raw_ids);
@@ -136,8 +135,7 @@ JAGGED_DEFERRED std::vector<Table<>> stored_tables(const ArrayFile& file, List<T
 /// Reads any id map that a table has from a file.
 JAGGED_DEFERRED void check_stored_map(const ArrayFile& file, const Table<>& table) {
   if (table.has_id_map()) {
-    check_slots(message(file.path(), ": table '", table.name(), "'"),
-                Access::ledger(table)->slots);
+    check_slots(message(file.path(), ": table '", table.name(), "'"), Access::ledger(table)->slots);
   }
 }
 

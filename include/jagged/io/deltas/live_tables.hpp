@@ -62,7 +62,8 @@ class LiveTables {
     for (const detail::SavedTable& table : saved.manifest.tables) {
       const TableConfig& config = table.config;
       Quantization how{table.format};
-      if (!quantization.empty()) how = quantization[quantization.size() == 1 ? 0 : std::ssize(served_)];
+      if (!quantization.empty())
+        how = quantization[quantization.size() == 1 ? 0 : std::ssize(served_)];
       how.row_alignment = 1;
       served_.push_back(
           {config.name, config.rows, config.dim, config.id_map.has_value(), table.format, how});
@@ -106,7 +107,8 @@ class LiveTables {
                                ", but the server is at ", version, "; apply those before it first");
     }
     std::vector<Patch> patches;
-    for (const detail::ServedTable& table : served_) patches.emplace_back(exec, file.rows_of(table));
+    for (const detail::ServedTable& table : served_)
+      patches.emplace_back(exec, file.rows_of(table));
 
     Copy& idle = copies_[1 - newest_];
     {

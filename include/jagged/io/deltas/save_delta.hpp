@@ -18,8 +18,9 @@ JAGGED_DEFERRED void check_delta(const std::vector<TableConfig>& configs, bool t
                                  const Lineage& lineage, Index since, const DeltaOptions& options) {
   if (!track_changes) fail<ShapeError>("save_delta: the collection's options lack track_changes");
   if (lineage.run == 0) {
-    fail<ShapeError>("save_delta: no server can have these tables, as no checkpoint has been saved ",
-                     "since they were made, loaded or grown");
+    fail<ShapeError>(
+        "save_delta: no server can have these tables, as no checkpoint has been saved ",
+        "since they were made, loaded or grown");
   }
   if (since < 1 || since > lineage.version) {
     fail<IndexError>("save_delta: there is no version ", since, "; the last one saved is ",

@@ -37,7 +37,8 @@ struct CopyPicks : BagSegments<Offset> {
   const Index* starts;
 
   Addresses addresses(Index bag) const {
-    return {address_of(this->out + (*this)[bag]), address_of(from + starts[bag] * this->value_bytes)};
+    return {address_of(this->out + (*this)[bag]),
+            address_of(from + starts[bag] * this->value_bytes)};
   }
 
   JAGGED_HOST_DEVICE Segment operator()(Index bag, Faults /*faults*/) const {

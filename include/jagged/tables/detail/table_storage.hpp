@@ -151,7 +151,8 @@ SharedLedger<SpaceFor<Exec>> copy_slots(const Exec& exec, const TableView<Space>
   IdSlots& to = ledger->slots = from;
   to.ids = reinterpret_cast<Index*>(ledger->memory.data());
   to.tags = ledger->memory.data() + slots * size_of<Index>;
-  jagged::copy(exec, Span<Index, Space>(from.ids, slots), Span<Index, SpaceFor<Exec>>(to.ids, slots));
+  jagged::copy(exec, Span<Index, Space>(from.ids, slots),
+               Span<Index, SpaceFor<Exec>>(to.ids, slots));
   jagged::copy(exec, Span<std::uint8_t, Space>(from.tags, slots),
                Span<std::uint8_t, SpaceFor<Exec>>(to.tags, slots));
   return ledger;

@@ -38,7 +38,8 @@ struct RowSearch {
   JAGGED_HOST_DEVICE void operator()(const IdSlots& slots, IndexArray ids, IndexOutput rows,
                                      Index first, Index last) const {
 #ifndef __CUDA_ARCH__
-    if (kernel != nullptr && slots.rows > 0) return kernel(slots, ids, rows, first, last);
+    if (kernel != nullptr && slots.rows > 0 && slots.whole_rows <= UINT32_MAX)
+      return kernel(slots, ids, rows, first, last);
 #endif
     for (Index i = first; i < last; ++i) rows.set(i, slots.find(ids[i]));
   }

@@ -35,12 +35,12 @@ void check_moments(const Exec& exec, TrainingState<SpaceFor<Exec>>& state) {
     const auto first = state_of(state, name, 0), second = state_of(state, name, 1);
     const bool by_row = rule.row_states > 0;
     const float width = by_row ? static_cast<float>(first.cols()) : 1;
-    for_each_index(exec, first.rows(),
-                   CheckMoments{first.data(), first.row_stride(), second.data(),
-                                second.row_stride(), by_row ? 0 : 1, first.cols(),
-                                rounding * rule.moment_ratio * math::sqrt(width),
-                                &state.schedule.data()->foreign_moments},
-                   8 * first.cols());
+    for_each_index(
+        exec, first.rows(),
+        CheckMoments{first.data(), first.row_stride(), second.data(), second.row_stride(),
+                     by_row ? 0 : 1, first.cols(), rounding * rule.moment_ratio * math::sqrt(width),
+                     &state.schedule.data()->foreign_moments},
+        8 * first.cols());
   }
 }
 

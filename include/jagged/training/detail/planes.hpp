@@ -9,7 +9,14 @@ template <class Space>
 using Plane = MatrixView<std::uint8_t, Space>;
 
 /// An id map's, in the order in which they follow a table's weights and states.
-enum MapPlane : std::uint8_t { map_raw_ids, map_tags, map_stamps, map_counts, map_sketch, map_planes };
+enum MapPlane : std::uint8_t {
+  map_raw_ids,
+  map_tags,
+  map_stamps,
+  map_counts,
+  map_sketch,
+  map_planes
+};
 inline constexpr Index map_plane_bytes[map_planes] = {8, 1, 4, 4, 4};
 
 /// With a row for each padded slot; or with no rows and no columns, if there is no such array.
@@ -57,9 +64,10 @@ struct RestartLedger {
 /// After a load: sets a map's clock, and clears its statistics.
 void restart_ledger(const Executor auto& exec, const BoundLedger& map, Index clock, Index steps,
                     Index evictions = 0) {
-  for_each_index(exec, 1,
-                 RestartLedger{map.state,
-                               {.clock = clock, .steps = steps, .stats = {.evictions = evictions}}});
+  for_each_index(
+      exec, 1,
+      RestartLedger{map.state,
+                    {.clock = clock, .steps = steps, .stats = {.evictions = evictions}}});
 }
 
 struct MoveRows {
@@ -81,9 +89,9 @@ struct MoveRows {
 template <class Exec>
 void move_rows(const Exec& exec, MatrixView<const std::uint8_t, SpaceFor<Exec>> from,
                Plane<SpaceFor<Exec>> to, Span<const Index, SpaceFor<Exec>> rows, bool scatters) {
-  for_rows(exec, rows.size(), lesser(from.cols(), to.cols()), 2,
-           MoveRows{from.data(), from.row_stride(), to.data(), to.row_stride(), rows.data(),
-                    scatters});
+  for_rows(
+      exec, rows.size(), lesser(from.cols(), to.cols()), 2,
+      MoveRows{from.data(), from.row_stride(), to.data(), to.row_stride(), rows.data(), scatters});
 }
 
 }  // namespace jagged::detail

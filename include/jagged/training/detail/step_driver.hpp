@@ -206,8 +206,9 @@ BackwardArgs begin_from_sums(const Exec& exec, TrainingState<Space>& state,
   if (sums.used > 1) merge_parts(exec, exec.scratch(), sums, sums.in_use(), merged);
   const auto& all = sums.used > 1 ? merged : sums.parts.front();
   const auto values = all.values.view().subspan(0, all.floats);
-  BackwardArgs args = begin_step(
-      exec, state, tables, {sums.terms_of(all), sums.gate.data(), sums.added, given_gradient(values)});
+  BackwardArgs args =
+      begin_step(exec, state, tables,
+                 {sums.terms_of(all), sums.gate.data(), sums.added, given_gradient(values)});
   args.gradient = {bytes_of(values.data()), Format::fp32, sums.unit, nullptr, 0, 0};
   return args;
 }

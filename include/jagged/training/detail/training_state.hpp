@@ -32,8 +32,8 @@ template <class Rule>
 RuleFacts checked_facts(const Rule& rule) {
   require_not_negative("Optimizer: learning_rate", rule.learning_rate);
   if constexpr (requires { rule.check(); }) rule.check();
-  RuleFacts facts{rule_name<Rule>(), element_states<Rule>, row_states<Rule>, is_elementwise<Rule>,
-                  rule.learning_rate, std::same_as<Rule, Frozen>};
+  RuleFacts facts{rule_name<Rule>(),    element_states<Rule>, row_states<Rule>,
+                  is_elementwise<Rule>, rule.learning_rate,   std::same_as<Rule, Frozen>};
   if constexpr (trusts_moments<Rule>) facts.moment_ratio = adam_moment_ratio(rule);
   return facts;
 }
@@ -186,7 +186,8 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
     place.row_states = static_cast<std::int16_t>(rule.row_states);
     place.group = static_cast<std::int32_t>(state->rules.group_of(name));
     place.frozen = rule.frozen;
-    if (borrowed == nullptr) allocate_states(exec, table, name, place, &state->memory[to_size(2 * t)]);
+    if (borrowed == nullptr)
+      allocate_states(exec, table, name, place, &state->memory[to_size(2 * t)]);
   }
   state->handed_out = borrowed != nullptr;
   std::string labels;

@@ -21,8 +21,7 @@ struct Admission {
   Buffer<Gate, Space> gate;
   ListedIds<Space> listed;
   NewcomerList<Space> newcomers;
-  Buffer<Index, Space> taken_count;
-  Buffer<TakenRow, Space> taken;
+  Buffer<std::int32_t, Space> taken;
 };
 
 template <class Exec>
@@ -39,9 +38,8 @@ void prepare_admission(const Exec& exec, const SharedPlan<SpaceFor<Exec>>& plan,
               options.steps_ahead};
   out.listed = list_ids(exec, "admit", *plan, batch, out.gate.data());
   list_newcomers(exec, *plan, out.listed.list, state.states.data(), out.newcomers);
-  out.taken_count = scratch<Index>(exec, 1);
-  out.taken = scratch<TakenRow>(exec, out.newcomers.most);
-  jagged::fill(exec, out.taken_count, 0);
+  out.taken = scratch<std::int32_t>(exec, out.newcomers.most);
+  jagged::fill(exec, out.taken, -1);
   out.plan = plan;
 }
 
@@ -58,14 +56,13 @@ void commit_admission(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
 
   const auto reset_rows = [&] {
     const Index calls = ceil_div(tables.widest, ResetRows::columns_per_call);
-    for_counted(exec, all.taken_count.data(), all.newcomers.most, calls,
-                ResetRows{all.maps, tables.uploaded.data(), all.taken.data(), calls}, 256);
+    for_counted(exec, newcomers.count, all.newcomers.most, calls,
+                ResetRows{all.maps, tables.uploaded.data(), newcomers, all.taken.data(), calls},
+                256);
   };
   try {
     for_counted(exec, newcomers.count, all.newcomers.most, 1,
-                PlaceNewcomers{all.maps, newcomers, state.labels.data(), all.taken_count.data(),
-                               all.taken.data()},
-                512);
+                PlaceNewcomers{all.maps, newcomers, state.labels.data(), all.taken.data()}, 512);
   } catch (const CapacityError&) {  // a CPU throws at once, but the others have their rows
     reset_rows();
     throw;

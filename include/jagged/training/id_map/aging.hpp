@@ -40,7 +40,8 @@ struct MoveClock {
                            "an id map counts at most 2^32 steps; load_state_dict starts it anew");
     }
     const Index half_life = maps.ledgers[t].half_life;
-    state.halvings = lesser<Index>((state.clock + passed) / half_life - state.clock / half_life, 32);
+    state.halvings =
+        lesser<Index>((state.clock + passed) / half_life - state.clock / half_life, 32);
     state.clock += passed;
     state.steps = steps;
   }
@@ -95,7 +96,7 @@ struct StampHits {
     std::uint32_t *const stamps = map.stamps, *const counts = map.counts;
     for (Index i = run.first; i < run.last; ++i) {
 #ifndef __CUDA_ARCH__
-      prefetch(stamps, rows[lesser(i + 32, run.last - 1)] * size_of<std::uint32_t>);
+      prefetch<Cache::l2>(stamps, rows[lesser(i + 64, run.last - 1)] * size_of<std::uint32_t>);
 #endif
       const Index row = rows[i];
       if (row < 0) continue;

@@ -13,17 +13,16 @@ struct VisitCounted {
   Op op;
 
   JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
-    for (const Index end = *count * factor; i < end; i += threads)
-      experimental::invoke_at(op, i, faults);
+    for (const Index end = *count * factor; i < end; i += threads) op(i, i + 1, faults);
   }
 };
 
-/// `for_each_index` over `*count * factor` items, of which a device's host knows only the `most`.
+/// `for_ranges` over `*count * factor` items, of which a device's host knows only the `most`.
 template <class Exec, class Op>
 void for_counted(const Exec& exec, const Index* count, [[maybe_unused]] Index most, Index factor,
                  const Op& op, Index item_bytes) {
   if constexpr (on_host<SpaceFor<Exec>>) {
-    for_each_index(exec, *count * factor, op, item_bytes);
+    for_ranges(exec, *count * factor, item_bytes, op);
   } else {
     constexpr Index enough_to_fill_a_gpu = 1 << 18;
     const Index threads = lesser(most * factor, enough_to_fill_a_gpu);
@@ -35,11 +34,8 @@ void for_counted(const Exec& exec, const Index* count, [[maybe_unused]] Index mo
 /// and rises with the home, so repeats are together, and so are buckets.
 struct Newcomers {
   Index* count;
-  Index* ids;  // unsorted
-  const Index* order;
+  const Index* ids;
   const std::uint32_t* tables;
-
-  JAGGED_HOST_DEVICE Index id(Index i) const { return ids[order[i]]; }
 };
 
 struct CollectMisses {
@@ -87,6 +83,16 @@ struct KeyByTable {
   }
 };
 
+struct PutInOrder {
+  const Index* count;
+  const Index* ids;
+  Index* order;
+
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    if (i < *count) order[i] = ids[order[i]];
+  }
+};
+
 /// Newcomers, and the scratch that they point to.
 template <class Space>
 struct NewcomerList {
@@ -119,22 +125,26 @@ void list_newcomers(const Exec& exec, const BoundPlan<Space>& plan, const IdList
   out.hash_keys = scratch<std::uint64_t>(exec, 2 * most);
   out.table_keys = scratch<std::uint32_t>(exec, 2 * most);
   out.order = scratch<Index>(exec, 2 * most);
-  SortArgs<std::uint64_t> by_hash{out.hash_keys.data(),    out.order.data(),
-                                  out.hash_keys.data() + most, out.order.data() + most,
-                                  most,                    64};
+  SortArgs<std::uint64_t> by_hash{out.hash_keys.data(),
+                                  out.order.data(),
+                                  out.hash_keys.data() + most,
+                                  out.order.data() + most,
+                                  most,
+                                  64};
   for_each_index(exec, most, KeyByHash{count, out.ids.data(), by_hash.keys, by_hash.values}, 24);
   run_sort_pairs(exec, by_hash);
 
   const Index spare = plan.tables->size();
   SortArgs<std::uint32_t> by_table{
-      out.table_keys.data(), by_hash.values, out.table_keys.data() + most, by_hash.spare_values,
-      most,                  bits_for(spare)};
+      out.table_keys.data(), by_hash.values, out.table_keys.data() + most,
+      by_hash.spare_values,  most,           bits_for(spare)};
   for_each_index(exec, most,
                  KeyByTable{count, out.tables.data(), by_table.values,
                             static_cast<std::uint32_t>(spare), by_table.keys},
                  64);
   run_sort_pairs(exec, by_table);
-  out.sorted = {count, out.ids.data(), by_table.values, by_table.keys};
+  for_each_index(exec, most, PutInOrder{count, out.ids.data(), by_table.values}, 64);
+  out.sorted = {count, by_table.values, by_table.keys};
 }
 
 }  // namespace jagged::detail

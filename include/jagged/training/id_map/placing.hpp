@@ -10,17 +10,17 @@
 
 namespace jagged::detail {
 
-struct TakenRow {
-  std::int32_t table;
-  std::int32_t row;
-};
+/// How many newcomers ahead a CPU prefetches.
+inline constexpr Index newcomers_ahead = 12;
 
 /// Adds to an id's counters in its bucket's count-min sketch, and returns the least, which is never
 /// too low. Only those that would be lower still are raised.
 JAGGED_HOST_DEVICE inline Index count_sightings(std::uint8_t* counters, std::uint64_t hash,
                                                 Index more) {
   constexpr int tries = 3, bits = 9;  // of the hash, between those of the tag and of the home
-  const auto counter = [&](int k) { return counters + (hash >> (8 + bits * k) & ((1 << bits) - 1)); };
+  const auto counter = [&](int k) {
+    return counters + (hash >> (8 + bits * k) & ((1 << bits) - 1));
+  };
   Index least = UINT8_MAX;
   for (int k = 0; k < tries; ++k) least = lesser<Index>(least, *counter(k));
   const auto seen = static_cast<std::uint8_t>(lesser<Index>(least + more, UINT8_MAX));
@@ -28,16 +28,24 @@ JAGGED_HOST_DEVICE inline Index count_sightings(std::uint8_t* counters, std::uin
   return seen;
 }
 
-/// An empty slot in the home's line, or else in its bucket; or else the first of lowest score that
-/// is not pinned; or -1.
-JAGGED_HOST_DEVICE inline Index choose_slot(const BoundLedger& map, Index home) {
-  const Index first = home & -IdSlots::bucket;
-  Index slot = map.slots.first_empty(home & -IdSlots::line, IdSlots::line);
-  if (slot < 0) slot = map.slots.first_empty(first, IdSlots::bucket);
-  if (slot >= 0 || map.eviction == Eviction::never) return slot;
-  constexpr std::uint64_t pinned = ~std::uint64_t{0};
+/// The first slot of lowest score in a full bucket that is not pinned, or -1.
+JAGGED_HOST_DEVICE inline Index choose_victim(const BoundLedger& map, Index first) {
   const Index clock = map.state->clock, last = lesser(first + IdSlots::bucket, map.slots.rows);
+  if (map.counts == nullptr && last - first == IdSlots::bucket) {  // the same, in vectors
+    const std::uint32_t* const stamps = map.stamps + first;
+    std::uint32_t oldest = UINT32_MAX;
+    constexpr int part = IdSlots::bucket / 4;  // which shortens the chain of comparisons
+    for (int i = 0; i < part; ++i) {
+      oldest = lesser(oldest, lesser(lesser(stamps[i], stamps[i + part]),
+                                     lesser(stamps[i + 2 * part], stamps[i + 3 * part])));
+    }
+    if (oldest >= clock) return -1;
+    while (map.stamps[first] != oldest) ++first;
+    return first;
+  }
+  constexpr std::uint64_t pinned = ~std::uint64_t{0};
   std::uint64_t lowest = pinned;
+  Index slot = -1;
   for (Index at = first; at < last; ++at) {
     const std::uint64_t score = map.stamps[at] < clock ? map.score(at) : pinned;
     slot = score < lowest ? at : slot;
@@ -46,53 +54,85 @@ JAGGED_HOST_DEVICE inline Index choose_slot(const BoundLedger& map, Index home) 
   return slot;
 }
 
+/// An empty slot in the home's line, or else in its bucket; or else a victim's; or -1.
+JAGGED_HOST_DEVICE inline Index choose_slot(const BoundLedger& map, Index home) {
+  const Index first = home & -IdSlots::bucket;
+  Index slot = map.slots.first_empty(home & -IdSlots::line, IdSlots::line);
+  if (slot < 0) slot = map.slots.first_empty(first, IdSlots::bucket);
+  return slot >= 0 || map.eviction == Eviction::never ? slot : choose_victim(map, first);
+}
+
 struct PlaceNewcomers {
   OpenMaps maps;
   Newcomers all;
-  const char* labels;  // of the tables, each ending in a NUL
-  Index* taken_count;
-  TakenRow* taken;
+  const char* labels;   // of the tables, each ending in a NUL
+  std::int32_t* taken;  // for each newcomer, the row that it gets; -1 so far
 
   /// 1 from the first newcomer that is not another sighting of one.
   struct Differs {
     const Newcomers& all;
     Index one;
     JAGGED_HOST_DEVICE Index operator[](Index i) const {
-      return all.tables[i] != all.tables[one] || all.id(i) != all.id(one) ? 1 : 0;
+      return all.tables[i] != all.tables[one] || all.ids[i] != all.ids[one] ? 1 : 0;
     }
   };
 
-  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
-    const Index t = all.tables[i], count = *all.count;
-    if (!maps.covers(t)) return;
-    const BoundLedger& map = maps.ledgers[t];
-    const auto bucket_of = [&](Index k) {
-      return all.tables[k] == t ? map.slots.home(IdSlots::hash(all.id(k))) / IdSlots::bucket : -1;
-    };
-    const Index bucket = bucket_of(i);
-    if (i > 0 && bucket_of(i - 1) == bucket) return;
-
-    IdMapStats done;
-    while (i < count && bucket_of(i) == bucket) {
-      const Index sightings = gallop_above(Differs{all, i}, i + 1, count, 0) - i;
-      place(t, all.id(i), sightings, done);
-      i += sightings;
+  /// Takes the buckets that begin in this range.
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+    Index full_table = -1;
+    while (first < last) {
+      const Index t = all.tables[first];
+      IdMapStats done;
+      while (first < last && all.tables[first] == t) {
+        const bool begins = first == 0 || bucket_of(first - 1, t) != bucket_of(first, t);
+        first = begins && maps.covers(t) ? place_bucket(first, t, done) : first + 1;
+      }
+      add_stats(maps.ledgers[t], done);
+      if (done.refusals > 0 && maps.ledgers[t].fails_when_full && full_table < 0) full_table = t;
     }
+    if (full_table < 0) return;
+    faults.report(FaultKind::capacity, full_table, nth_label(labels, full_table),
+                  "its id map of # rows had no room for some ids, which give zeros; the others "
+                  "were admitted. Grow it, expire old ids, or turn off fail_when_full",
+                  maps.ledgers[full_table].slots.whole_rows);
+  }
+
+  JAGGED_HOST_DEVICE Index bucket_of(Index i, Index t) const {
+    if (all.tables[i] != t) return -1;
+    return maps.ledgers[t].slots.home(IdSlots::hash(all.ids[i])) / IdSlots::bucket;
+  }
+
+  JAGGED_HOST_DEVICE static void add_stats(const BoundLedger& map, const IdMapStats& done) {
     IdMapStats& stats = map.state->stats;
-    fetch_add(stats.misses, done.misses);
+    if (done.misses > 0) fetch_add(stats.misses, done.misses);
     if (done.admissions > 0) fetch_add(stats.admissions, done.admissions);
     if (done.deferrals > 0) fetch_add(stats.deferrals, done.deferrals);
     if (done.evictions > 0) fetch_add(stats.evictions, done.evictions);
     if (done.refusals > 0) fetch_add(stats.refusals, done.refusals);
-    if (done.refusals > 0 && map.fails_when_full) {
-      faults.report(FaultKind::capacity, t, nth_label(labels, t),
-                    "its id map of # rows had no room for some ids, which give zeros; the others "
-                    "were admitted. Grow it, expire old ids, or turn off fail_when_full",
-                    map.slots.whole_rows);
-    }
   }
 
-  JAGGED_HOST_DEVICE void place(Index t, Index id, Index sightings, IdMapStats& done) const {
+  /// Returns where the bucket's newcomers end.
+  JAGGED_HOST_DEVICE Index place_bucket(Index i, Index t, IdMapStats& done) const {
+    const BoundLedger& map = maps.ledgers[t];
+    const Index bucket = bucket_of(i, t), count = *all.count, refusals = done.refusals;
+    do {
+#ifndef __CUDA_ARCH__
+      const Index soon = bucket_of(lesser(i + newcomers_ahead, count - 1), t) * IdSlots::bucket;
+      prefetch<Cache::l2>(map.slots.tags, soon, IdSlots::bucket);
+      if (done.evictions > 0) prefetch<Cache::l2>(map.stamps, 4 * soon, 4 * IdSlots::bucket);
+#endif
+      const Index sightings = gallop_above(Differs{all, i}, i + 1, count, 0) - i;
+      // Each row that is taken is pinned, so after one refusal there is no need to look again.
+      taken[i] = static_cast<std::int32_t>(
+          place(t, all.ids[i], sightings, /*is_full=*/done.refusals > refusals, done));
+      i += sightings;
+    } while (i < count && bucket_of(i, t) == bucket);
+    return i;
+  }
+
+  /// Returns the id's row, or -1.
+  JAGGED_HOST_DEVICE Index place(Index t, Index id, Index sightings, bool is_full,
+                                 IdMapStats& done) const {
     const BoundLedger& map = maps.ledgers[t];
     const std::uint64_t hash = IdSlots::hash(id);
     const Index home = map.slots.home(hash);
@@ -102,13 +142,12 @@ struct PlaceNewcomers {
         count_sightings(map.sketch + 4 * (home & -IdSlots::bucket), hash, sightings) <
             map.min_sightings) {
       ++done.deferrals;
-      return;
+      return -1;
     }
-    // Each row that is taken is pinned, so after one refusal there is no need to look again.
-    const Index slot = has_bucket && done.refusals == 0 ? choose_slot(map, home) : -1;
+    const Index slot = has_bucket && !is_full ? choose_slot(map, home) : -1;
     if (slot < 0) {
       ++done.refusals;
-      return;
+      return -1;
     }
     ++done.admissions;
     done.evictions += map.slots.tags[slot] != 0 ? 1 : 0;
@@ -118,8 +157,7 @@ struct PlaceNewcomers {
     if (map.counts != nullptr)
       map.counts[slot] = static_cast<std::uint32_t>(lesser<Index>(sightings, most_sightings));
     map.mark_changed(slot);
-    taken[fetch_add(*taken_count, 1)] = {static_cast<std::int32_t>(t),
-                                         static_cast<std::int32_t>(slot)};
+    return slot;
   }
 };
 
@@ -129,18 +167,29 @@ struct ResetRows {
 
   OpenMaps maps;
   const BoundTable* tables;
-  const TakenRow* taken;
+  Newcomers all;
+  const std::int32_t* taken;
   Index calls_per_row;
 
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    const Index number = quotient(i, calls_per_row);
-    const Index t = taken[number].table, row = taken[number].row;
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults /*faults*/) const {
+    for (Index i = first; i < last; ++i) {
+      const Index number = quotient(i, calls_per_row);
+#ifndef __CUDA_ARCH__
+      const Index soon = lesser(number + newcomers_ahead, *all.count - 1);
+      const BoundTable& next = tables[all.tables[soon]];
+      prefetch<Cache::l2>(next.weights, taken[soon] * next.row_stride);
+#endif
+      if (taken[number] >= 0) reset(number, (i - number * calls_per_row) * columns_per_call);
+    }
+  }
+
+  JAGGED_HOST_DEVICE void reset(Index number, Index first) const {
+    const Index t = all.tables[number], row = taken[number];
     const BoundLedger& map = maps.ledgers[t];
     const BoundTable table = tables[t];
     const TableState state = maps.states[t];
-    const Index first = (i - number * calls_per_row) * columns_per_call;
     const Index last = lesser<Index>(first + columns_per_call, table.dim);
-    const std::uint64_t stream = mix(map.stream, map.slots.ids[row]);
+    const std::uint64_t stream = mix(map.stream, all.ids[number]);
     const auto draw = [&, bound = map.bound]<class T>(T* weights) {
       for (Index col = first; col < last; ++col)
         weights[col] = initial_weight(stream, state.first_col + col, bound);

@@ -44,7 +44,8 @@ struct FillBucket {
     const Index first = bucket * IdSlots::bucket, room = lesser(IdSlots::bucket, to.rows - first);
     const Extent old = old_rows.under(to.first_row + first, room);
     const auto hash_of = [&](Index slot) { return IdSlots::hash(from.slots.ids[slot]); };
-    // Visits the bucket's ids, but for those that rank no higher than the last one that was dropped.
+    // Visits the bucket's ids, but for those that rank no higher than the last one that was
+    // dropped.
     std::uint64_t cut_score = 0;
     Index cut_slot = -1;
     const auto for_kept = [&](const auto& visit) {
@@ -88,7 +89,8 @@ struct FillBucket {
   }
 };
 
-/// Some rows of a table as it was, in planes like those that it has now. One that it lacked is empty.
+/// Some rows of a table as it was, in planes like those that it has now. One that it lacked is
+/// empty.
 template <class Space>
 struct OldBand {
   Index first_row = 0;
@@ -99,9 +101,9 @@ struct OldBand {
   /// Adds a plane with the columns and the stride of `like`, for the caller to fill.
   Plane<Space> add_plane(const Executor auto& exec, const TableView<Space>& table, Index rows,
                          Plane<Space> like) {
-    auto& matrix = memory.emplace_back(allocate_rows<std::uint8_t>(
-        exec, message("the old rows of table '", table.name(), "'"), table.placement(), rows,
-        like.row_stride()));
+    auto& matrix = memory.emplace_back(
+        allocate_rows<std::uint8_t>(exec, message("the old rows of table '", table.name(), "'"),
+                                    table.placement(), rows, like.row_stride()));
     return planes.emplace_back(matrix.data(), rows, like.cols(), like.row_stride());
   }
 };

@@ -54,8 +54,9 @@ struct BatchInFlight {
     using Bags = JaggedView<LocalId, Space, LocalId>;
     const auto weights =
         batch.is_weighted() ? typename Bags::Weights(batch.weights()) : std::nullopt;
-    return LocalView(batch.keys(), batch.strides(),
-                     Bags(batch.values().subspan(0, batch.bags().capacity()), batch.offsets(), weights))
+    return LocalView(
+               batch.keys(), batch.strides(),
+               Bags(batch.values().subspan(0, batch.bags().capacity()), batch.offsets(), weights))
         .with_totals(batch.offset_per_key());
   }
 

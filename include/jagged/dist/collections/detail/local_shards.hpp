@@ -23,7 +23,8 @@ struct LocalShards {
 /// Given an `earlier` one, it shares all of those tables but the one that has `grown`.
 template <class Exec>
 LocalShards<SpaceFor<Exec>> make_local_shards(const Exec& exec, const ShardLayout& layout,
-                                              Index self, BlockOptions options, MakeBlock<Exec> make,
+                                              Index self, BlockOptions options,
+                                              MakeBlock<Exec> make,
                                               const LocalShards<SpaceFor<Exec>>* earlier = nullptr,
                                               Index grown = -1) {
   LocalShards<SpaceFor<Exec>> local;

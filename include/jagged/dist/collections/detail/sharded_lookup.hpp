@@ -39,8 +39,8 @@ ShardedParts<SpaceFor<Exec>> lay_out_tables(const Exec& exec, const Communicator
   const auto layout =
       share<const ShardLayout>(lay_out_shards(std::move(configs), pooled, plan, comm.size()));
   Fingerprint identity;
-  describe(*layout,
-           identity.add(options.seed, options.bad_ids, options.traffic, options.track_changes, format));
+  describe(*layout, identity.add(options.seed, options.bad_ids, options.traffic,
+                                 options.track_changes, format));
   std::vector<TableView<Space>> views;
   for (const TableConfig& config : layout->configs) {
     views.emplace_back(MatrixView<const float, Space>(nullptr, config.rows, config.dim),
@@ -68,7 +68,8 @@ Shared<ShardedParts<SpaceFor<Exec>>> make_sharded_tables(const Exec& exec, const
     proposal.shared.add(parts->identity);
   });
   agree_on_success(exec, comm, call, [&] {
-    parts->local = make_local_shards(exec, *parts->layout, comm.rank(), parts->block_options(), make);
+    parts->local =
+        make_local_shards(exec, *parts->layout, comm.rank(), parts->block_options(), make);
     parts->settled = settle(exec);
   });
   return parts;
@@ -137,7 +138,7 @@ void accept_batch(const Exec& exec, const ShardedParts<Space>& tables, BatchInFl
                   Proposal& proposal) {
   if (flight == nullptr || flight->layout.get() != tables.layout.get()) {
     fail<ShapeError>("this ShardedBatch has been moved from, or is another collection's, or was ",
-"started before a table grew");
+                     "started before a table grew");
   }
   proposal.shared.add(tables.identity, flight->number);
   flight->arrive(exec, tables.local.channels);

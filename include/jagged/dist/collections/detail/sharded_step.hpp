@@ -19,10 +19,9 @@ JAGGED_DEFERRED void require_whole_rows(const ShardLayout& layout, const RuleTab
     const RuleFacts& rule = rules.of(layout.configs[t].name);
     if (layout.shards[t].back().origin.col == 0 || rule.frozen || (rule.elementwise && !max_norm))
       continue;
-    fail<ShapeError>("ShardedOptimizer: table '", layout.configs[t].name,
-                     "' is split by columns, but ",
-                     max_norm ? "max_norm" : "a rule that is not `elementwise`",
-                     " needs whole rows");
+    fail<ShapeError>(
+        "ShardedOptimizer: table '", layout.configs[t].name, "' is split by columns, but ",
+        max_norm ? "max_norm" : "a rule that is not `elementwise`", " needs whole rows");
   }
 }
 
@@ -30,7 +29,8 @@ JAGGED_DEFERRED void require_whole_rows(const ShardLayout& layout, const RuleTab
 template <class Exec>
 Shared<ReplicaGradient<SpaceFor<Exec>>> make_sharded_training(
     const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables, const OptimizerOptions& options,
-    FunctionRef<RuleTable(Fingerprint&)> check_rules, Shared<TrainingState<SpaceFor<Exec>>>& state) {
+    FunctionRef<RuleTable(Fingerprint&)> check_rules,
+    Shared<TrainingState<SpaceFor<Exec>>>& state) {
   Shared<ReplicaGradient<SpaceFor<Exec>>> gradient;
   agree(exec, *tables.comm, "ShardedOptimizer", "their collection, rule or options",
         [&](Proposal& proposal) {
@@ -203,15 +203,18 @@ void sharded_step_from_sums(const Exec& exec, const ShardedParts<SpaceFor<Exec>>
           gradient.require_for(tables, proposal);
           propose_schedule(exec, state, proposal);
           if (gradient.finite || state.options.check_finite) return;
-          fail<ValueError>(sharded_step_call, ": a gradient that was added is not finite, or is ",
-                           "beyond the traffic's type, so nothing was changed; set check_finite to ",
-                           "skip such steps");
+          fail<ValueError>(
+              sharded_step_call, ": a gradient that was added is not finite, or is ",
+              "beyond the traffic's type, so nothing was changed; set check_finite to ",
+              "skip such steps");
         });
   if (!gradient.finite) return for_each_index(exec, 1, CountStep{state.schedule.data(), true});
   SummedRows<SpaceFor<Exec>> merged;
   finish_sharded_step(
       exec, tables, state, replicas,
-      [&] { return begin_from_sums(exec, state, *tables.local.plan->tables, gradient.sums, merged); },
+      [&] {
+        return begin_from_sums(exec, state, *tables.local.plan->tables, gradient.sums, merged);
+      },
       state.options.max_gradient.value_or(0), update);
 }
 

@@ -51,7 +51,8 @@ std::vector<Index> sum_over_ranks(const Exec& exec, const Communicator& comm, st
   });
   for (std::size_t i = 0; i < sums.size(); ++i) {
     sums[i] = 0;
-    for (const std::string& bytes : all) sums[i] += load_unaligned<Index>(&bytes[i * sizeof(Index)]);
+    for (const std::string& bytes : all)
+      sums[i] += load_unaligned<Index>(&bytes[i * sizeof(Index)]);
   }
   return sums;
 }

@@ -28,7 +28,8 @@ Lineage end_version(const Exec& exec, const TableSet<SpaceFor<Exec>>& tables, Li
   if (lineage.run == 0) lineage.run = run;
   ++lineage.version;
   for (const auto& table : tables.views) {
-    const Span<std::uint32_t, SpaceFor<Exec>> saved(&Access::ledger(table)->state->saved_version, 1);
+    const Span<std::uint32_t, SpaceFor<Exec>> saved(&Access::ledger(table)->state->saved_version,
+                                                    1);
     jagged::fill(exec, saved, static_cast<std::uint32_t>(lineage.version));
   }
   return lineage;

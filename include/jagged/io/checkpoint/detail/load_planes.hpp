@@ -40,7 +40,8 @@ JAGGED_DEFERRED auto saved_rates(const SavedPlanes<>& planes, const RuleTable& r
   return rates;
 }
 
-/// That it has these tables, or if they may have grown, no more of them; and the state of any rules.
+/// That it has these tables, or if they may have grown, no more of them; and the state of any
+/// rules.
 JAGGED_DEFERRED void require_saved(const SavedPlanes<>& planes,
                                    const std::vector<TableConfig>& configs, Format format,
                                    const RuleTable* rules, bool allow_growth) {
@@ -51,8 +52,8 @@ JAGGED_DEFERRED void require_saved(const SavedPlanes<>& planes,
     const TableConfig& was = saved.config;
     if (was.id_map.has_value() != config.id_map.has_value()) {
       fail<ShapeError>(planes.main.path(), ": table '", config.name, "' was saved with",
-                       was.id_map ? "" : "out", " an id map, but has ",
-                       was.id_map ? "none" : "one", " here");
+                       was.id_map ? "" : "out", " an id map, but has ", was.id_map ? "none" : "one",
+                       " here");
     }
     const bool fits = was.rows <= config.rows && was.dim == config.dim && saved.format == format;
     if (fits && (allow_growth || was.rows == config.rows)) continue;
@@ -96,9 +97,10 @@ struct TableLoad {
                   FunctionRef<void(std::size_t, const SavedPiece&)> visit) const {
     for (std::size_t p = 0; p < planes.size(); ++p) {
       if (sources[p] < 0 || planes[p].cols() == 0) continue;
-      for_saved_pieces(file, *saved, sources[p],
-                       saved->part_of(sources[p], {{rows.first, table.origin().col}, rows.size(), table.dim()}),
-                       [&](const SavedPiece& piece) { visit(p, piece); });
+      for_saved_pieces(
+          file, *saved, sources[p],
+          saved->part_of(sources[p], {{rows.first, table.origin().col}, rows.size(), table.dim()}),
+          [&](const SavedPiece& piece) { visit(p, piece); });
     }
   }
 };
@@ -143,12 +145,14 @@ class PlaneLoader {
     if (optimizer_ != nullptr) load_schedule(exec);
     for (const Plane<Space>& plane : zeroed_) jagged::fill(exec, plane, 0);
     for (const auto& [from, to] : copies_) jagged::copy(exec, from, to);
-    for (const Growth& growth : growths_) growth.rehash.apply(exec, growth.old, growth.load->planes);
+    for (const Growth& growth : growths_)
+      growth.rehash.apply(exec, growth.old, growth.load->planes);
     for (const TableLoad<Space>& load : loads_) {
       if (!load.table.has_id_map()) continue;
       const SavedClock clock = load.saved != nullptr ? load.saved->clock : SavedClock{};
       Index dropped = 0;
-      for (const Growth& growth : growths_) dropped += growth.load == &load ? growth.rehash.dropped() : 0;
+      for (const Growth& growth : growths_)
+        dropped += growth.load == &load ? growth.rehash.dropped() : 0;
       restart_ledger(exec, *Access::ledger(load.table), clock.clock, clock.steps, dropped);
     }
     if (optimizer_ != nullptr) check_moments(exec, *optimizer_);
@@ -181,7 +185,8 @@ class PlaneLoader {
   void plan_rehash(const Executor auto& exec, const TableLoad<Space>& load) {
     OldBand<Space> old{load.rows.first, load.saved->config.rows};
     for (std::size_t p = 0; p < load.planes.size(); ++p) {
-      const Index rows = is_of_map(load.sources[p]) ? padded_slots(load.rows.size()) : load.rows.size();
+      const Index rows =
+          is_of_map(load.sources[p]) ? padded_slots(load.rows.size()) : load.rows.size();
       old.add_plane(exec, load.table, load.sources[p] < 0 ? 0 : rows, load.planes[p]);
     }
     load.for_pieces(saved_, [&](std::size_t p, const SavedPiece& piece) {

@@ -70,7 +70,8 @@ struct SavedTable {
   TableBlock part_of(Index plane, const TableBlock& block) const {
     if (plane <= rule.element_states) return block;
     if (!is_of_map(plane)) return {{block.origin.row, 0}, block.rows, 1};
-    return {{block.origin.row, 0}, padded_slots(block.rows), map_tensors[plane - first_map_plane].cols};
+    return {
+        {block.origin.row, 0}, padded_slots(block.rows), map_tensors[plane - first_map_plane].cols};
   }
 
   TableBlock whole(Index plane) const { return part_of(plane, {{}, config.rows, config.dim}); }

@@ -209,7 +209,8 @@ Manifest read_manifest(const ArrayFile& file) {
   if (from.has("optimizer")) manifest.optimizer = read_optimizer(from["optimizer"]);
   if (version > 2) manifest.lineage = {from["run"].size(), from["run_version"].size(UINT32_MAX)};
   manifest.options.track_changes = manifest.lineage.run != 0;
-  const SavedRule rule = version < 3 && manifest.optimizer ? read_rule(from["optimizer"]) : SavedRule{};
+  const SavedRule rule =
+      version < 3 && manifest.optimizer ? read_rule(from["optimizer"]) : SavedRule{};
   for (const JsonField<>& table : from["tables"].items()) {
     manifest.tables.push_back(read_table(table, manifest, rule));
   }

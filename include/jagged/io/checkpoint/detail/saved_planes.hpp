@@ -136,7 +136,8 @@ JAGGED_DEFERRED void for_all_pieces(const SavedPlanes<>& saved,
 JAGGED_DEFERRED void check_saved_map(const SavedPlanes<>& saved, const SavedTable& table,
                                      Extent rows) {
   if (!table.config.id_map) return;
-  constexpr Index ids_plane = first_map_plane + map_raw_ids, tags_plane = first_map_plane + map_tags;
+  constexpr Index ids_plane = first_map_plane + map_raw_ids,
+                  tags_plane = first_map_plane + map_tags;
   const std::vector<SavedBlock> of_ids = blocks_of(saved.manifest, table, ids_plane),
                                 of_tags = blocks_of(saved.manifest, table, tags_plane);
   for (std::size_t b = 0; b < of_ids.size(); ++b) {
@@ -198,8 +199,11 @@ JAGGED_DEFERRED StoredArray whole_plane(const SavedPlanes<>& saved, const SavedT
                   to_size(piece.bytes.cols()));
     }
   });
-  return {tensor_place(saved.main.path(), plane_name(table.config, plane)), table.dtype(plane),
-          {whole.rows, whole.cols}, copy->flat(), copy};
+  return {tensor_place(saved.main.path(), plane_name(table.config, plane)),
+          table.dtype(plane),
+          {whole.rows, whole.cols},
+          copy->flat(),
+          copy};
 }
 
 /// The weights and any id map, for a server.

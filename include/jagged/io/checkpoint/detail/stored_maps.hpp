@@ -99,7 +99,8 @@ void load_slots(const Exec& exec, const TableView<>& from, const TableView<Space
     if (which > map_tags) {
       jagged::fill(exec, plane, 0);
     } else {
-      jagged::copy(exec, map_plane(from, which).block(to.origin().row, 0, plane.rows(), plane.cols()),
+      jagged::copy(exec,
+                   map_plane(from, which).block(to.origin().row, 0, plane.rows(), plane.cols()),
                    plane);
     }
   }

@@ -46,16 +46,23 @@ JAGGED_DEFERRED Matrix<std::uint8_t> converted_rows(const TableView<>& table, Qu
   for (Index r = 0; r < table.rows(); ++r) {
     with_element(how.format, [&]<class T>(T /*element*/) {
       if constexpr (Quantized<T>) {
-        QuantizeRows{Access::parts(table), table.dim(), how.format,
-                     how.layout == ScaleLayout::fp32_last, row_parts(how, table.dim()), out.data(),
-                     out.cols(), out.cols(), ""}(r, Faults(&status));
+        QuantizeRows{Access::parts(table),
+                     table.dim(),
+                     how.format,
+                     how.layout == ScaleLayout::fp32_last,
+                     row_parts(how, table.dim()),
+                     out.data(),
+                     out.cols(),
+                     out.cols(),
+                     ""}(r, Faults(&status));
       } else {
         DequantizeRows<T>{Access::parts(table), reinterpret_cast<T*>(out.data()), table.dim(), ""}(
             r, 0, table.dim(), Faults(&status));
       }
     });
     if (!status.failed()) continue;
-    fail<ValueError>("table '", table.name(), "': row ", rows[r], " is not finite, or beyond ", format_text(how));
+    fail<ValueError>("table '", table.name(), "': row ", rows[r], " is not finite, or beyond ",
+                     format_text(how));
   }
   return out;
 }
@@ -128,7 +135,8 @@ JAGGED_DEFERRED class DeltaFile {
     for (Index i = 0; i < rows.size(); ++i) {
       const auto id = load_unaligned<Index>(&changed.ids(i, 0));
       if (slots.fits(rows[i], id, changed.tags(i, 0))) continue;
-      fail<ParseError>(numbers.where(), ": id ", id, " cannot be in row ", rows[i], " with that tag");
+      fail<ParseError>(numbers.where(), ": id ", id, " cannot be in row ", rows[i],
+                       " with that tag");
     }
     return changed;
   } catch (const KeyError& error) {
@@ -164,7 +172,8 @@ JAGGED_DEFERRED class DeltaFile {
       fail<ParseError>(stored.where(), ": it is ", stored.description(), ", but must have ",
                        to.rows.size(), " rows of width ", served.dim);
     }
-    const std::string has = format_text(stored.quantization().value_or(Quantization{table.format()}));
+    const std::string has =
+        format_text(stored.quantization().value_or(Quantization{table.format()}));
     if (has == format_text(served.how)) return copy_rows(stored, to.weights);
     // Rounding twice would not give the bytes of an export.
     if (table.format() != served.trained) {

@@ -72,7 +72,7 @@ class RowFinder {
       const Words home =
           ((MapLanes::times(hash >> 32, whole) + (MapLanes::times(hash, whole) >> 32)) >> 32) -
           first;
-      store(lines_ + i, MapLanes::low_halves(home < rows ? home & -IdSlots::line : 0));
+      store(lines_ + i, MapLanes::low_halves(home & Words(home < rows) & -to_size(IdSlots::line)));
       const Numbers low = MapLanes::low_halves(hash) & 0xff;
       store(home_tags_ + i, (1 + (low * 63 >> 8)) * 0x01010101);
       store(stray_tags_ + i, (64 + (low * 192 >> 8)) * 0x01010101);

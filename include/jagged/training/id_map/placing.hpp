@@ -113,10 +113,10 @@ struct PlaceNewcomers {
 
   /// Returns where the bucket's newcomers end.
   JAGGED_HOST_DEVICE Index place_bucket(Index i, Index t, IdMapStats& done) const {
-    const BoundLedger& map = maps.ledgers[t];
     const Index bucket = bucket_of(i, t), count = *all.count, refusals = done.refusals;
     do {
 #ifndef __CUDA_ARCH__
+      const BoundLedger& map = maps.ledgers[t];
       const Index soon = bucket_of(lesser(i + newcomers_ahead, count - 1), t) * IdSlots::bucket;
       prefetch<Cache::l2>(map.slots.tags, soon, IdSlots::bucket);
       if (done.evictions > 0) prefetch<Cache::l2>(map.stamps, 4 * soon, 4 * IdSlots::bucket);

@@ -110,6 +110,18 @@ TEST_CASE("a server takes maps from a checkpoint or a state_dict, and a trainer 
   CHECK_ERROR(ShapeError, state_dict_tables(file, {{"lru", 140, 4}}), "its configuration has none");
 }
 
+TEST_CASE("tables that are loaded without their optimizer do not age by its steps") {
+  const test::Exec exec = test::make_executor();
+  const test::TempFolder folder;
+  Trainer trainer(exec, {mapped("t", 200)});
+  trainer.train({1, 2, 3});
+  save_checkpoint(exec, folder / "c", trainer.tables, trainer.optimizer);
+  for (int step = 0; step < 6; ++step) trainer.train({});
+  load_checkpoint(exec, folder / "c", trainer.tables);
+  expire(exec, trainer.tables, trainer.optimizer, "t", 3);
+  CHECK(trainer.stats("t").occupied == 3);
+}
+
 TEST_CASE("a file with an id twice or out of place does not load, and stays in bounds if served") {
   const test::Exec exec = test::make_executor();
   const cpu::Executor host;

@@ -195,6 +195,31 @@ TEST_CASE("a map's clock goes on under another optimizer, and does not wrap") {
   CHECK(trainer.known("t", {4, 5}) == Ids{4});
 }
 
+TEST_CASE("a long run of ids that come once does not wear out min_sightings") {
+  test::Trainer<Sgd> trainer(test::make_executor(), {mapped("t", 1280, {.min_sightings = 2})});
+  constexpr Index batch = 256, steps = 40;
+  for (Index step = 0; step < steps; ++step) trainer.train(ids_from(step * batch, batch));
+  CHECK(trainer.stats("t").admissions < batch * steps / 20);
+  // More than the sketch has room for, but in every batch.
+  const Ids regulars = ids_from(-1000, 1000);
+  for (int step = 0; step < 3; ++step) trainer.train(regulars);
+  CHECK(trainer.known("t", regulars).size() > 990);
+}
+
+TEST_CASE("offsets that fall in a key which no table uses are an error") {
+  const test::Exec exec = test::make_executor();
+  test::Trainer<Sgd> trainer(exec, {mapped("a", 20), mapped("b", 20)});
+  trainer.train({1, 2, 3, 4});
+  const auto before = trainer.weights("a");
+  const auto ids = test::to_backend(exec, Ids{1, 2, 3, 4}), offsets = test::to_backend(exec, Ids{0, 4, 0, 1});
+  const KeyedJaggedView batch({"a", "unused", "b"}, JaggedView<Index, test::Space>(ids, offsets));
+  Matrix<float, test::Space> grad(exec, 1, 8);
+  fill(exec, grad, 1);
+  CHECK_KERNEL_ERROR(exec, OffsetError, trainer.tables.forward(exec, batch), "key 1 fall from 4 to 0");
+  CHECK_KERNEL_ERROR(exec, OffsetError, trainer.optimizer.step(exec, trainer.tables, batch, grad), "key 1");
+  CHECK(trainer.weights("a") == before);
+}
+
 TEST_CASE("a map takes 13 bytes a row, and 17 under LFU") {
   const auto memory = std::make_shared<test::CountingResource>();
   const test::Exec exec = test::make_executor({.results = memory});

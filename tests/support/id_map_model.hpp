@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "support/backend.hpp"
 
@@ -60,7 +61,15 @@ class IdMapModel {
         ++newcomers.try_emplace(hash(id), id, 0).first->second.second;
       }
     }
+    std::set<Index> crowded;
+    for (const auto& entry : newcomers) {
+      const Index bucket = home(entry.second.first) / 128;
+      Index high = 0;
+      for (std::uint64_t k = 0; k < 64; ++k) high += sketch_[{bucket, k}] >= config_.min_sightings - 1;
+      if (high > 24) crowded.insert(bucket);
+    }
     for (const auto& entry : newcomers) place(entry.second.first, entry.second.second);
+    for (auto& [place, counter] : sketch_) counter /= crowded.contains(place.first) ? 2 : 1;
   }
 
   void expire(Index max_age) {

@@ -20,6 +20,7 @@ struct IdList {
   IndexArray rows;  // that id maps have found
   Index num_ids;    // the buffer's size
   bool skip_bad_ids;
+  Index ordered_keys = 0;  // all, if a pass finds each id's key by a search
 
   JAGGED_HOST_DEVICE Index size() const { return starts[num_features]; }
 
@@ -61,6 +62,22 @@ struct IdList {
   /// The same, if it is `from` or one that is not far beyond.
   JAGGED_HOST_DEVICE Index gallop_to_bag(Index key, Index from, Index position) const {
     return gallop_above(offsets, from + 1, first_bag(key + 1), position) - 1;
+  }
+
+  /// That search is misled even by a key that no feature uses, and whose bags nothing else checks.
+  /// A fall within a feature is left to the check that can name its sample.
+  JAGGED_HOST_DEVICE bool reports_falling_keys(Faults faults) const {
+    for (Index key = 0; key < ordered_keys; ++key) {
+      const Index begin = offset(first_bag(key)), end = offset(first_bag(key + 1));
+      if (begin <= end) continue;
+      bool is_used = false;
+      for (Index f = 0; f < num_features; ++f) is_used |= features[f].key == key;
+      if (is_used) return false;
+      faults.report(FaultKind::offsets, INT64_MIN, "lookup",
+                    "the offsets of key # fall from # to #", key, begin, end);
+      return true;
+    }
+    return false;
   }
 
   JAGGED_HOST_DEVICE JAGGED_COLD void report_bad_id_at(Faults faults, const BoundFeature& feature,

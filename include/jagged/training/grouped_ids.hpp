@@ -10,7 +10,8 @@ namespace jagged {
 /// A batch's ids, checked, sorted and grouped by row, to give to a step in place of the batch.
 /// Making it needs no gradient and reads no weight, so it can overlap the dense layers on another
 /// stream or thread; steps are ordered with it, and it with them, with no waiting.
-/// It does not refer to the batch, and takes 24 bytes for each id.
+/// With id maps, make it after the batch's `admit`: like a lookup, it takes the rows that the ids
+/// have then. It does not refer to the batch, and takes 24 bytes for each id.
 template <class Space = Host>
 class GroupedIds {
  public:

@@ -13,7 +13,7 @@ namespace jagged {
 ///
 ///     LiveTables<EmbeddingBagCollection<AllFormats>> live(exec, Checkpoint(path));
 ///     live.apply(exec, delta_path);              // on one thread
-///     live.read()->forward(exec, batch, out);    // on others
+///     live.read()->forward(own, batch, out);     // on others, each with its executor
 ///
 /// `Collection` is an EmbeddingBagCollection or an EmbeddingCollection of some Formats. It has two
 /// copies of the tables: readers use one while the other is patched, and so never wait.

@@ -26,6 +26,7 @@ struct CountIds {
     const BoundFeature& feature = list.features[f];
     const Index first_bag = list.first_bag(feature.key), end_bag = list.first_bag(feature.key + 1);
     if (first == 0) counts[f] = greater<Index>(list.offset(end_bag) - list.offset(first_bag), 0);
+    if (f == 0 && first == 0 && list.reports_falling_keys(faults)) return true;
     Index bad = end_bag;
     for (Index bag = first_bag + first; bag < lesser(first_bag + last, end_bag); bag += Step) {
       const Index begin = list.offsets[bag], end = list.offsets[bag + 1];

@@ -29,7 +29,8 @@ struct VisitMappedRuns {
 
   JAGGED_HOST_DEVICE Index operator[](Index key) const { return list.offset(list.first_bag(key)); }
 
-  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults /*faults*/) const {
+  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+    if (first == 0) list.reports_falling_keys(faults);
     for (Index use = quotient(first, list.num_ids); use * list.num_ids < last; ++use) {
       const Index start = use * list.num_ids, end = last - start;
       Index at = greater<Index>(first - start, 0);
@@ -92,6 +93,7 @@ JAGGED_NOINLINE void map_batch(const Exec& exec, const BoundPlan<SpaceFor<Exec>>
               .num_ids = batch.capacity,
               .skip_bad_ids = plan.bad_ids == BadIds::skip};
   if (plan.mapped_tables.empty()) return;
+  out.list.ordered_keys = strides.num_keys();
 
   // They have the type of the ids, for which a lookup's kernel was compiled.
   const Index count = checked_product("ids", batch.capacity, plan.most_uses);

@@ -12,9 +12,10 @@ enum class Eviction : std::uint8_t { lru, lfu, never };
 /// Gives each raw 64-bit id a row of its own. The table's `rows` is the capacity.
 struct IdMapConfig {
   Eviction eviction = Eviction::lru;
-  /// An id gets its row once `admit` has seen it so often, or rarely sooner. Up to 255.
+  /// An id gets its row once `admit` has seen it so often of late, or a few sooner. Up to 255.
   Index min_sightings = 1;
-  /// After each so many steps those sightings are halved, and so are the counts of `lfu`.
+  /// After each so many steps those sightings are halved, and so are the counts of `lfu`. The
+  /// former also are whenever those of other ids crowd them.
   Index half_life = 10'000;
   /// Whether an id that finds no row is a CapacityError, besides being counted. By default only if
   /// the map never evicts, and so will never have room.

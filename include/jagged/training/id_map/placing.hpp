@@ -28,6 +28,16 @@ JAGGED_HOST_DEVICE inline Index count_sightings(std::uint8_t* counters, std::uin
   return seen;
 }
 
+/// Whether so many of a bucket's counters, judged by the first few, are one sighting from admitting
+/// that ids would begin to pass on those of others.
+JAGGED_HOST_DEVICE inline bool is_crowded(const std::uint8_t* counters, Index min_sightings) {
+  constexpr int sample = 64, most = 24;
+  const auto high = static_cast<std::uint8_t>(min_sightings - 1);
+  int count = 0;
+  for (int i = 0; i < sample; ++i) count += counters[i] >= high ? 1 : 0;
+  return count > most;
+}
+
 /// The first slot of lowest score in a full bucket that is not pinned, or -1.
 JAGGED_HOST_DEVICE inline Index choose_victim(const BoundLedger& map, Index first) {
   const Index clock = map.state->clock, last = lesser(first + IdSlots::bucket, map.slots.rows);
@@ -113,10 +123,14 @@ struct PlaceNewcomers {
 
   /// Returns where the bucket's newcomers end.
   JAGGED_HOST_DEVICE Index place_bucket(Index i, Index t, IdMapStats& done) const {
+    const BoundLedger& map = maps.ledgers[t];
     const Index bucket = bucket_of(i, t), count = *all.count, refusals = done.refusals;
+    constexpr Index counters = 4 * IdSlots::bucket;
+    // It fades only after this call, so that an id which is in every call is admitted.
+    const bool fades = map.sketch != nullptr && in_range(bucket * IdSlots::bucket, map.slots.rows) &&
+                       is_crowded(map.sketch + bucket * counters, map.min_sightings);
     do {
 #ifndef __CUDA_ARCH__
-      const BoundLedger& map = maps.ledgers[t];
       const Index soon = bucket_of(lesser(i + newcomers_ahead, count - 1), t) * IdSlots::bucket;
       prefetch<Cache::l2>(map.slots.tags, soon, IdSlots::bucket);
       if (done.evictions > 0) prefetch<Cache::l2>(map.stamps, 4 * soon, 4 * IdSlots::bucket);
@@ -127,6 +141,7 @@ struct PlaceNewcomers {
           place(t, all.ids[i], sightings, /*is_full=*/done.refusals > refusals, done));
       i += sightings;
     } while (i < count && bucket_of(i, t) == bucket);
+    for (Index k = 0; fades && k < counters; ++k) map.sketch[bucket * counters + k] /= 2;
     return i;
   }
 

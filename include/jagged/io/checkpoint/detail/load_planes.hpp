@@ -153,7 +153,8 @@ class PlaneLoader {
       Index dropped = 0;
       for (const Growth& growth : growths_)
         dropped += growth.load == &load ? growth.rehash.dropped() : 0;
-      restart_ledger(exec, *Access::ledger(load.table), clock.clock, clock.steps, dropped);
+      // The steps of an optimizer that is not loaded say nothing of the time since the save.
+      restart_ledger(exec, *Access::ledger(load.table), clock.clock, optimizer_ != nullptr ? clock.steps : INT64_MAX, dropped);
     }
     if (optimizer_ != nullptr) check_moments(exec, *optimizer_);
     exec.synchronize();

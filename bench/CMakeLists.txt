@@ -12,8 +12,10 @@ if(TARGET jagged::storage)
 endif()
 
 find_package(Boost 1.81 CONFIG QUIET)
-if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged::mpi OR NOT Boost_FOUND)
-  message(STATUS "jagged: not building the CPU benchmarks, which need OpenMP, nlohmann/json, MPI and Boost 1.81")
+find_library(JAGGED_ROCKSDB rocksdb)
+if(NOT TARGET jagged::openmp OR NOT TARGET jagged::storage OR NOT TARGET jagged::mpi OR NOT Boost_FOUND
+   OR NOT JAGGED_ROCKSDB)
+  message(STATUS "jagged: not building the CPU benchmarks, which need OpenMP, nlohmann/json, MPI, Boost 1.81 and RocksDB")
   return()
 endif()
 
@@ -21,8 +23,9 @@ endif()
 function(jagged_add_bench name)
   add_library(${name} MODULE harness/job.cpp cpu/embeddings/lookup.cpp cpu/embeddings/train.cpp
                              cpu/embeddings/serve.cpp cpu/dist.cpp cpu/ops.cpp cpu/criteo.cpp
-                             cpu/id_maps.cpp)
-  target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi Boost::headers ${ARGN})
+                             cpu/id_maps.cpp cpu/disk.cpp)
+  target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi
+                                        Boost::headers ${JAGGED_ROCKSDB} ${ARGN})
   # Two builds may be loaded side by side, and must share no symbol.
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -26,6 +26,7 @@ has() {
     libdlpack-dev) has_header dlpack/dlpack.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libboost1.81-dev) has_header boost/unordered/unordered_flat_map.hpp ;;
+    librocksdb-dev) has_header rocksdb/db.h ;;
     libeigen3-dev) has_header eigen3/Eigen/Core ;;
     zlib1g-dev) has_header zlib.h ;;
     iproute2) command -v ip >/dev/null ;;
@@ -58,7 +59,7 @@ need() {
 
 need_for_tests() {
   need g++ make ninja-build cmake git catch2 libcli11-dev libdlpack-dev nlohmann-json3-dev python3 \
-    libeigen3-dev libopenmpi-dev openmpi-bin zlib1g-dev iproute2 libboost1.81-dev
+    libeigen3-dev libopenmpi-dev openmpi-bin zlib1g-dev iproute2 libboost1.81-dev librocksdb-dev
 }
 
 # build PRESET [TARGET...]: configures build/PRESET and builds the targets, or everything.

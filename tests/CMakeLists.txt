@@ -96,6 +96,10 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
            online/recorded_test.cpp
       CPU online/memory_test.cpp
       GPU gpu/online_test.cu)
+  jagged_suite(cache
+      BOTH cache/same_bits_test.cpp cache/cache_test.cpp
+      CPU cache/disk_test.cpp
+      GPU gpu/cache_test.cu)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
                          core/out_of_memory_test.cpp core/standard_files_test.cpp
@@ -113,7 +117,7 @@ jagged_suite(real_data CPU io/real_data_test.cpp)
 
 jagged_optimize(0 test_core_cpu test_files_cpu test_minimal_backend_cpu test_serving_cpu test_io_cpu
                   test_core_gpu test_serving_gpu test_lookup_gpu test_pytorch_gpu test_online_cpu
-                  test_online_gpu)
+                  test_online_gpu test_cache_cpu test_cache_gpu)
 jagged_optimize(g test_lookup_cpu test_training_cpu)
 jagged_optimize(1 test_ops_cpu)
 

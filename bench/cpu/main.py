@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, id_maps, ops, torchrec_cases, torchrec_program
+from cpu import criteo, disk, id_maps, ops, torchrec_cases, torchrec_program
 from cpu.embeddings import fbgemm_jit, latency, lookup, serve, train
 from cpu.inputs import real_ids
 from harness import native
@@ -99,7 +99,7 @@ def results(case: Case, thread_counts: list[int], widest: int, seconds: float) -
     for threads in thread_counts if case.threaded else [1]:
         torch.set_num_threads(threads)
         native.set_executor(threads, widest)
-        yield {"case": case.name, "threads": threads} | measure(contest, seconds)
+        yield {"case": case.name, "threads": threads} | measure(contest, seconds, contest.clock)
 
 
 def describe(row: dict[str, Any]) -> str:
@@ -118,6 +118,10 @@ def describe(row: dict[str, Any]) -> str:
         rate = f" (sent {row['bytes_sent'] / 1e6:.2f} MB; least {row['least_bytes'] / 1e6:.2f})"
     if "p50_seconds" in row:
         rate = f" (p50 {row['p50_seconds'] * 1e6:.1f} us, p99 {row['p99_seconds'] * 1e6:.1f})"
+    if "hit_rate" in row:
+        rate = " (hits {hit_rate:.1%}; LRU {lru_hit_rate:.1%}; 32-way {ways_hit_rate:.1%})".format(
+            **row
+        )
     return f"{text}  {row['peer']}{rate}"
 
 
@@ -164,7 +168,7 @@ def main() -> None:
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     if not arguments.against:
-        everything += [*latency.cases(), *id_maps.cases()]
+        everything += [*latency.cases(), *id_maps.cases(), *disk.cases(arguments.criteo)]
         everything += [Case(f"torchrec/{name}", None) for name in torchrec_program.case_names()]
     if arguments.quick:
         everything = [case for case in everything if case.name in QUICK]

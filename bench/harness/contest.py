@@ -30,6 +30,8 @@ class Contest:
     """The slow ones too, if each has a goal of its own. Their times are `<peer>_seconds`."""
     findings: Callable[[], Row] = dict
     """More for the row, once the timing is done."""
+    clock: Clock = time.perf_counter
+    """One that stands still during any part of the calls that is not to be timed."""
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,11 @@ void add_flags(CLI::App& app, Settings& s) {
   app.add_option("--seed", s.seed, "Of the initial weights")->capture_default_str();
 
   choice("--device", s.device, {"cpu", "gpu"}, "Where the tables live");
+  app.add_option("--table_folder", s.table_folder,
+                 "Keep the large tables in files here, behind caches");
+  app.add_option("--cache_fraction", s.cache_fraction,
+                 "The share of their rows to cache; by default 0.1. On a GPU, they are managed")
+      ->check(CLI::Range(0.0, 1.0));
   app.add_option("--plan", s.plan, "A saved sharding plan; by default, the planner's");
   app.add_option("--init", s.init, "Start from a TorchRec DLRM's state_dict, saved as safetensors");
   app.add_option("--checkpoint", s.checkpoint,
@@ -91,6 +96,10 @@ void complete(const CLI::App& app, Settings& s) {
   require(s.dense_arch_layer_sizes.back() == s.embedding_dim,
           "--dense_arch_layer_sizes must end in --embedding_dim, which is " +
               std::to_string(s.embedding_dim));
+  if (!s.table_folder.empty() && app.count("--cache_fraction") == 0) s.cache_fraction = 0.1;
+  require(s.table_folder.empty() || s.device == "cpu", "--table_folder needs --device cpu");
+  require(s.cache_fraction == 0 || s.device == "gpu" || !s.table_folder.empty(),
+          "--cache_fraction needs --table_folder");
   require(s.over_arch_layer_sizes.back() == 1, "--over_arch_layer_sizes must end in 1");
   require(s.train.empty() || !s.validation.empty(), "--train needs --validation");
   require(s.train != "-", "--train must be a file, as every rank reads it in every epoch");

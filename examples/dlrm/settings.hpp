@@ -35,6 +35,8 @@ struct Settings {
   std::uint64_t seed = 0;
 
   std::string device = "cpu";
+  std::string table_folder;
+  double cache_fraction = 0;
   std::string plan;
   std::string init;
   std::string checkpoint;

@@ -2,6 +2,7 @@
 // replicated on the CPU.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
@@ -29,6 +30,27 @@ inline std::vector<jagged::TableConfig> table_configs(const Settings& settings) 
   return configs;
 }
 
+/// Puts the large tables behind caches, each with room for a step's ids on all ranks. The plan is
+/// otherwise the same, as another would round its sums otherwise.
+inline void add_caches(const Settings& settings, jagged::ShardingPlan& plan) {
+  if (settings.cache_fraction == 0 && settings.table_folder.empty()) return;
+  const std::vector<jagged::TableConfig> configs = table_configs(settings);
+  for (jagged::TablePlan& entry : plan.tables) {
+    const auto config = std::ranges::find(configs, entry.name, &jagged::TableConfig::name);
+    if (config == configs.end() || entry.sharding == jagged::Sharding::replicated) continue;
+    const auto& lengths = settings.multi_hot_sizes;
+    const Index length = lengths.empty() ? 1 : lengths.begin()[config - configs.begin()];
+    const Index rows = shards_of(plan, entry, *config).front().rows;
+    const Index slots =
+        std::max<Index>(std::lround(settings.cache_fraction * static_cast<double>(rows)),
+                        settings.batch_size * plan.world_size * length);
+    if (slots >= rows) continue;
+    entry.cache_rows = slots;
+    entry.placement =
+        settings.table_folder.empty() ? jagged::Placement::managed : jagged::Placement::disk;
+  }
+}
+
 template <class Exec, class Rule>
 class Trainer {
   using Space = typename Exec::space_type;
@@ -43,7 +65,7 @@ class Trainer {
         settings_(settings),
         staging_(staging),
         tables_(exec, comm, table_configs(settings), choose_plan(machines),
-                {.seed = settings.seed}),
+                {.seed = settings.seed, .folder = settings.table_folder}),
         optimizer_(exec, tables_, Rule{settings.learning_rate}),
         dense_(settings),
         squares_(settings.adagrad ? dense_.weights.size() : 0),
@@ -61,6 +83,7 @@ class Trainer {
       save();
       if (epoch_ < settings_.epochs) validate("so far: ");
     }
+    report_caches();
     validate("");
   }
 
@@ -76,15 +99,19 @@ class Trainer {
     if (comm_.rank() == 0) std::puts(line.c_str()), std::fflush(stdout);
   }
 
-  jagged::ShardingPlan choose_plan(const jagged::Topology& machines) const {
+  jagged::ShardingPlan choose_plan(jagged::Topology machines) const {
     jagged::TrainingJob work{.batch_size = settings_.batch_size,
                              .optimizer = jagged::needs_of<Rule>};
     const auto& lengths = settings_.multi_hot_sizes;
     if (!lengths.empty()) work.pooling_factors.assign(lengths.begin(), lengths.end());
+    if (!settings_.table_folder.empty()) machines.device_memory = HUGE_VAL;
     jagged::ShardingPlan plan;
     together([&] {
       plan = settings_.plan.empty() ? plan_sharding(table_configs(settings_), machines, work)
                                     : jagged::load_plan(settings_.plan);
+      add_caches(settings_, plan);
+      if (!settings_.table_folder.empty())
+        std::filesystem::create_directories(settings_.table_folder);
     });
     return plan;
   }
@@ -103,7 +130,10 @@ class Trainer {
     together([&] { pass = open_pass(settings_, split, comm_.rank(), comm_.size(), steps_done); });
     for (auto next = start_next(pass); next;) {
       Started now = std::move(*std::exchange(next, start_next(pass)));
-      if (!visit(now, predict(now))) return false;
+      const std::vector<float> logits = predict(now);
+      if (next && !settings_.table_folder.empty())
+        jagged::prefetch(exec_, tables_, optimizer_, next->input);
+      if (!visit(now, logits)) return false;
     }
     return true;
   }
@@ -169,6 +199,17 @@ class Trainer {
       dense_.weights[i] -= settings_.learning_rate * grads[i] / scale;
     }
     return loss;
+  }
+
+  void report_caches() const {
+    Index hits = 0, misses = 0;
+    for (const jagged::TableConfig& config : tables_.configs()) {
+      const jagged::CacheStats stats = tables_.read_cache_stats(exec_, config.name);
+      hits += stats.hits, misses += stats.misses;
+    }
+    if (misses > 0)
+      say("rank 0's caches: " + std::to_string(hits) + " hits, " + std::to_string(misses) +
+          " misses");
   }
 
   void validate(const std::string& prefix) {

@@ -43,6 +43,7 @@
 #include <jagged/training/grow.hpp>
 #include <jagged/training/id_weights_backward.hpp>
 #include <jagged/training/optimizer.hpp>
+#include <jagged/training/prefetch.hpp>
 
 #ifdef JAGGED_COMPILED
 #include <jagged/compiled/instances.hpp>

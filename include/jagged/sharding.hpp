@@ -5,6 +5,7 @@
 #include <jagged/dist/collections/sharded_grow.hpp>
 #include <jagged/dist/collections/sharded_id_weights_backward.hpp>
 #include <jagged/dist/collections/sharded_optimizer.hpp>
+#include <jagged/dist/collections/sharded_prefetch.hpp>
 #include <jagged/dist/plan/planner.hpp>
 #include <jagged/jagged.hpp>
 

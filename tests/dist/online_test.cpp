@@ -8,7 +8,7 @@
 namespace sharded_online_test {
 
 using namespace jagged;
-using test::Ids, test::mapped, test::rank, test::ranks, test::Space, test::world;
+using test::Ids, test::shared_path, test::mapped, test::rank, test::ranks, test::Space, test::world;
 using Rules = RuleGroups<Adagrad, Sgd>;
 
 constexpr float tolerance = 2e-5f;
@@ -42,13 +42,6 @@ test::Batch batch_of(Index round, Index first, Index last) {
   Ids all = raw;
   all.insert(all.end(), raw.begin(), raw.end()), all.insert(all.end(), rows.begin(), rows.end());
   return test::Batch::from_lengths({"lfu", "lru", "plain"}, all, Ids(all.size() / 2, 2));
-}
-
-/// One that every rank has.
-std::string shared_path(const test::Exec& exec, const test::TempFolder& own,
-                        const std::string& name) {
-  return detail::gather_bytes(exec, world(), "test", detail::Gatherer::every_rank,
-                              [&](detail::Fingerprint&) { return own / name; })[0];
 }
 
 struct Run {

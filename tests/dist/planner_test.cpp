@@ -96,6 +96,35 @@ TEST_CASE("a table with an id map is not replicated, and its map and its own rul
   CHECK_ERROR(ShapeError, bytes({.optimizer_per_table = {needs_of<Sgd>}}), "one for each table");
 }
 
+TEST_CASE("caches are counted, and chosen only if a hit rate is given") {
+  std::vector<TableConfig> tables{{"large", 10'000'000, 32}, {"small", 1000, 32}};
+  const Topology machines{2, 2, 200e6, 10e9};
+  TrainingJob work{.optimizer = needs_of<Adagrad>, .reserved = 0};
+  const ShardingPlan plain = plan_sharding(tables, machines, work);
+  CHECK((plain.tables[0].placement == Placement::managed && plain.tables[0].cache_rows == 0));
+
+  work.cache_hit_rate = 0.9;
+  const ShardingPlan plan = plan_sharding(tables, machines, work);
+  const Index slots = plan.tables[0].cache_rows;
+  CHECK((slots >= 4 * 2048 && plan.tables[1].cache_rows == 0));
+  CHECK(to_string(plan).find("each caches " + std::to_string(slots) + " rows") !=
+        std::string::npos);
+  const RankLoad with = estimate_loads(plan, tables, machines, work)[0],
+                 without = estimate_loads(plain, tables, machines, work)[0];
+  CHECK(with.device_bytes - without.device_bytes ==
+        2 * 4 * 5e6 + static_cast<double>(slots) * 2 * (128 + 16));
+  CHECK((with.device_bytes <= 200e6 && with.device_bytes > 0.9 * 200e6));
+  CHECK(with.seconds < without.seconds);
+  const TempFolder folder;
+  save_plan(folder / "p", plan);
+  CHECK(load_plan(folder / "p") == plan);
+
+  tables[0].placement = Placement::disk, tables[0].cache_rows = 9000;
+  const ShardingPlan on_disk = plan_sharding(tables, {2, 2, 200e6}, work);
+  CHECK((on_disk.tables[0].placement == Placement::disk && on_disk.tables[0].cache_rows == 9000));
+  CHECK_ERROR(OutOfMemory, plan_sharding(tables, {2, 2, 20e6}, work), "table 'large' does not fit");
+}
+
 TEST_CASE("a plan is printed, saved, edited and checked") {
   const ShardingPlan plan{4,
                           2,

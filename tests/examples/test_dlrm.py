@@ -57,6 +57,18 @@ class cpu(unittest.TestCase):
         self.assertIn("resumed after 1 epochs and 0 steps", output)
         self.assertLess(logloss, 1)
 
+    def test_tables_on_disk_change_no_result(self):
+        flags = [*ON_TEXT, "--batch_size=4", "--num_embeddings_per_feature=5000", "--stop_after=40"]
+        for ranks in (1, 2):
+            folder = Path(WORK.name, "tables")
+            output, *results = run(
+                ranks, *flags, "--table_folder", folder, "--cache_fraction=0.002"
+            )
+            self.assertEqual(results, list(run(ranks, *flags)[1:]))
+            self.assertRegex(output, r"caches: \d+ hits, [1-9]\d+ misses")
+            self.assertEqual(list(folder.iterdir()), [])
+        self.assertIn("needs --table_folder", start(1, "--cache_fraction=0.5").stderr)
+
     def test_refuses_unusable_data_before_it_trains(self):
         empty, pipe = Path(WORK.name, "empty"), Path(WORK.name, "pipe")
         empty.touch()

@@ -9,7 +9,7 @@ jagged_forbid_spills(warm_calls 90)
 
 jagged_optimize(0 warm_calls)
 jagged_add_test(gpu/interpreted python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_interpreted.py
-                $<TARGET_FILE:warm_calls> $<TARGET_FILE:test_training_gpu>)
+                $<TARGET_FILE:warm_calls> $<TARGET_FILE:test_training_gpu> $<TARGET_FILE:test_cache_gpu>)
 
 # Hiding the devices makes this the same test on a machine that has some.
 jagged_add_test(gpu/missing ${expect_output} 1

@@ -1,6 +1,7 @@
 """What only a PTX interpreter can show: exact counts of calls, and other orders of execution.
 
-Usage: test_interpreted.py WARM_CALLS TRAINING_TESTS, with JAGGED_GPU_LAUNCHER naming ptxrun.
+Usage: test_interpreted.py WARM_CALLS TRAINING_TESTS CACHE_TESTS, with JAGGED_GPU_LAUNCHER naming
+ptxrun.
 """
 
 import json
@@ -12,7 +13,7 @@ import unittest
 from pathlib import Path
 
 LAUNCHER = os.environ.get("JAGGED_GPU_LAUNCHER", "")
-PROGRAM, TRAINING_TESTS = sys.argv.pop(1), sys.argv.pop(1)
+PROGRAM, *SUITES = (sys.argv.pop(1) for _ in range(3))
 
 
 def run(calls, steps=1, **settings):
@@ -38,7 +39,8 @@ class Interpreted(unittest.TestCase):
 
     def test_a_collection_too_big_for_the_device(self):
         environment = os.environ | {"PTXRUN_MEMORY_MB": "32"}
-        subprocess.run([LAUNCHER, TRAINING_TESTS, "[capped]"], env=environment, check=True)
+        for suite in SUITES:
+            subprocess.run([LAUNCHER, suite, "[capped]"], env=environment, check=True)
 
     def test_bits_do_not_depend_on_the_order_of_blocks_and_warps(self):
         for multiprocessors in ["2", "132"]:

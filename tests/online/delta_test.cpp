@@ -141,9 +141,10 @@ TEST_CASE("a delta that gives an id two rows is refused") {
   const Ids rows{row & -2, row | 1}, ids{5, 5};
   const std::vector<std::uint8_t> tags(2, good["tags.m"].flat<std::uint8_t>()[0]);
   const Matrix<float> weights(cpu::Executor(), 2, 18);
-  detail::write_safetensors(cpu::Executor(), trainer.folder / "bad",
-                            {{"rows.m", rows}, {"weights.m", weights}, {"ids.m", ids}, {"tags.m", tags}},
-                            good.metadata(), /*with_checksums=*/true);
+  detail::write_safetensors(
+      cpu::Executor(), trainer.folder / "bad",
+      {{"rows.m", rows}, {"weights.m", weights}, {"ids.m", ids}, {"tags.m", tags}}, good.metadata(),
+      /*with_checksums=*/true);
   CHECK_ERROR(ParseError, live.apply(exec, trainer.folder / "bad"), "id 5 has two rows");
 }
 

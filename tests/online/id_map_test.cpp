@@ -211,12 +211,15 @@ TEST_CASE("offsets that fall in a key which no table uses are an error") {
   test::Trainer<Sgd> trainer(exec, {mapped("a", 20), mapped("b", 20)});
   trainer.train({1, 2, 3, 4});
   const auto before = trainer.weights("a");
-  const auto ids = test::to_backend(exec, Ids{1, 2, 3, 4}), offsets = test::to_backend(exec, Ids{0, 4, 0, 1});
+  const auto ids = test::to_backend(exec, Ids{1, 2, 3, 4}),
+             offsets = test::to_backend(exec, Ids{0, 4, 0, 1});
   const KeyedJaggedView batch({"a", "unused", "b"}, JaggedView<Index, test::Space>(ids, offsets));
   Matrix<float, test::Space> grad(exec, 1, 8);
   fill(exec, grad, 1);
-  CHECK_KERNEL_ERROR(exec, OffsetError, trainer.tables.forward(exec, batch), "key 1 fall from 4 to 0");
-  CHECK_KERNEL_ERROR(exec, OffsetError, trainer.optimizer.step(exec, trainer.tables, batch, grad), "key 1");
+  CHECK_KERNEL_ERROR(exec, OffsetError, trainer.tables.forward(exec, batch),
+                     "key 1 fall from 4 to 0");
+  CHECK_KERNEL_ERROR(exec, OffsetError, trainer.optimizer.step(exec, trainer.tables, batch, grad),
+                     "key 1");
   CHECK(trainer.weights("a") == before);
 }
 

@@ -65,7 +65,8 @@ class IdMapModel {
     for (const auto& entry : newcomers) {
       const Index bucket = home(entry.second.first) / 128;
       Index high = 0;
-      for (std::uint64_t k = 0; k < 64; ++k) high += sketch_[{bucket, k}] >= config_.min_sightings - 1;
+      for (std::uint64_t k = 0; k < 64; ++k)
+        high += sketch_[{bucket, k}] >= config_.min_sightings - 1;
       if (high > 24) crowded.insert(bucket);
     }
     for (const auto& entry : newcomers) place(entry.second.first, entry.second.second);

@@ -39,7 +39,7 @@ inline Batch one_each(const jagged::Keys& keys, const Ids& ids) {
 template <class Rule = jagged::PartialRowwiseAdam, class T = float>
 struct Trainer {
   Trainer(Exec given, const std::vector<jagged::TableConfig>& configs, const Rule& rule = {},
-          jagged::CollectionOptions options = {})
+          const jagged::CollectionOptions& options = {})
       : exec(std::move(given)),
         tables(exec, configs, options),
         optimizer(exec, tables, rule, {.check_finite = true}) {}
@@ -83,10 +83,10 @@ struct Trainer {
     return read_stats(exec, tables.id_map(table));
   }
   Rows<float> weights(const std::string& table) const {
-    return to_rows(exec, tables.weights(table));
+    return to_rows(exec, tables.weights(exec, table));
   }
   Rows<float> state(const std::string& table, Index which) const {
-    return to_rows(exec, optimizer.state(table, which));
+    return to_rows(exec, optimizer.state(exec, table, which));
   }
 
   Exec exec;

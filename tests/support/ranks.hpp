@@ -7,6 +7,7 @@
 
 #include "support/reference.hpp"
 #include "support/tables.hpp"
+#include "support/temp_file.hpp"
 #include "support/world.hpp"
 
 namespace test {
@@ -106,6 +107,12 @@ bool same_shards(const Exec& exec, const Sharded& tables, const ShardedOptimizer
       all = all && same(optimizer.state(config.name), twin.state(config.name));
   }
   return all;
+}
+
+/// A path that every rank has.
+inline std::string shared_path(const Exec& exec, const TempFolder& own, const std::string& name) {
+  return jagged::detail::gather_bytes(exec, world(), "test", jagged::detail::Gatherer::every_rank,
+                                      [&](jagged::detail::Fingerprint&) { return own / name; })[0];
 }
 
 }  // namespace test

@@ -227,7 +227,8 @@ template <class Tables>
 Rows<float> all_weights(const Exec& exec, const Tables& tables) {
   Rows<float> all;
   for (const auto& config : tables.configs()) {
-    for (auto& row : to_rows(exec, tables.weights(config.name))) all.push_back(std::move(row));
+    for (auto& row : to_rows(exec, tables.weights(exec, config.name)))
+      all.push_back(std::move(row));
   }
   return all;
 }

@@ -26,6 +26,7 @@ struct alignas(16) BoundFeature {
   Index work;
   RowScales scales;  // if it is quantized
   bool mapped;       // its ids are raw, and one that has no row is no fault
+  std::int32_t table_number;
 
   /// Its table's rows for a batch's `ids`. Id maps have put theirs in `found`, in planes.
   JAGGED_HOST_DEVICE IndexArray rows_among(IndexArray ids, IndexArray found, Index plane) const {
@@ -42,6 +43,11 @@ struct alignas(16) BoundTable {
   Index first_serial;
   std::int32_t dim;
   Format format;
+  const std::int32_t* slot_of = nullptr;  // each row, if `weights` is a cache
+
+  JAGGED_HOST_DEVICE std::byte* row(Index number) const {
+    return weights + (slot_of != nullptr ? slot_of[number] : number) * row_stride;
+  }
 };
 
 /// Orders faults by position, and those of features that share a key by output column.

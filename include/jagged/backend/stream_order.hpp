@@ -39,6 +39,14 @@ class StreamOrder {
   virtual void join() noexcept = 0;
 };
 
+/// Puts each use of an object behind the one before, on whichever stream.
+class StreamTurns {
+ public:
+  virtual ~StreamTurns() = default;
+  virtual void begin(StreamHandle stream) = 0;
+  virtual void end(StreamHandle stream) noexcept = 0;
+};
+
 /// A share in a StreamOrder, or none. Keep it after the memory that it guards.
 template <class Space>
 struct OrderGuard {

@@ -37,6 +37,7 @@
     X(group_by_row<Exec>) X(step_from_lookup<Exec>) X(step_from_sums<Exec>) X(add_lookup<Exec>)    \
     X(add_sums<Exec>) X(zero_sums<Exec>) X(clear_sums<Exec>) X(differentiate_id_weights<Exec>)   \
     X(map_batch<Exec>) X(prepare_admission<Exec>) X(commit_admission<Exec>) X(expire_ids<Exec>)    \
+    X(fetch_for_lookup<Exec>) X(flush_cache<Exec>) X(prefetch_rows<Exec>)                          \
     X(read_map_stats<Exec>) X(grow_whole_table<Exec, Exec::space_type>) }
 
 #define JAGGED_SHARDING(X, Exec) namespace jagged::detail {                                        \

@@ -54,7 +54,7 @@ JAGGED_DEFERRED __global__ __launch_bounds__(
   float total = 0;
   GeneralGroup group{lanes, 0, row < table.rows ? table.dim : 0};
   for (; group.first_col < group.dim; group.first_col += GeneralGroup::max_columns) {
-    auto w = load_row(group, table.weights + row * table.row_stride, table.format);
+    auto w = load_row(group, table.row(row), table.format);
     auto g = load_row(group, args.gradient.row(terms[i].source), args.gradient.format);
 #pragma unroll
     for (int e = 0; e < GeneralGroup::Fragment::size; ++e) total = fmaf(g[e], w[e], total);

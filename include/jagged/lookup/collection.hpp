@@ -13,6 +13,8 @@ struct CollectionOptions {
   BadIds bad_ids = BadIds::error;
   /// Notes which rows change, for `save_delta`, in 4 bytes for each row.
   bool track_changes = false;
+  /// Where tables with `Placement::disk` have their files, which have no names and go with them.
+  std::string folder = {};
 };
 
 namespace detail {
@@ -88,7 +90,7 @@ using TableSource = FunctionRef<TableView<Space>(const TableConfig&, std::size_t
 
 template <class Exec>
 JAGGED_NOINLINE Shared<const CollectionParts<SpaceFor<Exec>>> make_collection(
-    const Exec& exec, Span<const TableConfig> given, CollectionOptions options, bool pooled,
+    const Exec& exec, Span<const TableConfig> given, const CollectionOptions& options, bool pooled,
     FormatFilter has_kernel, TableSource<SpaceFor<Exec>> table_of) {
   auto parts = share<CollectionParts<SpaceFor<Exec>>>();
   std::vector<TableConfig> configs(given.begin(), given.end());
@@ -107,20 +109,24 @@ JAGGED_NOINLINE Shared<const CollectionParts<SpaceFor<Exec>>> make_collection(
   return parts;
 }
 
+BlockOptions block_options(const auto& options) {
+  return {options.seed, options.track_changes, options.folder};
+}
+
 template <class Exec, class T, class Space = SpaceFor<Exec>>
 Shared<const CollectionParts<Space>> make_tables(const Exec& exec, List<TableConfig> configs,
-                                                 CollectionOptions options, bool pooled) {
+                                                 const CollectionOptions& options, bool pooled) {
   const auto make = [&](const TableConfig& config, std::size_t /*t*/, Share& owner) {
-    return make_block<Exec, T>(exec, config, {options.seed, options.track_changes},
-                               {{}, config.rows, config.dim}, owner);
+    return make_block<Exec, T>(exec, config, block_options(options), {{}, config.rows, config.dim},
+                               owner);
   };
   return make_collection(exec, configs, options, pooled, Formats<T>::contains, make);
 }
 
 template <class Exec, class Space>
 auto share_tables(const Exec& exec, List<TableConfig> configs,
-                  const std::vector<Table<Space>>& tables, CollectionOptions options, bool pooled,
-                  FormatFilter has_kernel) {
+                  const std::vector<Table<Space>>& tables, const CollectionOptions& options,
+                  bool pooled, FormatFilter has_kernel) {
   if (std::ssize(tables) != configs.size()) {
     fail<ShapeError>("a collection got ", tables.size(), " tables for ", configs.size(),
                      " configurations");
@@ -136,7 +142,13 @@ auto share_tables(const Exec& exec, List<TableConfig> configs,
                        " id map, but its configuration has ", config.id_map ? "one" : "none");
     }
     owner = share<Table<Space>>(tables[t]);
-    return table.named(config.name);
+    if (!on_host<Space> || config.placement != Placement::disk || table.is_cached())
+      return table.named(config.name);
+    const auto bytes = table.bytes();
+    advise_pages(address_of(bytes.data()),
+                 address_of(bytes.data()) + to_size(bytes.rows() * bytes.row_stride()),
+                 /*soon=*/false);
+    return table.named(config.name).placed(Placement::disk);
   };
   return make_collection(exec, configs, options, pooled, has_kernel, borrow);
 }
@@ -162,7 +174,7 @@ class Collection {
   const Keys& keys() const { return bound()->batch_keys; }
 
   /// One table's rows x dim weights.
-  /// @throws KeyError if there is no such table.
+  /// @throws KeyError if there is no such table, or ShapeError if it has a cache.
   MatrixView<T, Space> weights(std::string_view table)
     requires Floating<T>
   {
@@ -172,6 +184,24 @@ class Collection {
     requires Floating<T>
   {
     return weights_of<const T>(find(table));
+  }
+
+  /// The same for a table that may have a cache, as `TableView::flushed` gives them.
+  MatrixView<T, Space> weights(const ExecutorFor<Space> auto& exec, std::string_view table)
+    requires Floating<T>
+  {
+    return weights_of<T>(find(table).flushed(exec));
+  }
+  MatrixView<const T, Space> weights(const ExecutorFor<Space> auto& exec,
+                                     std::string_view table) const
+    requires Floating<T>
+  {
+    return weights_of<const T>(find(table).read_only().flushed(exec));
+  }
+
+  /// Zeros for a table with no cache. Waits.
+  CacheStats read_cache_stats(const ExecutorFor<Space> auto& exec, std::string_view table) const {
+    return detail::read_cache_stats(exec, Access::cache(find(table)).get());
   }
 
   /// @throws KeyError if there is no such table, or ShapeError if it has no id map.
@@ -230,14 +260,14 @@ class CollectionOf : public Collection<T, Space> {
   template <ExecutorFor<Space> Exec>
     requires Floating<T>
   CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
-               CollectionOptions options = {})
+               const CollectionOptions& options = {})
       : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
 
   /// The same, with no vector to compile.
   template <ExecutorFor<Space> Exec>
     requires Floating<T>
   CollectionOf(const Exec& exec, std::initializer_list<TableConfig> configs,
-               CollectionOptions options = {})
+               const CollectionOptions& options = {})
       : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
 
   /// Shares existing tables, one for each configuration.
@@ -245,7 +275,7 @@ class CollectionOf : public Collection<T, Space> {
   template <ExecutorFor<Space> Exec>
     requires(!Floating<T>)
   CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
-               const std::vector<Table<Space>>& tables, CollectionOptions options = {})
+               const std::vector<Table<Space>>& tables, const CollectionOptions& options = {})
       : Collection<T, Space>(share_tables(exec, configs, tables, options, Pooled, T::contains)) {}
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
-#include <jagged/lookup/detail/mapped_ids.hpp>
+#include <jagged/lookup/detail/cached_ids.hpp>
 #include <jagged/lookup/variable_batch.hpp>
 
 namespace jagged {
@@ -45,12 +45,19 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .skip_bad_ids = plan.bad_ids == BadIds::skip};
 }
 
-/// Finds the rows of any raw ids, and pools.
+/// Finds the rows of any raw ids, fetches those of any caches, and pools.
 template <class Exec>
 JAGGED_NOINLINE void map_and_pool(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan,
                                   const IdBatch& batch, PooledArgs& args,
                                   PooledKernel<Exec> kernel) {
   [[maybe_unused]] const Use use(exec, plan.order);
+  if (!plan.tables->caches.empty()) {
+    const auto listed = list_ids(exec, "pooled_lookup", plan, batch, nullptr);
+    const CacheTurn<SpaceFor<Exec>> turn(exec, plan.tables->caches);
+    Buffer<Index, SpaceFor<Exec>> slots;
+    args.rows = fetch_for_lookup(exec, plan, listed.list, slots);
+    return kernel(exec, args);
+  }
   if (plan.mapped_tables.empty()) return kernel(exec, args);
   MappedIds<SpaceFor<Exec>> mapped;
   map_batch(exec, plan, batch, mapped);
@@ -189,7 +196,7 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 ///
 /// A variable batch needs inverse indices, and gives what `pooled_lookup_flat` and `expand_pooled`
 /// would. It is one launch too, up to 127 keys and 16,384 samples; beyond, it uses scratch. Tables
-/// with id maps add one launch, and scratch for the ids' rows.
+/// with id maps add one launch, and scratch for the ids' rows; those with caches add about ten.
 ///
 /// @throws ShapeError if `out` has another shape, or KeyError if the keys are not the plan's.
 /// @throws IndexError for an id outside its table, or OffsetError for offsets that fall or leave

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
-#include <jagged/lookup/detail/listed_ids.hpp>
+#include <jagged/lookup/detail/cached_ids.hpp>
 #include <jagged/lookup/lookup_plan.hpp>
 #include <jagged/ops/result.hpp>
 
@@ -67,8 +67,14 @@ auto look_up_sequences(const Exec& exec, const BoundPlan<Space>& bound,
   const MatrixView<Out, Space> rows(result.values(), result.bounds().capacity, bound.widest);
   if (std::same_as<Dest, Capacity> && !result.exact()) jagged::fill(exec, rows, Out(0.0f));
   if (!rows.empty()) {
-    run_sequence_lookup<LookupTypes<FormatList, Id, Out>>(
-        exec, SequenceArgs{list, rows.cols(), rows.data(), rows.rows(), rows.row_stride()});
+    SequenceArgs args{list, rows.cols(), rows.data(), rows.rows(), rows.row_stride()};
+    const CacheTurn<Space> turn(exec, bound.tables->caches);
+    Buffer<Index, Space> slots;
+    if (!bound.tables->caches.empty()) {
+      args.list.rows = fetch_for_lookup(exec, bound, list, slots);
+      args.list.features = bound.uploaded_tiles.data();
+    }
+    run_sequence_lookup<LookupTypes<FormatList, Id, Out>>(exec, args);
   }
   if (const auto& inverse = batch.inverse_indices()) {
     const auto out = result.allocate_inverse_indices(list.num_features, inverse->cols());

@@ -99,6 +99,7 @@ template <Executor Exec, detail::ArrayOut<Exec> Out>
   requires Floating<detail::ValueOf<Out>>
 void dequantize(const Exec& exec, const detail::TableViewFor<Exec>& table, Out&& out) {
   const auto to = detail::require_shape("dequantize", "the output", out, table.rows(), table.dim());
+  detail::flush_cache(exec, detail::Access::cache(table).get(), /*written=*/false);
   detail::for_rows(exec, to.rows(), to.cols(), 8,
                    detail::DequantizeRows<detail::ValueOf<Out>>{
                        detail::Access::parts(table), to.data(), to.row_stride(),
@@ -129,6 +130,7 @@ void quantize(const Exec& exec, const detail::TableViewFor<Exec>& table, const Q
   }
   const auto to = detail::require_shape("quantize", "the output", out, table.rows(),
                                         how.row_bytes(table.dim()));
+  detail::flush_cache(exec, detail::Access::cache(table).get(), /*written=*/false);
   for_each_index(exec, to.rows(),
                  detail::QuantizeRows{detail::Access::parts(table), table.dim(), how.format,
                                       how.layout == ScaleLayout::fp32_last,
@@ -164,7 +166,8 @@ Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableView
   });
   TableView<Space> view(bytes, table.dim(), how, table.name());
   detail::Access::ledger(view) = detail::copy_slots(exec, table);
-  return {view.padded().placed(table.placement()), detail::settled(exec, storage)};
+  return {view.padded().placed(detail::in_memory(table.placement())),
+          detail::settled(exec, storage)};
 }
 
 /// The same for several tables, such as a collection's, with one Quantization for all or one each.

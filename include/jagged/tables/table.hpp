@@ -35,7 +35,7 @@ class Table : public TableView<Space> {
     };
     const auto finished = [&, map = detail::copy_slots(exec, *this)](TableView<To> view) {
       detail::Access::ledger(view) = map;
-      return Table<To>(view.placed(placement), detail::settled(exec, parts));
+      return Table<To>(view.placed(detail::in_memory(placement)), detail::settled(exec, parts));
     };
     const auto rows = copied(this->bytes());
     if (const auto layout = this->scale_layout(); layout || !is_quantized(this->format())) {

@@ -22,9 +22,20 @@ struct TableConfig {
   Placement placement = Placement::device;
   /// With one, the table takes raw ids, and `admit` gives them their rows.
   std::optional<IdMapConfig> id_map = std::nullopt;
+  /// Unless 0, so many rows of a `managed` table, or of one on `disk`, are kept in a cache, as are
+  /// their optimizer's states. It needs room for the distinct rows of a batch. Each shard has one.
+  Index cache_rows = 0;
 };
 
 namespace detail {
+
+inline constexpr const char* placement_names[] = {"device", "managed", "disk"};
+
+JAGGED_DEFERRED void check_cache_rows(const std::string& table, Placement placement, Index rows) {
+  if (in_range(rows, INT32_MAX) && (rows == 0 || placement != Placement::device)) return;
+  fail<ShapeError>("table '", table, "' has ", rows, " cache_rows, but a cache needs from 1 to ",
+                   "2^31 - 2, and Placement::managed or Placement::disk");
+}
 
 JAGGED_DEFERRED void check_config(const TableConfig& config) {
   if (config.name.empty()) fail<ShapeError>("TableConfig: a table needs a name");
@@ -35,6 +46,7 @@ JAGGED_DEFERRED void check_config(const TableConfig& config) {
   if (config.init_bound && !(is_finite(*config.init_bound) && *config.init_bound >= 0)) {
     fail<ShapeError>("table '", config.name, "': init_bound must be finite and not negative");
   }
+  check_cache_rows(config.name, config.placement, config.cache_rows);
   if (const auto& map = config.id_map;
       map && (map->min_sightings < 1 || map->min_sightings > 255 || map->half_life < 1)) {
     fail<ShapeError>("table '", config.name,

@@ -3,14 +3,16 @@
 
 #include <jagged/backend/detail/stored_rows.hpp>
 #include <jagged/core/matrix.hpp>
+#include <jagged/tables/cache/exchange_rows.hpp>
 #include <jagged/tables/id_map/id_map.hpp>
 #include <jagged/tables/row_layout.hpp>
 
 namespace jagged {
 
-/// Where a GPU keeps a table. `managed` is CUDA's managed memory, which stays on the host and is
-/// read and written over the bus: for tables larger than the GPU. A CPU treats both alike.
-enum class Placement : std::uint8_t { device, managed };
+/// Where a table lies. `managed` is CUDA's managed memory, which stays on the host and is read and
+/// written over the bus: for tables larger than the GPU. To a CPU it is plain memory. `disk` is a
+/// file, for tables larger than a CPU's memory.
+enum class Placement : std::uint8_t { device, managed, disk };
 
 /// Where a block begins in a whole table.
 struct Origin {
@@ -114,8 +116,23 @@ class TableView {
 
   TableView named(std::string name) const { return with(&TableView::name_, std::move(name)); }
 
+  bool is_cached() const { return static_cast<bool>(cache_); }
+
+  /// This view with no cache, once that has written its changed rows back, and if the view is
+  /// writable has forgotten them all. It is good until the table's next lookup, prefetch or step.
+  /// Does not wait.
+  /// @throws FileError, with no row lost.
+  TableView flushed(const ExecutorFor<Space> auto& exec) const {
+    detail::flush_cache(exec, cache_.get(), writable_);
+    return with(&TableView::cache_, {});
+  }
+
   /// The first row's first value or code.
-  const std::byte* data() const { return parts_.data; }
+  /// @throws ShapeError if it has a cache, as `bytes` does.
+  const std::byte* data() const {
+    if (cache_) detail::refuse_stale_view(cache_->name);
+    return parts_.data;
+  }
   Index rows() const { return rows_; }
   Index dim() const { return dim_; }
   /// The distance between rows.
@@ -180,6 +197,7 @@ class TableView {
   Origin origin_;
   std::string name_;
   detail::SharedLedger<Space> ledger_;
+  detail::SharedCache<Space> cache_;
 };
 
 template <detail::MatrixLike M>

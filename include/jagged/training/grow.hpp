@@ -22,8 +22,7 @@ void grow_whole_table(const Exec& exec, Shared<const CollectionParts<Space>>& pa
   const CollectionOptions& options = parts->options;
   const auto table_of = [&](const TableConfig& config, std::size_t t, Share& owner) {
     if (t == to_size(grown)) {
-      return make(exec, config, {options.seed, options.track_changes}, {{}, rows, config.dim},
-                  owner);
+      return make(exec, config, block_options(options), {{}, rows, config.dim}, owner);
     }
     owner = parts->owners[t];
     return before.views[t];
@@ -32,6 +31,7 @@ void grow_whole_table(const Exec& exec, Shared<const CollectionParts<Space>>& pa
                                 table_of);
   bigger->lineage.version = parts->lineage.version;
   GrownStates<Space> states(exec, state, bigger->plan->tables, grown);
+  flush_table(exec, before, &state, grown, /*written=*/false);
   const OldBand<Space> old{0, before[grown].rows(),
                            planes_of(before[grown], state.places[to_size(grown)])};
   move_into(exec, old, before[grown], (*bigger->plan->tables)[grown], states.place());

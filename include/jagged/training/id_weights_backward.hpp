@@ -1,6 +1,7 @@
 // The gradient of a batch's per-id weights.
 #pragma once
 
+#include <jagged/training/detail/cached_terms.hpp>
 #include <jagged/training/detail/output_gradient.hpp>
 
 namespace jagged {
@@ -39,11 +40,13 @@ void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>
   const auto listed = write_terms(exec, exec.scratch(), *plan, batch, ids);
   ids.plan = plan;
   OutputGradient gradient(label, ids, grad);
-  const auto gate = open_gate(exec, ids.gate.data(), gradient.entries());
+  auto gate = open_gate(exec, ids.gate.data(), gradient.entries());
   const Terms terms = ids.terms.terms();
   jagged::fill(exec, Span<float, SpaceFor<Exec>>(out, batch.capacity), 0.0f);
   if (terms.count == 0) return;
   auto dots = scratch<float>(exec, terms.count);
+  const CacheTurn<SpaceFor<Exec>> turn(exec, tables.caches);
+  fetch_terms(exec, tables.caches, terms, nullptr, gate.data());
   run_dots(exec, DotArgs{terms, gradient.rows(exec, gate.data(), 0), gate.data(), dots.data()});
   for (Index use = 0; use < plan->most_uses; ++use) {
     for_listed_bags(exec, listed.list, terms.count, AddDots{dots.data(), gate.data(), use, out});

@@ -93,6 +93,12 @@ struct TableState {
   std::int16_t row_states = 0;
   std::int32_t group = 0;  // of tables with one rule
   bool frozen = false;
+  float* cached = nullptr;  // any cache of `elements`, in their layout
+  const std::int32_t* slot_of = nullptr;
+
+  JAGGED_HOST_DEVICE float* elements_of(Index row) const {
+    return slot_of != nullptr ? cached + slot_of[row] * stride : elements + row * stride;
+  }
 };
 
 /// One of some labels that each end in a NUL.
@@ -146,14 +152,14 @@ struct BackwardArgs {
 
   JAGGED_HOST_DEVICE std::byte* weights(const BoundTable& table, Index row, Index term) const {
     return slots != nullptr ? reinterpret_cast<std::byte*>(slot_rows + slots[term] * slot_stride)
-                            : table.weights + row * table.row_stride;
+                            : table.row(row);
   }
 
   JAGGED_HOST_DEVICE RowPlace place(const BoundTable& table, const TableState& state, Index row,
                                     Index term, int element_states, int row_states) const {
     RowPlace at{weights(table, row, term), nullptr, 0, nullptr, table.rows};
     if (element_states > 0) {
-      at.elements = state.elements + row * state.stride;
+      at.elements = state.elements_of(row);
       at.element_plane = state.plane;
     }
     if (row_states > 0) at.scalars = state.scalars + row;

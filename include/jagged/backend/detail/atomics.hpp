@@ -16,10 +16,23 @@ JAGGED_HOST_DEVICE T fetch_add(T& counter, std::type_identity_t<T> more) {
 #endif
 }
 
+/// Returns whether it `was` that, and so has changed.
+template <class T>
+JAGGED_HOST_DEVICE bool replace(T& word, std::type_identity_t<T> was,
+                                std::type_identity_t<T> value) {
+#ifdef __CUDA_ARCH__
+  using Word = std::conditional_t<sizeof(T) == 8, unsigned long long, unsigned>;
+  return atomicCAS(reinterpret_cast<Word*>(&word), static_cast<Word>(was),
+                   static_cast<Word>(value)) == static_cast<Word>(was);
+#else
+  return __atomic_compare_exchange_n(&word, &was, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+#endif
+}
+
 template <class T>
 JAGGED_HOST_DEVICE T load_shared(const T& word) {
 #ifdef __CUDA_ARCH__
-  return word;
+  return *static_cast<const volatile T*>(&word);
 #else
   return __atomic_load_n(&word, __ATOMIC_RELAXED);
 #endif

@@ -13,6 +13,9 @@ struct Access {
   /// What a table keeps beside its weights, or null.
   static auto& ledger(auto& table) { return table.ledger_; }
 
+  /// A table's row cache, or null.
+  static auto& cache(auto& table) { return table.cache_; }
+
   static auto& replicas(auto& sharded_optimizer) { return sharded_optimizer.replicas_; }
 
   /// The plan of a LookupPlan or a collection.

@@ -34,17 +34,15 @@ JAGGED_SET_UP void try_runs(const BackwardArgs& args, UpdateRuns update, StateCo
   const Index count = last - first, dim = table.dim, plane = count * dim;
   float *const elements = copies + plane, *const scalars = elements + states.elements * plane;
   const auto own_elements = [&](Index run, Index s) {
-    return state.elements + s * state.plane + stretch.rows[run] * state.stride;
+    return state.elements_of(stretch.rows[run]) + s * state.plane;
   };
 
   Index rows[tuning::chunk_terms];
   const Index ahead = rows_ahead(dim * size_of<float> * (1 + states.elements));
   for (Index run = first; run < last; ++run) {
     const Index i = rows[run] = run - first, later = lesser<Index>(run + ahead, stretch.runs - 1);
-    prefetch(table.weights, stretch.rows[later] * table.row_stride,
-             dim * element_bytes(table.format));
-    const float* const weights =
-        widen(table.weights + stretch.rows[run] * table.row_stride, copies + i * dim);
+    prefetch(table.row(stretch.rows[later]), 0, dim * element_bytes(table.format));
+    const float* const weights = widen(table.row(stretch.rows[run]), copies + i * dim);
     std::memmove(copies + i * dim, weights, to_size(dim) * sizeof(float));
     for (Index s = 0; s < states.elements; ++s) {
       prefetch(own_elements(later, s), 0, dim * size_of<float>);

@@ -193,14 +193,14 @@ JAGGED_DEFERRED void run_dots(const cpu::Executor& exec, const DotArgs& args) {
         if (row == table->rows) continue;
         const Index bytes = table->dim * element_bytes(table->format);
         const Index later = terms.serials[lesser(i + rows_ahead(bytes), last - 1)];
-        prefetch_any_row(table->weights, table->row_stride, later - table->first_serial, bytes);
+        if (in_range(later - table->first_serial, table->rows))
+          prefetch_any_row(table->row(later - table->first_serial), 0, 0, bytes);
         args.out[i] =
-            terms[i].factor * dot(target,
-                                  as_floats(target, args.gradient.row(terms[i].source),
-                                            args.gradient.format, table->dim, gradient),
-                                  as_floats(target, table->weights + row * table->row_stride,
-                                            table->format, table->dim, weights),
-                                  table->dim);
+            terms[i].factor *
+            dot(target,
+                as_floats(target, args.gradient.row(terms[i].source), args.gradient.format,
+                          table->dim, gradient),
+                as_floats(target, table->row(row), table->format, table->dim, weights), table->dim);
       }
     });
   });

@@ -13,6 +13,8 @@ struct ShardedOptions {
   Format traffic = Format::fp32;
   /// As in CollectionOptions.
   bool track_changes = false;
+  /// Likewise. Each rank may have its own.
+  std::string folder = {};
 };
 
 struct ShardedStepOptions {

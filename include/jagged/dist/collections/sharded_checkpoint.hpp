@@ -69,7 +69,7 @@ void save_shards(const Exec& exec, const std::string& given_path,
       for (const Shard& shard : shards_to_save(layout, t)) {
         saved.add_rank(shard.rank);
         if (shard.rank != comm.rank()) continue;
-        add_planes(arrays, saved, held[tables.local.position(saved.config.name)], optimizer);
+        add_planes(exec, arrays, saved, held, tables.local.position(saved.config.name), optimizer);
       }
     }
     write_safetensors(exec, file_of(comm.rank()), arrays,
@@ -206,6 +206,8 @@ void load_state_dict(const Exec& exec, const ArrayFile& file,
       if (shard) copier->check(table, {shard->origin, shard->rows, shard->cols});
       if (shard) detail::check_stored_map(file, table);
     }
+    detail::flush_caches(exec, detail::Access::parts(tables)->local.plan->tables->caches,
+                         /*written=*/true);
   });
   const auto& parts = *detail::Access::parts(tables);
   parts.lineage.run = 0;
@@ -213,7 +215,7 @@ void load_state_dict(const Exec& exec, const ArrayFile& file,
     for (const Table<>& table : stored) {
       const Index t = parts.local.position(table.name());
       if (t < 0) continue;
-      const TableView<Space>& shard = (*parts.local.plan->tables)[t];
+      const TableView<Space> shard = (*parts.local.plan->tables)[t].flushed(exec);
       copier->copy(exec, table, detail::weights_of<T>(shard), shard.origin());
       detail::load_slots(exec, table, shard);
     }

@@ -35,12 +35,11 @@ Messages plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayo
       const Index first = greater(source.origin.row, needs(target).first);
       const Index rows = lesser(source.origin.row + source.rows, needs(target).last) - first;
       for (std::size_t p = 0; rows > 0 && p < held.size(); ++p) {
-        const Index stride = held[p].row_stride();
+        const Index bytes = (rows - 1) * held[p].row_stride() + held[p].cols();
         if (source.rank == self)
-          messages.send(target.rank, held[p].row(first - source.origin.row).data(), rows * stride);
+          messages.send(target.rank, held[p].row(first - source.origin.row).data(), bytes);
         if (target.rank == self)
-          messages.receive(source.rank, band.planes[p].row(first - band.first_row).data(),
-                           rows * stride);
+          messages.receive(source.rank, band.planes[p].row(first - band.first_row).data(), bytes);
       }
     }
   }
@@ -78,6 +77,7 @@ void grow_shards(const Exec& exec, ShardedParts<Space>& tables, TrainingState<Sp
     new_replicas = share<ReplicaGradient<Space>>(exec, *set, bigger->local.replicas);
     if (own < 0) return;
     const TableView<Space>& before = (*tables.local.plan->tables)[own];
+    flush_table(exec, *tables.local.plan->tables, &state, own, /*written=*/false);
     band.planes = planes_of(before, state.places[to_size(own)]);
     if (!splits_rows(tables.layout->plan.tables[to_size(t)].sharding)) return;
     moves.emplace(exec, comm,

@@ -33,6 +33,24 @@ class ShardedTables {
     return const_cast<ShardedTables&>(*this).weights(table);
   }
 
+  /// The same for a table that may have a cache, as `TableView::flushed` gives them.
+  MatrixView<T, Space> weights(const ExecutorFor<Space> auto& exec, std::string_view table) {
+    const TableView<Space>* const held = find(table);
+    return held != nullptr ? weights_of<T>(held->flushed(exec)) : MatrixView<T, Space>();
+  }
+  MatrixView<const T, Space> weights(const ExecutorFor<Space> auto& exec,
+                                     std::string_view table) const {
+    const TableView<Space>* const held = find(table);
+    return held != nullptr ? weights_of<T>(held->read_only().flushed(exec))
+                           : MatrixView<T, Space>();
+  }
+
+  /// Those of that part's cache, or zeros. Waits.
+  CacheStats read_cache_stats(const ExecutorFor<Space> auto& exec, std::string_view table) const {
+    const TableView<Space>* const held = find(table);
+    return detail::read_cache_stats(exec, held != nullptr ? Access::cache(*held).get() : nullptr);
+  }
+
   /// That part's id map, whose rows are counted from the part's first.
   /// @throws ShapeError if that part has none.
   std::optional<IdMap<Space>> id_map(std::string_view table) const {

@@ -53,6 +53,10 @@ struct TrainingJob {
   std::vector<OptimizerNeeds> optimizer_per_table = {};
   /// As in ShardedOptions.
   bool track_changes = false;
+  /// The share of a batch's rows that you expect a cache to have. Unless it is 0, the planner
+  /// spends spare device memory on caches for managed tables, each with room for at least four
+  /// batches.
+  double cache_hit_rate = 0;
 };
 
 struct RankLoad {
@@ -85,6 +89,8 @@ JAGGED_DEFERRED class CostModel {
     require(topology.device_memory >= 0 && topology.host_memory >= 0, "memory cannot be negative");
     require(job.batch_size >= 1, "batch_size must be at least 1");
     require(job.reserved >= 0 && job.reserved < 1, "reserved must be at least 0 and less than 1");
+    require(job.cache_hit_rate >= 0 && job.cache_hit_rate <= 1,
+            "cache_hit_rate must be from 0 to 1");
     auto& factors = job_.pooling_factors;
     require(factors.size() == 1 || factors.size() == tables_.size(),
             "pooling_factors needs one for all tables, or one each");
@@ -104,17 +110,24 @@ JAGGED_DEFERRED class CostModel {
   const OptimizerNeeds& needs(std::size_t t) const { return job_.optimizer_per_table[t]; }
   double device_room() const { return machines_.device_memory * (1 - job_.reserved); }
 
-  RankLoad load(std::size_t t, Sharding sharding, Placement placement, const Shard& shard) const {
+  /// Those that reach a shard in one step.
+  double bags_of(std::size_t t, Sharding sharding) const {
+    return real(job_.batch_size * greater<Index>(std::ssize(tables_[t].features), 1)) *
+           (sharding == Sharding::replicated ? 1 : real(machines_.world_size));
+  }
+  double ids_of(std::size_t t, Sharding sharding, const Shard& shard) const {
+    return bags_of(t, sharding) * job_.pooling_factors[t] * real(shard.rows) /
+           real(greater<Index>(tables_[t].rows, 1));
+  }
+
+  RankLoad load(std::size_t t, Sharding sharding, Placement placement, const Shard& shard,
+                Index cache_rows = 0) const {
     const TableConfig& table = tables_[t];
-    const auto real = [](Index count) { return static_cast<double>(count); };
     const bool replicated = sharding == Sharding::replicated,
-               managed = placement == Placement::managed;
+               apart = placement != Placement::device;
     const double ranks = real(machines_.world_size), node = real(machines_.ranks_per_node),
                  cols = real(shard.cols);
-    const double bags = real(job_.batch_size * greater<Index>(std::ssize(table.features), 1)) *
-                        (replicated ? 1 : ranks);
-    const double ids =
-        bags * job_.pooling_factors[t] * real(shard.rows) / real(greater<Index>(table.rows, 1));
+    const double bags = bags_of(t, sharding), ids = ids_of(t, sharding, shard);
     const double weight_bytes = cols * bits_per_value(job_.format) / 8;
     const double row_bytes = weight_bytes + 4 * cols * real(needs(t).element_states);
     const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
@@ -123,8 +136,11 @@ JAGGED_DEFERRED class CostModel {
 
     // Each id's row is read once. Each distinct row, with its state, is read and written again.
     const double updated = lesser(replicated ? ids * ranks : ids, rows);
-    double seconds = (ids * weight_bytes + 2 * updated * row_bytes) /
-                     (managed ? machines_.host_bandwidth : machines_.device_bandwidth);
+    double seconds =
+        (ids * weight_bytes + 2 * updated * row_bytes) /
+        (apart && cache_rows == 0 ? machines_.host_bandwidth : machines_.device_bandwidth);
+    if (cache_rows > 0)
+      seconds += (1 - job_.cache_hit_rate) * 2 * updated * row_bytes / machines_.host_bandwidth;
     seconds += (output_bytes + 4 * ids * cols + (replicated ? 4 * dense_bytes : 0)) /
                machines_.device_bandwidth;
 
@@ -144,11 +160,18 @@ JAGGED_DEFERRED class CostModel {
     }
     Index near_bytes = 4 * needs(t).row_states;  // of each row, on the device in any case
     for (const Index bytes : ledger_bytes(table.id_map, job_.track_changes)) near_bytes += bytes;
-    const double own = rows * real(near_bytes) + (replicated ? dense_bytes : 0);
-    return {seconds, own + (managed ? 0 : rows * row_bytes), managed ? rows * row_bytes : 0};
+    double own = rows * real(near_bytes) + (replicated ? dense_bytes : 0);
+    if (cache_rows > 0) {
+      const double caches = needs(t).element_states > 0 ? 2 : 1;
+      own += caches * 4 * rows + lesser(real(cache_rows), rows) * (row_bytes + caches * 16);
+    }
+    return {seconds, own + (apart ? 0 : rows * row_bytes),
+            placement == Placement::managed ? rows * row_bytes : 0};
   }
 
  private:
+  static double real(Index count) { return static_cast<double>(count); }
+
   std::vector<TableConfig> tables_;
   Topology machines_;
   TrainingJob job_;
@@ -171,7 +194,7 @@ JAGGED_DEFERRED std::vector<RankLoad> estimate_loads(const ShardingPlan& plan,
   for (std::size_t t = 0; t < entries.size(); ++t) {
     for (const Shard& shard : shards_of(plan, entries[t], model.tables()[t])) {
       loads[detail::to_size(shard.rank)] +=
-          model.load(t, entries[t].sharding, entries[t].placement, shard);
+          model.load(t, entries[t].sharding, entries[t].placement, shard, entries[t].cache_rows);
     }
   }
   return loads;

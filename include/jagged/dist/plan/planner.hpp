@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include <jagged/dist/plan/cost_model.hpp>
+#include <jagged/dist/plan/detail/cache_sizes.hpp>
 
 namespace jagged {
 namespace detail {
@@ -33,7 +33,8 @@ JAGGED_DEFERRED std::vector<Candidate> candidates(const CostModel<>& model, std:
     if (sharding == Sharding::column_wise)
       largest.cols = round_up<Index>(ceil_div(table.dim, count), 4);
     if (largest.rows <= INT32_MAX)
-      all.push_back({sharding, placement, count, model.load(t, sharding, placement, largest)});
+      all.push_back({sharding, placement, count,
+                     model.load(t, sharding, placement, largest, table.cache_rows)});
   };
   const bool by_columns = model.job().split_columns && model.needs(t).elementwise;
   add(Sharding::table_wise, 1);
@@ -154,12 +155,15 @@ JAGGED_DEFERRED class Planner {
   explicit Planner(const CostModel<>& model) : model_(model) {
     for (std::size_t t = 0; t < model.tables().size(); ++t) {
       const TableConfig& table = model.tables()[t];
+      const Placement apart = greater(table.placement, Placement::managed);
       items_.push_back(
           {t,
            model.load(t, Sharding::table_wise, Placement::device, {0, {}, table.rows, table.dim}),
-           candidates(model, t, Placement::device), candidates(model, t, Placement::managed),
-           table.placement == Placement::managed,
-           model.load(t, Sharding::table_wise, Placement::managed, {0, {}, table.rows, table.dim})
+           candidates(model, t, Placement::device), candidates(model, t, apart),
+           table.placement != Placement::device,
+           model
+               .load(t, Sharding::table_wise, apart, {0, {}, table.rows, table.dim},
+                     table.cache_rows)
                .device_bytes});
     }
   }
@@ -209,12 +213,18 @@ JAGGED_DEFERRED class Planner {
     const std::vector<Candidate>& first_choice() const { return to_host ? managed : on_device; }
   };
 
+  bool is_on_disk(const Item& item) const {
+    return model_.tables()[item.table].placement == Placement::disk;
+  }
+
   /// While the devices cannot hold them all, those that are read least for their size leave.
   void send_coldest_to_host() {
     const RankLoad room = Packing<>(model_).room();
     double excess = -room.device_bytes, host_room = room.host_bytes;
-    for (const Item& item : items_)
-      (item.to_host ? host_room : excess) += (item.to_host ? -1 : 1) * item.whole.device_bytes;
+    for (const Item& item : items_) {
+      excess += item.to_host ? item.stays : item.whole.device_bytes;
+      if (item.to_host && !is_on_disk(item)) host_room -= item.whole.device_bytes;
+    }
     std::stable_sort(items_.begin(), items_.end(), [](const Item& a, const Item& b) {
       return a.whole.seconds / (a.whole.device_bytes + 1) <
              b.whole.seconds / (b.whole.device_bytes + 1);
@@ -239,8 +249,8 @@ JAGGED_DEFERRED class Planner {
     double excess = -room.device_bytes, leaving = 0, undecided = 0;
     std::vector<Item*> free;
     for (Item& item : items_) {
-      excess += item.whole.device_bytes;
-      (item.to_host ? leaving : undecided) += size(item);
+      excess += is_on_disk(item) ? item.stays : item.whole.device_bytes;
+      if (!is_on_disk(item)) (item.to_host ? leaving : undecided) += size(item);
       if (!item.to_host) free.push_back(&item);
     }
     std::size_t next = 0;
@@ -292,6 +302,7 @@ JAGGED_DEFERRED class Planner {
       if (!entry && !item.to_host) entry = place(packing, item.managed, limit, spread);
       if (!entry) return note_shortfall(item, packing.room());
       entry->name = model_.tables()[item.table].name;
+      entry->cache_rows = model_.tables()[item.table].cache_rows;
       plan.tables[item.table] = std::move(*entry);
     }
     if (best_ && packing.slowest() >= best_seconds_) return;
@@ -332,7 +343,9 @@ JAGGED_DEFERRED class Planner {
 JAGGED_DEFERRED ShardingPlan plan_sharding(List<TableConfig> tables, const Topology& topology,
                                            const TrainingJob& job = {}) {
   const detail::CostModel<> model(tables, topology, job);
-  return detail::Planner<>(model).plan();
+  ShardingPlan plan = detail::Planner<>(model).plan();
+  if (job.cache_hit_rate > 0) detail::add_caches(model, plan);
+  return plan;
 }
 
 }  // namespace jagged

@@ -29,6 +29,8 @@ struct TablePlan {
   /// The ranks that hold its shards, in their order; none stands for all.
   std::vector<Index> ranks = {};
   Placement placement = Placement::device;
+  /// Of each shard, as in TableConfig.
+  Index cache_rows = 0;
 
   friend bool operator==(const TablePlan&, const TablePlan&) = default;
 };
@@ -86,7 +88,7 @@ JAGGED_DEFERRED std::string ranks_text(const std::vector<Index>& ranks) {
   return ranks.empty() ? "all" : text;
 }
 
-/// The plan's entry for each table, which is managed if either asks for that.
+/// The plan's entry for each table, with any placement and cache that its configuration asks for.
 /// @throws KeyError unless each has exactly one, and the plan has no other.
 JAGGED_DEFERRED std::vector<TablePlan> entries_for(const ShardingPlan& plan,
                                                    List<TableConfig> tables) {
@@ -101,7 +103,10 @@ JAGGED_DEFERRED std::vector<TablePlan> entries_for(const ShardingPlan& plan,
     const auto found = unused.extract(table.name);
     if (!found) fail<KeyError>("ShardingPlan: it lacks table '", table.name, "'");
     entries.push_back(*found.mapped());
-    if (table.placement == Placement::managed) entries.back().placement = Placement::managed;
+    TablePlan& entry = entries.back();
+    if (table.placement != Placement::device) entry.placement = table.placement;
+    if (table.cache_rows > 0) entry.cache_rows = table.cache_rows;
+    check_cache_rows(entry.name, entry.placement, entry.cache_rows);
   }
   for (const TablePlan& entry : plan.tables) {
     if (unused.contains(entry.name))
@@ -139,6 +144,8 @@ JAGGED_DEFERRED std::vector<Shard> shards_of(const ShardingPlan& plan, const Tab
   require(entry.sharding != Sharding::replicated || count == plan.world_size, "all ranks");
   require(entry.sharding != Sharding::replicated || !table.id_map,
           "another sharding, as each id of an id map must meet one copy of it");
+  require(entry.sharding != Sharding::replicated || entry.cache_rows == 0,
+          "another sharding for its cache, as a replica's step reads every row");
   require(entry.sharding != Sharding::column_wise || count <= table.dim,
           "a column for each, and has ", table.dim);
   require(entry.sharding != Sharding::table_row_wise ||
@@ -169,9 +176,12 @@ JAGGED_DEFERRED std::string to_string(const ShardingPlan& plan) {
       detail::message("ShardingPlan (ranks: ", plan.world_size, ", per node: ", plan.ranks_per_node,
                       ")\n", line("table", "sharding", "memory", "ranks"));
   for (const TablePlan& table : plan.tables) {
-    text += line(detail::printable(table.name), to_string(table.sharding),
-                 table.placement == Placement::managed ? "managed" : "device",
-                 detail::ranks_text(table.ranks));
+    text += line(
+        detail::printable(table.name), to_string(table.sharding),
+        detail::placement_names[static_cast<int>(table.placement)],
+        detail::ranks_text(table.ranks) +
+            (table.cache_rows > 0 ? detail::message("; each caches ", table.cache_rows, " rows")
+                                  : ""));
   }
   return text;
 }

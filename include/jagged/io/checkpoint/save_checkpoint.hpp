@@ -50,9 +50,11 @@ SavedClock read_clock(const Exec& exec, const TableView<SpaceFor<Exec>>& table) 
 }
 
 /// Adds the planes of a table, or of a shard of it.
-template <class Space>
-void add_planes(std::vector<NamedArray<Space>>& arrays, const SavedTable& saved,
-                const TableView<Space>& table, TrainingState<Space>* optimizer) {
+template <class Exec, class Space>
+void add_planes(const Exec& exec, std::vector<NamedArray<Space>>& arrays, const SavedTable& saved,
+                const TableSet<Space>& tables, Index t, TrainingState<Space>* optimizer) {
+  const TableView<Space> table = tables[t].read_only().flushed(exec);
+  if (optimizer != nullptr) flush_cache(exec, optimizer->caches.of(t), /*written=*/false);
   const std::string weights = plane_name(saved.config, 0);
   for (const Index plane : saved.planes()) {
     if (plane == 0) {
@@ -89,7 +91,7 @@ void save_whole_tables(const Exec& exec, const std::string& path,
   for (Index t = 0; t < tables.size(); ++t) {
     SavedTable& saved = manifest.tables[to_size(t)];
     saved.clock = read_clock(exec, tables[t]);
-    add_planes(contents.arrays, saved, tables[t], optimizer);
+    add_planes(exec, contents.arrays, saved, tables, t, optimizer);
   }
   write_checkpoint(exec, path, manifest, contents);
   remove_unused_shards(resolved_path(path));

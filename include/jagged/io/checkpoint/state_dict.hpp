@@ -164,7 +164,8 @@ void load_state_dict(const Exec& exec, const ArrayFile& file, detail::Collection
     copier.check(table, {{}, table.rows(), table.dim()});
     detail::check_stored_map(file, table);
   }
-  const std::vector<TableView<Space>> views = tables.tables();
+  std::vector<TableView<Space>> views = tables.tables();
+  for (TableView<Space>& view : views) view = view.flushed(exec);
   detail::Access::parts(tables)->lineage.run = 0;
   for (std::size_t t = 0; t < stored.size(); ++t) {
     copier.copy(exec, stored[t], detail::weights_of<T>(views[t]));
@@ -182,7 +183,7 @@ void save_state_dict(const Exec& exec, const std::string& path,
   for (const TableView<Space>& table : tables.tables()) {
     const std::string name =
         prefix + detail::weight_name(table.name(), detail::Access::plan(tables)->pooled);
-    arrays.emplace_back(name, table);
+    arrays.emplace_back(name, table.flushed(exec));
     for (Index which = 0; table.has_id_map() && which <= detail::map_tags; ++which)
       arrays.push_back(detail::named_map_plane(name, table, which));
   }

@@ -24,8 +24,12 @@ struct BoundPlan {
   Buffer<BoundFeature, Space> features;
   /// If any feature's table has an id map, [use][key]: that table, or -1.
   Buffer<std::int32_t, Space> mapped_tables;
+  /// If any table has a cache or is on disk, [use][key]: the feature, if its table does, is or has
+  /// an id map; or -1.
+  Buffer<std::int32_t, Space> indirect_features;
 
-  // For pooling: the features as the back end cuts them, and where each lies in a sample's row.
+  // The features as a lookup's kernels see them: with caches for tables, and for pooling, as the
+  // back end cuts them. And where each lies in a sample's row.
   Buffer<BoundFeature> tiles;
   Buffer<BoundFeature, Space> uploaded_tiles;
   Buffer<GradientBlock, Space> blocks;
@@ -96,7 +100,7 @@ JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features
     widths[f] = table.dim();
     check_pooling(features[0], widths[0], feature, widths[f]);
     const Index key = plan.key_positions[f] = plan.batch_keys.position(feature.key);
-    described[f] = {.table = table.data(),
+    described[f] = {.table = tables.bound[feature.table].weights,
                     .rows = table.rows(),
                     .row_stride = table.row_bytes(),
                     .dim = static_cast<std::int32_t>(table.dim()),
@@ -112,7 +116,8 @@ JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features
                     .work_before = 0,
                     .work = 0,
                     .scales = Access::parts(table).scales,
-                    .mapped = table.has_id_map()};
+                    .mapped = table.has_id_map(),
+                    .table_number = static_cast<std::int32_t>(feature.table)};
     plan.most_uses = greater(plan.most_uses, uses[key]);
     plan.widest = greater(plan.widest, widths[f]);
     plan.pooled = feature.pooling != Pooling::none;
@@ -146,20 +151,27 @@ JAGGED_NOINLINE void label_features(const Exec& exec, Span<const Feature> featur
   for (Index f = 0; f < features.size(); ++f) described[f].label = plan.labels.data() + starts[f];
 }
 
+/// Fills a plan's `mapped_tables` and `indirect_features`.
 template <class Exec, class Space>
-void list_mapped_tables(const Exec& exec, Span<const Feature> features,
-                        Span<const BoundFeature> described, BoundPlan<Space>& plan) {
-  Buffer<std::int32_t> tables;
-  for (Index f = 0; f < features.size(); ++f) {
-    if (!described[f].mapped) continue;
-    if (tables.empty()) {
-      tables = host_table<std::int32_t>(plan.most_uses * plan.batch_keys.size());
-      for (std::int32_t& table : tables) table = -1;
+void list_by_use(const Exec& exec, Span<const BoundFeature> described, BoundPlan<Space>& plan) {
+  const auto is_far = [&](const BoundFeature& feature) {
+    const TableView<Space>& table = (*plan.tables)[feature.table_number];
+    return table.is_cached() || table.placement() == Placement::disk;
+  };
+  for (const bool of_maps : {true, false}) {
+    bool needed = false;
+    for (const BoundFeature& feature : described)
+      needed |= of_maps ? feature.mapped : is_far(feature);
+    if (!needed) continue;
+    auto entries = host_table<std::int32_t>(plan.most_uses * plan.batch_keys.size());
+    for (std::int32_t& entry : entries) entry = -1;
+    for (const BoundFeature& feature : described) {
+      if (!feature.mapped && (of_maps || !is_far(feature))) continue;
+      entries[feature.use * plan.batch_keys.size() + feature.key] =
+          of_maps ? feature.table_number : static_cast<std::int32_t>(&feature - described.data());
     }
-    tables[described[f].use * plan.batch_keys.size() + described[f].key] =
-        static_cast<std::int32_t>(features[f].table);
+    keep_table(exec, entries, of_maps ? plan.mapped_tables : plan.indirect_features);
   }
-  keep_table(exec, tables, plan.mapped_tables);
 }
 
 template <class Exec>
@@ -174,8 +186,15 @@ JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
   Buffer<BoundFeature> described = match_features(features, has_kernel, *plan);
   label_features(exec, features, described, *plan);
   keep_table(exec, described, plan->features);
-  list_mapped_tables(exec, features, described, *plan);
-  if (!plan->pooled) return plan;
+  list_by_use(exec, described, *plan);
+  for (BoundFeature& feature : described) {
+    if (const BoundCache* const cache = tables->caches.of(feature.table_number))
+      feature.rows = cache->slots, feature.mapped = true;
+  }
+  if (!plan->pooled) {
+    if (!tables->caches.empty()) keep_table(exec, described, plan->uploaded_tiles);
+    return plan;
+  }
   auto blocks = host_table<GradientBlock>(features.size());
   for (Index f = 0; f < features.size(); ++f) blocks[f] = {described[f].column, 0};
   keep_table(exec, blocks, plan->blocks);

@@ -38,7 +38,13 @@ struct VisitMappedRuns {
         const Extent feature{(*this)[key], (*this)[key + 1]};
         const MappedRun run{tables[use * keys + key], start, feature, greater(at, feature.first),
                             lesser(end, feature.last)};
-        if (run.table >= 0 && run.first < run.last) op(run);
+        if (run.table >= 0 && run.first < run.last) {
+          if constexpr (requires { op(run, faults); }) {
+            op(run, faults);
+          } else {
+            op(run);
+          }
+        }
         if ((at = greater(at, run.last)) >= end) break;
       }
     }
@@ -63,6 +69,16 @@ struct FindMappedRows {
     search(ledgers[run.table].slots, ids, rows + run.plane_start, run.first, run.last);
   }
 };
+
+/// They have the type of the ids, for which a lookup's kernel was compiled.
+template <class Exec, class Space>
+IndexOutput make_planes(const Exec& exec, const BoundPlan<Space>& plan, const IdList& list,
+                        Buffer<Index, Space>& memory) {
+  const Index count = checked_product("ids", list.num_ids, plan.most_uses);
+  memory = scratch<Index>(exec, list.ids.is_wide() ? count : ceil_div<Index>(count, 2));
+  return list.ids.is_wide() ? IndexOutput(memory.data())
+                            : IndexOutput(reinterpret_cast<std::int32_t*>(memory.data()));
+}
 
 /// An IdList without its `starts`, and the scratch that it points to.
 template <class Space>
@@ -92,15 +108,11 @@ JAGGED_NOINLINE void map_batch(const Exec& exec, const BoundPlan<SpaceFor<Exec>>
               .rows = {},
               .num_ids = batch.capacity,
               .skip_bad_ids = plan.bad_ids == BadIds::skip};
+  if (!plan.mapped_tables.empty() || !plan.indirect_features.empty())
+    out.list.ordered_keys = strides.num_keys();
   if (plan.mapped_tables.empty()) return;
-  out.list.ordered_keys = strides.num_keys();
 
-  // They have the type of the ids, for which a lookup's kernel was compiled.
-  const Index count = checked_product("ids", batch.capacity, plan.most_uses);
-  out.rows = scratch<Index>(exec, batch.ids.is_wide() ? count : ceil_div<Index>(count, 2));
-  const IndexOutput rows = batch.ids.is_wide()
-                               ? IndexOutput(out.rows.data())
-                               : IndexOutput(reinterpret_cast<std::int32_t*>(out.rows.data()));
+  const IndexOutput rows = make_planes(exec, plan, out.list, out.rows);
   out.list.rows = rows;
   for_mapped_runs(exec, plan, out.list,
                   FindMappedRows{RowSearch(exec), plan.tables->ledgers.data(), batch.ids, rows});

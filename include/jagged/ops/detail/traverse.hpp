@@ -26,6 +26,31 @@ void for_ranges(const Exec& exec, Index count, Index item_bytes, const Op& op) {
   }
 }
 
+template <class Op>
+struct VisitCounted {
+  const Index* count;
+  Index factor;
+  Index threads;
+  Op op;
+
+  JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const {
+    for (const Index end = *count * factor; i < end; i += threads) op(i, i + 1, faults);
+  }
+};
+
+/// `for_ranges` over `*count * factor` items, of which a device's host knows only the `most`.
+template <class Exec, class Op>
+void for_counted(const Exec& exec, const Index* count, [[maybe_unused]] Index most, Index factor,
+                 const Op& op, Index item_bytes) {
+  if constexpr (on_host<SpaceFor<Exec>>) {
+    for_ranges(exec, *count * factor, item_bytes, op);
+  } else {
+    constexpr Index enough_to_fill_a_gpu = 1 << 18;
+    const Index threads = lesser(most * factor, enough_to_fill_a_gpu);
+    for_each_index(exec, threads, VisitCounted<Op>{count, factor, threads, op});
+  }
+}
+
 /// The distance between one thread's items. It does well to take them a `block` at a time: a CPU's
 /// compiler vectorizes a fixed count, and a GPU loads them all before it waits for any.
 template <int Step>

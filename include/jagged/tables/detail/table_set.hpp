@@ -18,6 +18,7 @@ struct TableSet {
   Buffer<BoundTable> bound;
   Buffer<BoundTable, Space> uploaded;
   Buffer<BoundLedger, Space> ledgers;  // one for each, if any has one
+  CacheSet<Space> caches;
   bool has_versions = false;
   Index widest = 0;
   mutable OrderGuard<Space> order;  // if it is a LookupPlan's
@@ -44,9 +45,18 @@ JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
     const auto& table = (*set)[t];
     names.add({table.name().empty() ? MessagePart(t) : table.name()});
     set->widest = greater(set->widest, table.dim());
-    set->bound[t] = {
-        const_cast<std::byte*>(table.data()),   table.rows(),  table.row_bytes(), serial,
-        static_cast<std::int32_t>(table.dim()), table.format()};
+    set->bound[t] = {const_cast<std::byte*>(Access::parts(table).data),
+                     table.rows(),
+                     table.row_bytes(),
+                     serial,
+                     static_cast<std::int32_t>(table.dim()),
+                     table.format()};
+    if (const auto& cache = Access::cache(table)) {
+      set->caches.each.resize(to_size(count));
+      set->caches.each[to_size(t)] = cache;
+      set->bound[t].weights = reinterpret_cast<std::byte*>(cache->cached);
+      set->bound[t].slot_of = cache->slot_of;
+    }
     const Ledger<SpaceFor<Exec>>* const ledger = Access::ledger(table).get();
     ledgers[t] = ledger != nullptr ? BoundLedger(*ledger) : BoundLedger{};
     set->has_versions |= ledgers[t].versions != nullptr;
@@ -57,6 +67,7 @@ JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
   set->names = names.finish();
   keep_table(exec, set->bound, set->uploaded);
   keep_table(exec, Span(ledgers.data(), with_ledgers), set->ledgers);
+  bind_caches(exec, set->caches);
   return set;
 }
 

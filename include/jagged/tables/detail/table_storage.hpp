@@ -38,34 +38,74 @@ struct InitialWeights {
   }
 };
 
-/// Uninitialized rows with their padding. On a device, rows longer than 16 bytes are padded to a
-/// multiple of that, so that any width loads as vectors. `owner` begins any error's message.
-template <class T, class Exec>
-JAGGED_NOINLINE Matrix<T, SpaceFor<Exec>> allocate_rows(const Exec& exec, const std::string& owner,
-                                                        Placement placement, Index rows,
-                                                        Index dim) {
+/// On a device, rows longer than 16 bytes are padded to a multiple of that, so that any width loads
+/// as vectors.
+template <class T, class Space>
+Index padded_width(Index dim) {
   constexpr Index vector = 16 / size_of<T>;
-  const bool pad = !on_host<SpaceFor<Exec>> && dim > vector;
+  return !on_host<Space> && dim > vector ? round_up(dim, vector) : dim;
+}
+
+/// Uninitialized rows with their padding. `owner` begins any error's message. They are on disk only
+/// if the `plan` has a folder. With its slots, they get a `cache`.
+template <class T, class Exec>
+JAGGED_NOINLINE Matrix<T, SpaceFor<Exec>> allocate_rows(
+    const Exec& exec, const std::string& owner, Placement placement, Index rows, Index dim,
+    CachePlan plan = {}, SharedCache<SpaceFor<Exec>>* cache = nullptr) {
   auto allocator = exec.allocator();
+  ScratchFile<>* file = nullptr;
+  if constexpr (on_host<SpaceFor<Exec>>) {
+    if (placement == Placement::disk && !plan.folder.empty()) {
+      const auto owned = share<ScratchFile<>>(message(plan.folder));
+      allocator.resource = {owned.owner(), file = owned.get()};
+    }
+  }
   const char* advice = "";
   if constexpr (HasManagedMemory<Exec>) {
     if (placement == Placement::managed) allocator = exec.managed_allocator();
     if (placement == Placement::device)
       advice = "; with Placement::managed a table stays in the host's memory";
   }
+  Matrix<T, SpaceFor<Exec>> matrix;
   try {
-    return {allocator, rows, pad ? round_up(dim, vector) : dim, uninitialized};
+    matrix = {allocator, rows, padded_width<T, SpaceFor<Exec>>(dim), uninitialized};
   } catch (const OutOfMemory& error) {
     fail<OutOfMemory>(owner, ": ", error.what(), advice);
   } catch (const OverflowError& error) {
     fail<OverflowError>(owner, ": ", error.what());
   }
+  if (cache != nullptr && plan.slots > 0 && dim > 0)
+    *cache = make_cache(exec, owner, plan, matrix.data(), rows, matrix.cols() * size_of<T>, file);
+  return matrix;
+}
+
+/// That of a table, for what else is kept for each of its rows.
+template <class Space>
+CachePlan cache_plan_of(const TableView<Space>& table) {
+  const RowCache<Space>* const cache = Access::cache(table).get();
+  return cache != nullptr ? CachePlan{cache->slots, cache->folder} : CachePlan{};
+}
+
+JAGGED_DEFERRED void require_disk_settings(const TableConfig& config, bool is_on_host,
+                                           std::string_view folder) {
+  const char* const lack = !is_on_host              ? "a CPU; a GPU has Placement::managed"
+                           : config.cache_rows == 0 ? "cache_rows"
+                           : folder.empty()         ? "a folder in its collection's options"
+                                                    : nullptr;
+  if (config.placement == Placement::disk && lack != nullptr)
+    fail<ShapeError>("table '", config.name, "' has Placement::disk, which needs ", lack);
+}
+
+/// That of a copy which has no folder.
+inline Placement in_memory(Placement placement) {
+  return placement == Placement::disk ? Placement::device : placement;
 }
 
 /// What a block is made from, beside its configuration.
 struct BlockOptions {
   std::uint64_t seed;
   bool track_changes;
+  std::string_view folder;
 };
 
 /// An empty map if the configuration has one, and versions if they are wanted; in one allocation.
@@ -113,8 +153,11 @@ JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const Tab
     fail<ValueError>("table '", config.name, "': init_bound is beyond ", to_string(format_of<T>));
   }
   if (config.id_map) require_mappable(config.name, block.rows);
-  const auto storage = share<Matrix<T, SpaceFor<Exec>>>(allocate_rows<T>(
-      exec, message("table '", config.name, "'"), config.placement, block.rows, block.cols));
+  require_disk_settings(config, on_host<SpaceFor<Exec>>, options.folder);
+  SharedCache<SpaceFor<Exec>> cache;
+  const auto storage = share<Matrix<T, SpaceFor<Exec>>>(
+      allocate_rows<T>(exec, message("table '", config.name, "'"), config.placement, block.rows,
+                       block.cols, {config.cache_rows, options.folder}, &cache));
   const double all_rows = static_cast<double>(greater<Index>(config.rows, 1));
   const float bound = config.init_bound.value_or(static_cast<float>(__builtin_sqrt(1 / all_rows)));
   const std::uint64_t noise = table_stream(options.seed, config.name);
@@ -126,6 +169,7 @@ JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const Tab
                   .padded()
                   .placed(config.placement)
                   .with_origin(block.origin);
+  Access::cache(view) = std::move(cache);
   if (config.id_map || options.track_changes) {
     auto ledger = make_ledger(exec, config, block, options.track_changes);
     ledger->stream = noise, ledger->bound = bound;

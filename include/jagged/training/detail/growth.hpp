@@ -20,14 +20,18 @@ class GrownStates {
   GrownStates(const Executor auto& exec, const TrainingState<Space>& state,
               SharedTables<Space> tables, Index t)
       : tables_(std::move(tables)), t_(t), places_(state.places) {
+    caches_.each = state.caches.each;
+    caches_.each.resize(places_.size());
     if (t >= 0) {
       TableState& place = places_[to_size(t)];
       if (state.memory.empty() && place.element_states + place.row_states > 0)
         fail<ShapeError>("grow: the optimizer's states are in memory of yours; make a new one");
-      allocate_states(exec, (*tables_)[t], tables_->names[t], place, memory_);
+      caches_.each[to_size(t)] =
+          allocate_states(exec, (*tables_)[t], tables_->names[t], place, memory_);
       place.first_row = (*tables_)[t].origin().row;
     }
     keep_table(exec, places_, states_);
+    bind_caches(exec, caches_);
   }
 
   const TableState& place() const { return places_[to_size(t_)]; }
@@ -37,6 +41,7 @@ class GrownStates {
       std::swap(state.memory[to_size(2 * t_ + k)], memory_[k]);
     state.places.swap(places_);
     std::swap(state.states, states_);
+    std::swap(state.caches, caches_);
     state.tables = tables_;
   }
 
@@ -46,6 +51,7 @@ class GrownStates {
   std::vector<TableState> places_;
   Buffer<TableState, Space> states_;
   Matrix<float, Space> memory_[2];
+  CacheSet<Space> caches_;
 };
 
 /// Fills a new block and its states from the rows that it needs of the old table, whose `before` is

@@ -33,16 +33,34 @@ class OptimizerBase {
 
   /// One of the states of a table, or of this rank's shard of it: the rule's element states (rows x
   /// dim), then its row states (rows x 1).
-  /// @throws KeyError or IndexError if there is no such table or state.
+  /// @throws KeyError or IndexError if there is no such table or state; ShapeError if it has a
+  /// cache.
   MatrixView<float, Space> state(std::string_view table, Index which = 0) {
-    if (trusts_moments<Rule> && !parts_->handed_out) {
-      if (parts_->tell_graphs != nullptr) parts_->tell_graphs(*parts_);
-      parts_->handed_out = true;
-    }
-    return state_of(*parts_, table, which);
+    std::as_const(*this).state(table, which);
+    return hand_out(table, which);
   }
   MatrixView<const float, Space> state(std::string_view table, Index which = 0) const {
+    const Index t = find_table(parts_->tables->names, table);
+    if (cache_of(table) != nullptr && which < parts_->places[to_size(t)].element_states)
+      refuse_stale_view(cache_of(table)->name);
     return state_of(*parts_, table, which);
+  }
+
+  /// The same for a table that may have a cache, as `TableView::flushed` gives its weights.
+  MatrixView<float, Space> state(const ExecutorFor<Space> auto& exec, std::string_view table,
+                                 Index which = 0) {
+    flush_cache(exec, cache_of(table), /*written=*/true);
+    return hand_out(table, which);
+  }
+  MatrixView<const float, Space> state(const ExecutorFor<Space> auto& exec, std::string_view table,
+                                       Index which = 0) const {
+    flush_cache(exec, cache_of(table), /*written=*/false);
+    return state_of(*parts_, table, which);
+  }
+
+  /// Those of a table's states for each weight, which no lookup hits. Waits.
+  CacheStats read_cache_stats(const ExecutorFor<Space> auto& exec, std::string_view table) const {
+    return detail::read_cache_stats(exec, cache_of(table));
   }
 
   /// Of each table, if there is one rule.
@@ -58,6 +76,19 @@ class OptimizerBase {
 
   Rule rule_;
   Shared<TrainingState<Space>> parts_;
+
+ private:
+  RowCache<Space>* cache_of(std::string_view table) const {
+    return parts_->caches.of(find_table(parts_->tables->names, table));
+  }
+
+  MatrixView<float, Space> hand_out(std::string_view table, Index which) {
+    if (trusts_moments<Rule> && !parts_->handed_out) {
+      if (parts_->tell_graphs != nullptr) parts_->tell_graphs(*parts_);
+      parts_->handed_out = true;
+    }
+    return state_of(*parts_, table, which);
+  }
 };
 
 }  // namespace jagged::detail

@@ -31,9 +31,10 @@ Plane<Space> map_plane(const TableView<Space>& table, Index which) {
           map_plane_bytes[which]};
 }
 
-/// Whoever writes to it owns the rows.
+/// Whoever writes to it owns the rows. The caller flushes any cache, as for the states.
 template <class Space>
-Plane<Space> weight_plane(const TableView<Space>& table) {
+Plane<Space> weight_plane(TableView<Space> table) {
+  Access::cache(table) = {};
   const auto bytes = table.bytes();
   return {const_cast<std::uint8_t*>(bytes.data()), bytes.rows(), bytes.cols(), bytes.row_stride()};
 }

@@ -143,8 +143,7 @@ struct SuspectFp16 {
     const Index row = serial - table.first_serial;
     if (table.format != Format::fp16 || row == table.rows) return true;
     const float move = args.reach(terms.end_of_run(i) - i + spacing);
-    const auto* const weights =
-        reinterpret_cast<const Half*>(table.weights + row * table.row_stride);
+    const auto* const weights = reinterpret_cast<const Half*>(table.row(row));
     JAGGED_NO_UNROLL
     for (Index col = 0; move >= always_safe && col < table.dim; ++col) {
       if (math::abs<float>(weights[col]) + 2 * move > largest) return false;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jagged/core/detail/function_ref.hpp>
+#include <jagged/training/detail/cached_terms.hpp>
 #include <jagged/training/detail/row_gradients.hpp>
 #include <jagged/training/detail/screen.hpp>
 #include <jagged/training/rule_groups.hpp>
@@ -112,6 +113,7 @@ StepInput input_of(const Grouping<Space>& ids, const OutputGradient<Space>& grad
 }
 
 /// Returns all the arguments of the update but its gradient, which may be made behind their gate.
+/// @pre There is a StepTurn.
 template <class Exec, class Space>
 BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
                         const TableSet<Space>& tables, const StepInput& input) {
@@ -132,6 +134,8 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
   args.terms.tables = tables.uploaded.data();
   for (const TableView<Space>& table : tables.views)
     args.has_fp16 |= table.format() == Format::fp16;
+  fetch_terms(exec, tables.caches, args.terms, args.states, &schedule->gate);
+  fetch_terms(exec, state.caches, args.terms, args.states, &schedule->gate);
   return args;
 }
 
@@ -192,6 +196,7 @@ void step_from_lookup(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
   require_same_tables("Optimizer::step", *state.tables, *ids.plan->tables);
   [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {
       {exec, tables->order}, {exec, ids.plan->order}, {exec, ids.order}};
+  const StepTurn turn(exec, *tables, state);
   BackwardArgs args = begin_step(exec, state, *tables, input_of(ids, gradient));
   args.gradient = gradient.rows(exec, args.gate, state.options.max_gradient.value_or(0));
   finish_step(exec, state, *tables, args, update);
@@ -221,6 +226,7 @@ void step_from_sums(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
   [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {{exec, tables->order},
                                                        {exec, sums.tables->order}};
   SummedRows<SpaceFor<Exec>> merged;
+  const StepTurn turn(exec, *tables, state);
   BackwardArgs args = begin_from_sums(exec, state, *tables, sums, merged);
   args.gradient.limit = state.options.max_gradient.value_or(0);
   finish_step(exec, state, *tables, args, update);

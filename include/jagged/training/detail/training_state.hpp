@@ -69,6 +69,7 @@ struct TrainingState {
   Buffer<Schedule, Space> schedule;
   Buffer<Step, Space> steps;                 // of each group
   std::vector<Matrix<float, Space>> memory;  // two for each table, unless they are borrowed
+  CacheSet<Space> caches;                    // of the states for each weight
   std::vector<TableState> places;
   Buffer<TableState, Space> states;               // a copy of those
   Buffer<char, Space> labels;                     // of the tables' errors, each ending in a NUL
@@ -136,22 +137,29 @@ TableState place_of_views(const TableView<Space>& table, std::string_view name,
   return place;
 }
 
-/// Gives `place` as many states as it counts, all zeros, in two matrices.
+/// Gives `place` as many states as it counts, all zeros, in two matrices. Those for each weight lie
+/// where their table does, behind a cache if it has one, which this returns. Those for each row are
+/// small, so are near.
 template <class Exec, class Space>
-JAGGED_NOINLINE void allocate_states(const Exec& exec, const TableView<Space>& table,
-                                     std::string_view name, TableState& place,
-                                     Matrix<float, Space>* memory) {
+JAGGED_NOINLINE SharedCache<Space> allocate_states(const Exec& exec, const TableView<Space>& table,
+                                                   std::string_view name, TableState& place,
+                                                   Matrix<float, Space>* memory) {
   const std::string owner = message("the optimizer's state for table '", name, "'");
-  // State for each weight lies where its table does. That for each row is small, so is near.
-  for (const bool by_row : {false, true}) {
-    Matrix<float, Space>& matrix = memory[by_row ? 1 : 0];
-    matrix = allocate_rows<float>(exec, owner, by_row ? Placement::device : table.placement(),
-                                  (by_row ? place.row_states : place.element_states) * table.rows(),
-                                  by_row ? 1 : table.dim());
-    jagged::fill(exec, matrix, 0.0f);
-  }
+  const Index rows = table.rows(), pitch = padded_width<float, Space>(table.dim());
+  // Behind a cache a row's states are side by side, and so move together.
+  const Index abreast = table.is_cached() ? place.element_states : 1;
+  SharedCache<Space> cache;
+  memory[0] = allocate_rows<float>(exec, owner, table.placement(),
+                                   table.is_cached() ? rows : place.element_states * rows,
+                                   abreast * pitch, cache_plan_of(table), &cache);
+  memory[1] = allocate_rows<float>(exec, owner, Placement::device, place.row_states * rows, 1);
+  if (!cache || cache->file == nullptr) jagged::fill(exec, memory[0], 0.0f);
+  jagged::fill(exec, memory[1], 0.0f);
   place.elements = memory[0].data(), place.scalars = memory[1].data();
-  place.stride = memory[0].cols(), place.plane = table.rows() * place.stride;
+  place.stride = memory[0].cols(), place.plane = cache ? pitch : rows * place.stride;
+  place.cached = cache ? reinterpret_cast<float*>(cache->cached) : nullptr;
+  place.slot_of = cache ? cache->slot_of : nullptr;
+  return cache;
 }
 
 /// `borrowed` is null, or all tables' states.
@@ -172,6 +180,7 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
   for (Index g = 0; g < steps.size(); ++g) steps[g] = {state->rules.rules[g].learning_rate, 0};
   state->places.resize(to_size(tables->size()));
   if (borrowed == nullptr) state->memory.resize(to_size(2 * tables->size()));
+  state->caches.each.resize(to_size(tables->size()));
   for (Index t = 0; t < tables->size(); ++t) {
     const auto& table = (*tables)[t];
     const std::string& name = tables->names[t];
@@ -187,8 +196,10 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
     place.group = static_cast<std::int32_t>(state->rules.group_of(name));
     place.frozen = rule.frozen;
     if (borrowed == nullptr)
-      allocate_states(exec, table, name, place, &state->memory[to_size(2 * t)]);
+      state->caches.each[to_size(t)] =
+          allocate_states(exec, table, name, place, &state->memory[to_size(2 * t)]);
   }
+  bind_caches(exec, state->caches);
   state->handed_out = borrowed != nullptr;
   std::string labels;
   for (const std::string& name : tables->names) add_label(labels, {"step on table '", name, "'"});
@@ -226,6 +237,14 @@ MatrixView<float, Space> state_of(TrainingState<Space>& state, std::string_view 
   return state_at((*state.tables)[t], state.places[to_size(t)], which);
 }
 
+/// Makes a table's rows and states whole where they lie; see `flush_cache`.
+template <class Exec, class Space>
+void flush_table(const Exec& exec, const TableSet<Space>& tables, const TrainingState<Space>* state,
+                 Index t, bool written) {
+  flush_cache(exec, tables.caches.of(t), written);
+  if (state != nullptr) flush_cache(exec, state->caches.of(t), written);
+}
+
 /// @throws ShapeError unless these are the state's tables, and a step can write each on its own.
 template <class Space>
 void require_trainable(const char* call, TrainingState<Space>& state,
@@ -243,7 +262,7 @@ void require_trainable(const char* call, TrainingState<Space>& state,
                            ? "quantized"
                            : "read-only; bind the plan to views that are not const");
     }
-    if (tables[t].rows() > 0) starts[count++] = {address_of(tables[t].data()), t};
+    if (tables[t].rows() > 0) starts[count++] = {address_of(Access::parts(tables[t]).data), t};
   }
   if (count > 1) std::qsort(starts, count, sizeof *starts, TableStart::compare);
   for (std::size_t i = 1; i < count; ++i) {

@@ -1,7 +1,7 @@
 // The calls that change or count an id map, for whole tables and for shards.
 #pragma once
 
-#include <jagged/training/detail/training_state.hpp>
+#include <jagged/training/detail/cached_terms.hpp>
 #include <jagged/training/id_map/placing.hpp>
 
 namespace jagged {
@@ -56,9 +56,16 @@ void commit_admission(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
 
   const auto reset_rows = [&] {
     const Index calls = ceil_div(tables.widest, ResetRows::columns_per_call);
-    for_counted(exec, newcomers.count, all.newcomers.most, calls,
-                ResetRows{all.maps, tables.uploaded.data(), newcomers, all.taken.data(), calls},
-                256);
+    const ResetRows reset{all.maps,
+                          tables.uploaded.data(),
+                          newcomers,
+                          all.taken.data(),
+                          calls,
+                          tables.caches.bound.data(),
+                          state.caches.bound.data()};
+    const StepTurn turn(exec, tables, state);
+    if constexpr (on_host<SpaceFor<Exec>>) reset.request_pages();
+    for_counted(exec, newcomers.count, all.newcomers.most, calls, reset, 256);
   };
   try {
     for_counted(exec, newcomers.count, all.newcomers.most, 1,

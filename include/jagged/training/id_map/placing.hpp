@@ -127,7 +127,8 @@ struct PlaceNewcomers {
     const Index bucket = bucket_of(i, t), count = *all.count, refusals = done.refusals;
     constexpr Index counters = 4 * IdSlots::bucket;
     // It fades only after this call, so that an id which is in every call is admitted.
-    const bool fades = map.sketch != nullptr && in_range(bucket * IdSlots::bucket, map.slots.rows) &&
+    const bool fades = map.sketch != nullptr &&
+                       in_range(bucket * IdSlots::bucket, map.slots.rows) &&
                        is_crowded(map.sketch + bucket * counters, map.min_sightings);
     do {
 #ifndef __CUDA_ARCH__
@@ -185,6 +186,8 @@ struct ResetRows {
   Newcomers all;
   const std::int32_t* taken;
   Index calls_per_row;
+  const BoundCache* caches;  // or null, as is the next
+  const BoundCache* state_caches;
 
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults /*faults*/) const {
     for (Index i = first; i < last; ++i) {
@@ -195,6 +198,16 @@ struct ResetRows {
       prefetch<Cache::l2>(next.weights, taken[soon] * next.row_stride);
 #endif
       if (taken[number] >= 0) reset(number, (i - number * calls_per_row) * columns_per_call);
+    }
+  }
+
+  /// Of the rows that lie in files, and in no cache.
+  void request_pages() const {
+    PageRequests<> requests;
+    for (const BoundCache* const set : {caches, state_caches}) {
+      for (Index i = 0; set != nullptr && i < *all.count; ++i) {
+        if (taken[i] >= 0) set[all.tables[i]].expect(taken[i], requests);
+      }
     }
   }
 
@@ -209,13 +222,16 @@ struct ResetRows {
       for (Index col = first; col < last; ++col)
         weights[col] = initial_weight(stream, state.first_col + col, bound);
     };
-    std::byte* const weights = table.weights + row * table.row_stride;
-    if (table.format == Format::fp32) draw(reinterpret_cast<float*>(weights));
-    if (table.format == Format::fp16) draw(reinterpret_cast<Half*>(weights));
-    if (table.format == Format::bf16) draw(reinterpret_cast<BFloat16*>(weights));
+    void* const weights =
+        table.slot_of != nullptr ? static_cast<void*>(caches[t].row_to_write(row)) : table.row(row);
+    if (table.format == Format::fp32) draw(static_cast<float*>(weights));
+    if (table.format == Format::fp16) draw(static_cast<Half*>(weights));
+    if (table.format == Format::bf16) draw(static_cast<BFloat16*>(weights));
     for (Index s = 0; s < state.element_states; ++s) {
-      float* const elements = state.elements + s * state.plane + row * state.stride;
-      for (Index col = first; col < last; ++col) elements[col] = 0;
+      float* const elements = state.slot_of != nullptr
+                                  ? reinterpret_cast<float*>(state_caches[t].row_to_write(row))
+                                  : state.elements_of(row);
+      for (Index col = first; col < last; ++col) elements[s * state.plane + col] = 0;
     }
     for (Index s = 0; first == 0 && s < state.row_states; ++s)
       state.scalars[s * table.rows + row] = 0;

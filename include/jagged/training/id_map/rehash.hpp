@@ -101,9 +101,9 @@ struct OldBand {
   /// Adds a plane with the columns and the stride of `like`, for the caller to fill.
   Plane<Space> add_plane(const Executor auto& exec, const TableView<Space>& table, Index rows,
                          Plane<Space> like) {
-    auto& matrix = memory.emplace_back(
-        allocate_rows<std::uint8_t>(exec, message("the old rows of table '", table.name(), "'"),
-                                    table.placement(), rows, like.row_stride()));
+    auto& matrix = memory.emplace_back(allocate_rows<std::uint8_t>(
+        exec, message("the old rows of table '", table.name(), "'"), table.placement(), rows,
+        like.row_stride(), cache_plan_of(table)));
     return planes.emplace_back(matrix.data(), rows, like.cols(), like.row_stride());
   }
 };

@@ -37,7 +37,8 @@ LocalShards<SpaceFor<Exec>> make_local_shards(const Exec& exec, const ShardLayou
     const Channel& channel = layout.channels[to_size(first + c)];
     if (c == 0 || local.channels.back().table != channel.table) {
       TableConfig config = layout.configs[to_size(channel.table)];
-      config.placement = layout.plan.tables[to_size(channel.table)].placement;
+      const TablePlan& entry = layout.plan.tables[to_size(channel.table)];
+      config.placement = entry.placement, config.cache_rows = entry.cache_rows;
       const Shard& shard = channel.shard;
       if (earlier != nullptr && channel.table != grown) {
         local.owners.push_back(earlier->owners[views.size()]);

@@ -25,7 +25,9 @@ struct ShardedParts {
   mutable Lineage lineage = {};  // which a save moves on
   Share settled = {};
 
-  BlockOptions block_options() const { return {options.seed, options.track_changes}; }
+  BlockOptions block_options() const {
+    return {options.seed, options.track_changes, options.folder};
+  }
 };
 
 /// All but the shards.

@@ -75,6 +75,8 @@ void finish_sharded_step(const Exec& exec, const ShardedParts<Space>& tables,
   const Communicator& comm = *tables.comm;
   Schedule* const schedule = state.schedule.data();
 
+  const StepTurn turn(exec, *tables.local.plan->tables, state);
+
   // Replicated tables sum their gradients.
   BackwardArgs own{}, summed{};
   if (!replicas.empty()) {

@@ -89,11 +89,17 @@ inline bool is_capturing(const gpu::Executor& exec) { return is_captured(exec.st
 struct AddSkipped {
   unsigned long long* skipped;
   Index count;
-  __host__ __device__ void operator()(Index /*i*/) const { *skipped += to_size(count); }
+  const Index* more;
+
+  __host__ __device__ void operator()(Index /*i*/) const {
+    *skipped += to_size(count + (more != nullptr ? *more : 0));
+  }
 };
 
-JAGGED_DEFERRED void count_skipped_ids(const gpu::Executor& exec, Index count) {
-  for_each_index(exec, 1, AddSkipped{&launch_context(exec).counters->skipped_ids, count});
+/// Any `more` is on the device.
+JAGGED_DEFERRED void count_skipped_ids(const gpu::Executor& exec, Index count,
+                                       const Index* more = nullptr) {
+  for_each_index(exec, 1, AddSkipped{&launch_context(exec).counters->skipped_ids, count, more});
 }
 
 inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {

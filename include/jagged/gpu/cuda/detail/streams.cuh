@@ -27,6 +27,31 @@ inline Share wait_now_and_when_dropped(const gpu::Executor& exec) {
   return share<DeviceWait>(exec.device(), exec.stream());
 }
 
+/// A stream, and the last point of interest in it.
+struct Mark {
+  explicit Mark(cudaStream_t marked) : stream(marked) {}
+  Mark(const Mark&) = delete;
+  Mark& operator=(const Mark&) = delete;
+  ~Mark() {
+    if (event != nullptr) ignore_cuda(cudaEventDestroy(event));
+  }
+
+  bool is(StreamHandle other) const {
+    return other == stream &&
+           (stream != cudaStreamPerThread || thread == std::this_thread::get_id());
+  }
+
+  cudaError_t record() {
+    const cudaError_t made =
+        event != nullptr ? cudaSuccess : cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    return made != cudaSuccess ? made : cudaEventRecord(event, stream);
+  }
+
+  cudaStream_t stream;
+  std::thread::id thread = std::this_thread::get_id();
+  cudaEvent_t event = nullptr;
+};
+
 /// Within a capture it records nothing: the streams of one graph are joined by whoever captures it.
 class EventOrder final : public StreamOrder {
  public:
@@ -72,31 +97,6 @@ class EventOrder final : public StreamOrder {
   }
 
  private:
-  /// A stream, and the last point of interest in it.
-  struct Mark {
-    explicit Mark(cudaStream_t marked) : stream(marked) {}
-    Mark(const Mark&) = delete;
-    Mark& operator=(const Mark&) = delete;
-    ~Mark() {
-      if (event != nullptr) ignore_cuda(cudaEventDestroy(event));
-    }
-
-    bool is(StreamHandle other) const {
-      return other == stream &&
-             (stream != cudaStreamPerThread || thread == std::this_thread::get_id());
-    }
-
-    cudaError_t record() {
-      const cudaError_t made =
-          event != nullptr ? cudaSuccess : cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
-      return made != cudaSuccess ? made : cudaEventRecord(event, stream);
-    }
-
-    cudaStream_t stream;
-    std::thread::id thread = std::this_thread::get_id();
-    cudaEvent_t event = nullptr;
-  };
-
   Mark* find(StreamHandle stream) {
     for (Mark& use : uses_) {
       if (use.is(stream)) return &use;
@@ -113,6 +113,32 @@ class EventOrder final : public StreamOrder {
 
 inline Shared<StreamOrder> make_stream_order(const gpu::Executor& exec) {
   return Shared<StreamOrder>(new EventOrder(exec));
+}
+
+/// Within a capture it too records nothing.
+class EventTurns final : public StreamTurns {
+ public:
+  void begin(StreamHandle handle) override {
+    auto* const stream = static_cast<cudaStream_t>(handle);
+    if (last_.event == nullptr || last_.is(handle)) return;
+    if (!is_captured(stream))
+      return check_cuda(cudaStreamWaitEvent(stream, last_.event, 0), "cudaStreamWaitEvent");
+    const OutsideCapture scope;
+    check_cuda(cudaEventSynchronize(last_.event), "cudaEventSynchronize");
+  }
+
+  void end(StreamHandle handle) noexcept override {
+    if (is_captured(static_cast<cudaStream_t>(handle))) return;
+    last_.stream = static_cast<cudaStream_t>(handle), last_.thread = std::this_thread::get_id();
+    ignore_cuda(last_.record());
+  }
+
+ private:
+  Mark last_{nullptr};
+};
+
+inline Shared<StreamTurns> make_stream_turns(const gpu::Executor& /*exec*/) {
+  return Shared<StreamTurns>(new EventTurns);
 }
 
 static_assert(HasStreams<gpu::Executor>);

@@ -138,6 +138,8 @@ class PlaneLoader {
       }
     }
     if (optimizer != nullptr) rates_ = saved_rates(saved, optimizer->rules);
+    for (Index t = 0; t < tables.size(); ++t)
+      flush_table(exec, tables, optimizer, t, /*written=*/true);
   }
 
   /// Waits.
@@ -154,7 +156,8 @@ class PlaneLoader {
       for (const Growth& growth : growths_)
         dropped += growth.load == &load ? growth.rehash.dropped() : 0;
       // The steps of an optimizer that is not loaded say nothing of the time since the save.
-      restart_ledger(exec, *Access::ledger(load.table), clock.clock, optimizer_ != nullptr ? clock.steps : INT64_MAX, dropped);
+      restart_ledger(exec, *Access::ledger(load.table), clock.clock,
+                     optimizer_ != nullptr ? clock.steps : INT64_MAX, dropped);
     }
     if (optimizer_ != nullptr) check_moments(exec, *optimizer_);
     exec.synchronize();

@@ -10,7 +10,6 @@
 namespace jagged::detail {
 
 inline constexpr const char* pooling_names[] = {"sum", "mean", "none"};
-inline constexpr const char* placement_names[] = {"device", "managed"};
 inline constexpr const char* bad_ids_names[] = {"error", "skip"};
 inline constexpr const char* float_format_names[] = {"fp32", "fp16", "bf16"};
 inline constexpr const char* split_names[] = {"rows", "columns"};
@@ -43,6 +42,7 @@ JAGGED_DEFERRED std::string table_text(const std::string& path, const SavedTable
                       {"pooling", text(pooling_names[static_cast<int>(config.pooling)])},
                       {"init_bound", json_text(config.init_bound)},
                       {"placement", text(placement_names[static_cast<int>(config.placement)])},
+                      {"cache_rows", config.cache_rows},
                       {"format", text(to_string(table.format))},
                       {"id_map", config.id_map ? map_text(*config.id_map, table.clock) : "null"},
                       {"training", trained ? rule_text(path, table.rule) : "null"},
@@ -161,6 +161,7 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
   for (const JsonField<>& key : from["features"].items())
     table.config.features.push_back(key.text());
   table.rule = manifest.version > 2 && manifest.optimizer ? read_rule(from["training"]) : rule;
+  if (manifest.version > 2) table.config.cache_rows = from["cache_rows"].size(INT32_MAX);
   if (manifest.version > 2 && from.has("id_map")) read_map(from["id_map"], table);
   if (manifest.version > 1) {
     constexpr Index most_ranks = 1 << 20;

@@ -68,7 +68,8 @@ ChangedRows read_changed_rows(const Exec& exec, const TableView<SpaceFor<Exec>>&
   list.rows = rows.data();
   if (count > 0) for_each_index(exec, chunks, list, chunk_bytes);
 
-  ChangedRows changed(count, table.bytes().cols(), table.has_id_map());
+  const Plane<Space> weights = weight_plane(table.read_only().flushed(exec));
+  ChangedRows changed(count, weights.cols(), table.has_id_map());
   const auto gather = [&](Plane<Space> from, Matrix<std::uint8_t>& to) {
     if constexpr (on_host<Space>) {
       move_rows(exec, from, to, rows, /*scatters=*/false);
@@ -78,7 +79,12 @@ ChangedRows read_changed_rows(const Exec& exec, const TableView<SpaceFor<Exec>>&
       jagged::copy(exec, near, to);
     }
   };
-  gather(weight_plane(table), changed.weights);
+  if constexpr (on_host<Space>) {
+    PageRequests<> requests;
+    for (Index i = 0; table.placement() == Placement::disk && i < count; ++i)
+      requests.add(weights.row(rows[i]).data(), weights.cols());
+  }
+  gather(weights, changed.weights);
   gather(map_plane(table, map_raw_ids), changed.ids);
   gather(map_plane(table, map_tags), changed.tags);
   jagged::copy(exec, rows, changed.rows);

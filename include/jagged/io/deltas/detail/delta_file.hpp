@@ -135,7 +135,8 @@ JAGGED_DEFERRED class DeltaFile {
     for (Index i = 0; i < rows.size(); ++i) {
       const auto id = load_unaligned<Index>(&changed.ids(i, 0));
       for (Index k = i - 1; k >= 0 && rows[k] / IdSlots::bucket == rows[i] / IdSlots::bucket; --k) {
-        if (changed.tags(i, 0) != 0 && changed.tags(k, 0) != 0 && load_unaligned<Index>(&changed.ids(k, 0)) == id)
+        if (changed.tags(i, 0) != 0 && changed.tags(k, 0) != 0 &&
+            load_unaligned<Index>(&changed.ids(k, 0)) == id)
           fail<ParseError>(numbers.where(), ": id ", id, " has two rows");
       }
       if (slots.fits(rows[i], id, changed.tags(i, 0))) continue;

@@ -1,4 +1,4 @@
-// The idmap/ cases of the GPU benchmark. They have no peer here.
+// The idmap/ and cache/ cases of the GPU benchmark. They have no peer here.
 #pragma once
 
 #include <memory>
@@ -11,13 +11,15 @@ inline Index raw_id(Index number) {
   return static_cast<Index>(static_cast<std::uint64_t>(number + 1) * 0x9e3779b97f4a7c15);
 }
 
+enum class TableKind : std::uint8_t { plain, mapped, managed, cached };
+
 /// Tables of which `load` of the rows are in use, and a batch of those.
 class OnlineModel {
  public:
-  OnlineModel(const Executor& exec, const Shape& shape, bool small, double load, bool with_maps)
+  OnlineModel(const Executor& exec, const Shape& shape, bool small, double load, TableKind kind)
       : exec_(exec),
         samples_(small ? shape.small_batch_size : shape.batch_size),
-        tables_(exec, configs_of(shape, small, with_maps)),
+        tables_(exec, configs_of(shape, small, kind)),
         optimizer_(exec, tables_, jagged::Sgd{}),
         out_(exec, samples_, tables_.columns().size()),
         grad_(patterned<float>(exec, out_.rows(), out_.cols())) {
@@ -30,7 +32,7 @@ class OnlineModel {
       lengths.insert(lengths.end(), samples_, shape.lengths[t]);
       for (Index i = 0; i < samples_ * shape.lengths[t]; ++i) {
         const Index number = std::uniform_int_distribution<Index>(0, used - 1)(random);
-        ids.push_back(with_maps ? raw_id(number) : number);
+        ids.push_back(kind == TableKind::mapped ? raw_id(number) : number);
       }
     }
     using Batch = jagged::KeyedJaggedTensor<Index>;
@@ -64,13 +66,15 @@ class OnlineModel {
 
  private:
   static std::vector<jagged::TableConfig> configs_of(const Shape& shape, bool small,
-                                                     bool with_maps) {
+                                                     TableKind kind) {
     std::vector<jagged::TableConfig> configs;
     for (const std::string& key : numbered_keys(std::ssize(shape.rows))) {
       const Index rows = shape.rows[configs.size()];
       configs.push_back(
           {key, small ? std::min<Index>(rows, 1024) : rows, shape.dims[configs.size()]});
-      if (with_maps) configs.back().id_map.emplace();
+      if (kind == TableKind::mapped) configs.back().id_map.emplace();
+      if (kind >= TableKind::managed) configs.back().placement = jagged::Placement::managed;
+      if (kind == TableKind::cached) configs.back().cache_rows = configs.back().rows;
     }
     return configs;
   }
@@ -88,7 +92,7 @@ class OnlineModel {
 inline MakeCase find_case(double load, bool misses) {
   return [=](const Executor& exec, bool small) {
     const auto model = std::make_shared<OnlineModel>(
-        exec, Shape{{1 << 25}, {1}, {1}, 1 << 22, 2048}, small, load, /*with_maps=*/true);
+        exec, Shape{{1 << 25}, {1}, {1}, 1 << 22, 2048}, small, load, TableKind::mapped);
     std::vector<Index> ids(model->ids().size());
     jagged::copy(exec, model->ids(), ids);
     exec.synchronize();
@@ -116,11 +120,11 @@ inline MakeCase find_case(double load, bool misses) {
 }
 
 /// An `admit`, a lookup and an SGD step on the MLPerf shape.
-inline MakeCase online_step_case(bool with_maps) {
+inline MakeCase online_step_case(TableKind kind) {
   return [=](const Executor& exec, bool small) {
     Shape shape = mlperf_shape();
     shape.small_batch_size = 32;
-    const auto model = std::make_shared<OnlineModel>(exec, shape, small, 0.8, with_maps);
+    const auto model = std::make_shared<OnlineModel>(exec, shape, small, 0.8, kind);
     const Index rows_bytes = model->ids().size() * 4 * shape.dims[0];
     return Case{.run = [=] { model->train(); },
                 .check = [=] { return model->check_step(); },
@@ -130,12 +134,14 @@ inline MakeCase online_step_case(bool with_maps) {
   };
 }
 
-inline Cases id_map_cases() {
+inline Cases online_cases() {
   return {{"idmap/find_hits_50", find_case(0.5, false)},
           {"idmap/find_hits_90", find_case(0.9, false)},
           {"idmap/find_misses_90", find_case(0.9, true)},
-          {"idmap/step_with_maps", online_step_case(true)},
-          {"idmap/step_without_maps", online_step_case(false)}};
+          {"idmap/step_with_maps", online_step_case(TableKind::mapped)},
+          {"idmap/step_without_maps", online_step_case(TableKind::plain)},
+          {"cache/step_all_hits", online_step_case(TableKind::cached)},
+          {"cache/step_managed_with_no_cache", online_step_case(TableKind::managed)}};
 }
 
 }  // namespace bench

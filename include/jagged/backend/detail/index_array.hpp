@@ -52,7 +52,7 @@ class IndexOutput {
                  : static_cast<std::int32_t*>(data_) + count;
   }
 
-  operator IndexArray() const {
+  JAGGED_HOST_DEVICE operator IndexArray() const {
     return wide_ ? IndexArray(static_cast<std::int64_t*>(data_))
                  : static_cast<std::int32_t*>(data_);
   }

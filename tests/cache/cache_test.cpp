@@ -113,10 +113,12 @@ TEST_CASE("no view shows stale rows, and what is written through one is seen") {
 
 TEST_CASE("a frozen table's rows are neither fetched by a step nor written") {
   RuleGroups<Sgd> rules;
-  rules.add({"t"}, Frozen{});
-  test::Trainer trainer(test::make_executor(), {test::cached({"t", 9, 4}, test::each_backing(), 2)},
-                        rules, {.folder = test::scratch_folder()});
+  rules.add({"t"}, Frozen{}), rules.add_rest(Sgd{});
+  test::Trainer<RuleGroups<Sgd>, Half> trainer(
+      test::make_executor(), {test::cached({"t", 9, 2000}, test::each_backing(), 2)}, rules,
+      {.folder = test::scratch_folder()});
   trainer.train({1, 2, 3, 4});
+  trainer.step(Ids(40, 5), 40);  // which is large enough for fp16 rows to be looked at
   CHECK(trainer.tables.read_cache_stats(trainer.exec, "t").misses == 0);
 }
 

@@ -142,6 +142,34 @@ TEST_CASE("a step that runs out of memory leaves its caches in order") {
   CHECK(twins.agree());
 }
 
+TEST_CASE("a pool that throws between two passes loses no row, and one that re-enters is told") {
+  constexpr Index slots = 8000;
+  Twins<Sgd> twins(cpu::Executor(), {"t", 2 * slots, 4}, Placement::managed, slots);
+  const auto batch = test::one_each({"t"}, ids_from(slots, slots));
+  for (const bool flushes : {false, true}) {
+    for (int calls = 0, left = -1; left < 0; ++calls) {
+      twins.train(ids_from(0, slots));
+      left = calls;
+      const cpu::Executor failing({.threads = {2, [&](int, cpu::Task task) {
+                                                 if (left-- == 0)
+                                                   throw std::range_error("no thread");
+                                                 task();
+                                               }}});
+      try {
+        flushes ? void(twins.own.tables.weights(failing, "t"))
+                : void(twins.own.tables.forward(failing, batch));
+        CHECK(calls > 0);
+      } catch (const std::range_error&) {  // NOLINT(bugprone-empty-catch): the rows are what counts
+      }
+      CHECK(twins.own.look_up(ids_from(slots, slots)) ==
+            twins.plain.look_up(ids_from(slots, slots)));
+      CHECK(twins.agree());
+    }
+  }
+  const cpu::Executor eager({.threads = {2, [&](int, cpu::Task) { twins.own.look_up({1}); }}});
+  CHECK_ERROR(ShapeError, twins.own.tables.forward(eager, batch), "this thread is using already");
+}
+
 TEST_CASE("threads may look up and prefetch a cached table at once") {
   Twins twins(cpu::Executor(), {"t", 500, 4}, Placement::disk, 30);
   twins.train(ids_from(0, 30));

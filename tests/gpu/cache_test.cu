@@ -73,4 +73,35 @@ TEST_CASE("streams take turns with a cache, and a prefetch leaves the lookup no 
   CHECK(twins.agree());
 }
 
+TEST_CASE("they do so in a capture too") {
+  const test::Exec exec = test::make_executor();
+  cudaStream_t side = nullptr;
+  cudaEvent_t event = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking) == cudaSuccess);
+  REQUIRE(cudaEventCreateWithFlags(&event, cudaEventDisableTiming) == cudaSuccess);
+  test::Twins twins(exec, {"t", 200, 8}, Placement::managed, 16);
+  const auto now = test::one_each({"t"}, ids_from(0, 16)).to(exec),
+             next = test::one_each({"t"}, ids_from(50, 16)).to(exec);
+  Matrix<float, Device> grad(exec, 16, 8);
+  fill(exec, grad, 1);
+  exec.synchronize();
+  {
+    const gpu::Executor other(side);
+    const auto step = [&] {
+      cudaEventRecord(event, test::stream());
+      cudaStreamWaitEvent(side, event, 0);
+      prefetch(other, twins.own.tables, next);
+      twins.own.optimizer.step(exec, twins.own.tables, now, grad);  // which joins the streams
+    };
+    step();
+    const test::Graph graph(step);
+    graph.replay();
+    exec.synchronize();
+  }
+  cudaEventDestroy(event), cudaStreamDestroy(side);
+  CHECK(twins.stats().misses == 4 * 16);
+  for (int step = 0; step < 2; ++step) twins.plain.train(ids_from(0, 16));
+  CHECK(twins.agree());
+}
+
 }  // namespace gpu_cache_test

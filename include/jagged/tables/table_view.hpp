@@ -119,8 +119,8 @@ class TableView {
   bool is_cached() const { return static_cast<bool>(cache_); }
 
   /// This view with no cache, once that has written its changed rows back, and if the view is
-  /// writable has forgotten them all. It is good until the table's next lookup, prefetch or step.
-  /// Does not wait.
+  /// writable has forgotten them all. It is good until the table's next lookup, prefetch, admit or
+  /// step. Does not wait.
   /// @throws FileError, with no row lost.
   TableView flushed(const ExecutorFor<Space> auto& exec) const {
     detail::flush_cache(exec, cache_.get(), writable_);

@@ -67,8 +67,9 @@ struct DiskFailure {
 /// read leaves that empty.
 JAGGED_SET_UP void exchange_on_host(const RowExchanges& all, Index first, Index last,
                                     DiskFailure& failure) {
-  for (const RowExchange& one : Span(all.list + first, last - first)) {
-    if (one.slot < 0) continue;
+  for (RowExchange& pending : Span(all.list + first, last - first)) {
+    if (pending.slot < 0) continue;
+    const RowExchange one = std::exchange(pending, {-1, -1, 0, -1});
     const BoundCache& cache = all.caches[one.table];
     std::uint8_t* const own = cache.cached + one.slot * cache.row_bytes;
     const auto moves = [&](Index row, bool out) {
@@ -94,6 +95,25 @@ JAGGED_SET_UP void exchange_on_host(const RowExchanges& all, Index first, Index 
     fetch_add(cache.state->rows_written, -1);
   }
 }
+
+/// A pool of threads may throw between two passes. This then puts the caches in order on its own.
+struct SettleOnUnwinding {
+  RowExchanges all;
+  Index num_caches;
+  bool armed;
+
+  JAGGED_NOINLINE ~SettleOnUnwinding() {
+    if (!armed) return;
+    for (const RowExchange& one : Span(all.list, *all.count)) {
+      if (one.slot < 0 && one.in >= 0) all.caches[one.table].slot_of[one.in] = BoundCache::absent;
+    }
+    DiskFailure ignored;  // which loses no row
+    exchange_on_host(all, 0, *all.count, ignored);
+    for (const BoundCache& cache : Span(all.caches, num_caches)) {
+      if (cache.state != nullptr) cache.state->end_fetch();
+    }
+  }
+};
 
 /// A write too needs the rest of its page.
 JAGGED_SET_UP void request_pages(const RowExchanges& all) {
@@ -159,8 +179,10 @@ void flush_cache(const Exec& exec, RowCache<SpaceFor<Exec>>* cache, bool written
   auto count = scratch<Index>(exec, 1);
   jagged::fill(exec, count, 0);
   const RowExchanges all{bound.data(), list.data(), count.data()};
+  SettleOnUnwinding guard{all, 1, on_host<SpaceFor<Exec>>};
   for_each_index(exec, cache->slots, ListDirtySlots{all});
   exchange_rows(exec, all, cache->slots, cache->row_bytes).raise_if_any(cache);
+  guard.armed = false;
   if (written) for_each_index(exec, cache->slots, EmptySlot{*cache}, 64);
 }
 

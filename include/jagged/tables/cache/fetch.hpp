@@ -110,8 +110,7 @@ struct EndFetch {
     if (cache.state == nullptr) return;
     CacheState& state = *cache.state;
     const Index homeless = state.homeless;
-    ++state.clock;
-    state.sweep = state.homeless = 0;
+    state.end_fetch();
     if (homeless == 0) return;
     if (gate != nullptr) gate->close();
     faults.report(FaultKind::capacity, t, cache.label,
@@ -128,6 +127,7 @@ class Fetch {
   Fetch(const Executor auto& exec, const CacheSet<Space>& set, Index most)
       : set_(set), list_(scratch<RowExchange>(exec, most)), count_(scratch<Index>(exec, 1)) {
     jagged::fill(exec, count_, 0);
+    guard_.armed = on_host<Space>;
   }
 
   RowExchanges misses() { return {set_.bound.data(), list_.data(), count_.data()}; }
@@ -138,6 +138,7 @@ class Fetch {
     for_counted(exec, count_.data(), list_.size(), 1, ClaimSlots{misses(), writes}, 512);
     const DiskFailure failure = exchange_rows(exec, misses(), list_.size(), set_.widest_row);
     for_each_index(exec, set_.bound.size(), EndFetch{set_.bound.data(), gate});
+    guard_.armed = false;
     failure.raise_if_any(set_.of(failure.table));
   }
 
@@ -145,6 +146,7 @@ class Fetch {
   const CacheSet<Space>& set_;
   Buffer<RowExchange, Space> list_;
   Buffer<Index, Space> count_;
+  SettleOnUnwinding guard_{misses(), set_.bound.size(), false};
 };
 
 }  // namespace jagged::detail

@@ -36,6 +36,8 @@ struct CacheState {
   Index looked_up = 0;
   Index rows_read = 0;
   Index rows_written = 0;
+
+  JAGGED_HOST_DEVICE void end_fetch() { ++clock, sweep = homeless = 0; }
 };
 
 /// As kernels see it. All is null for a table that has none.
@@ -80,6 +82,7 @@ struct RowCache : BoundCache {
   Buffer<std::uint8_t, Space> memory = {};
   Buffer<char, Space> label_text = {};
   std::mutex mutex = {};
+  const void* holder = nullptr;  // stands for its thread
   Shared<StreamTurns> turns = {};
 };
 
@@ -182,7 +185,13 @@ class [[nodiscard]] CacheTurn {
       : CacheTurn(caches.data()) {
     if constexpr (!on_host<Space>) stream_ = exec.allocator().stream;
     for (RowCache<Space>* const cache : caches) {
+      static thread_local char thread = 0;
+      if (__atomic_load_n(&cache->holder, __ATOMIC_RELAXED) == &thread) {
+        fail<ShapeError>(cache->name, " has a cache, which this thread is using already; a pool ",
+                         "must not run other calls while it waits for one");
+      }
       cache->mutex.lock();
+      __atomic_store_n(&cache->holder, &thread, __ATOMIC_RELAXED);
       ++held_;
       if constexpr (!on_host<Space>) cache->turns->begin(stream_);
     }
@@ -196,6 +205,7 @@ class [[nodiscard]] CacheTurn {
   ~CacheTurn() {
     for (Index i = 0; i < held_; ++i) {
       if constexpr (!on_host<Space>) caches_[i]->turns->end(stream_);
+      __atomic_store_n(&caches_[i]->holder, nullptr, __ATOMIC_RELAXED);
       caches_[i]->mutex.unlock();
     }
   }

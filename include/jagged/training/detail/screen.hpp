@@ -139,9 +139,10 @@ struct SuspectFp16 {
     // A run that holds only one of these terms is short. Others are seen from their first.
     if (i + spacing >= terms.count || terms.serials[i + spacing] != serial) return true;
     if (i > 0 && terms.serials[i - spacing] == serial) return true;
-    const BoundTable& table = terms.tables[terms.table_of(serial)];
+    const Index t = terms.table_of(serial);
+    const BoundTable& table = terms.tables[t];
     const Index row = serial - table.first_serial;
-    if (table.format != Format::fp16 || row == table.rows) return true;
+    if (table.format != Format::fp16 || row == table.rows || args.states[t].frozen) return true;
     const float move = args.reach(terms.end_of_run(i) - i + spacing);
     const auto* const weights = reinterpret_cast<const Half*>(table.row(row));
     JAGGED_NO_UNROLL

@@ -87,7 +87,7 @@ JAGGED_DEFERRED void describe(const ShardLayout& layout, Fingerprint& shared) {
     const TableConfig& config = layout.configs[t];
     shared.add(config.name, config.rows, config.dim, config.features, config.pooling,
                config.init_bound.value_or(-1.0f), layout.plan.tables[t].sharding,
-               layout.plan.tables[t].placement);
+               layout.plan.tables[t].placement, layout.plan.tables[t].cache_rows);
     for (const Shard& shard : layout.shards[t]) shared.add(shard.rank);
     if (const auto& map = config.id_map) {
       shared.add(map->eviction, map->min_sightings, map->half_life,

@@ -115,26 +115,42 @@ inline Shared<StreamOrder> make_stream_order(const gpu::Executor& exec) {
   return Shared<StreamOrder>(new EventOrder(exec));
 }
 
-/// Within a capture it too records nothing.
+/// The uses within one capture have an event of their own, which becomes edges of its graph.
 class EventTurns final : public StreamTurns {
  public:
   void begin(StreamHandle handle) override {
     auto* const stream = static_cast<cudaStream_t>(handle);
-    if (last_.event == nullptr || last_.is(handle)) return;
-    if (!is_captured(stream))
-      return check_cuda(cudaStreamWaitEvent(stream, last_.event, 0), "cudaStreamWaitEvent");
+    const unsigned long long capture = capture_of(stream);
+    const bool goes_on = capture != 0 && capture == capture_;
+    const Mark& last = goes_on ? captured_ : eager_;
+    if (last.event == nullptr || last.is(handle)) return;
+    if (capture == 0 || goes_on)
+      return check_cuda(cudaStreamWaitEvent(stream, last.event, 0), "cudaStreamWaitEvent");
     const OutsideCapture scope;
-    check_cuda(cudaEventSynchronize(last_.event), "cudaEventSynchronize");
+    check_cuda(cudaEventSynchronize(last.event), "cudaEventSynchronize");
   }
 
   void end(StreamHandle handle) noexcept override {
-    if (is_captured(static_cast<cudaStream_t>(handle))) return;
-    last_.stream = static_cast<cudaStream_t>(handle), last_.thread = std::this_thread::get_id();
-    ignore_cuda(last_.record());
+    auto* const stream = static_cast<cudaStream_t>(handle);
+    const unsigned long long capture = capture_of(stream);
+    if (capture != 0) capture_ = capture;
+    Mark& last = capture != 0 ? captured_ : eager_;
+    last.stream = stream, last.thread = std::this_thread::get_id();
+    ignore_cuda(last.record());
   }
 
  private:
-  Mark last_{nullptr};
+  /// Or 0.
+  static unsigned long long capture_of(cudaStream_t stream) noexcept {
+    if (!is_captured(stream)) return 0;
+    cudaStreamCaptureStatus status{};
+    unsigned long long id = 0;
+    ignore_cuda(cudaStreamGetCaptureInfo(stream, &status, &id));
+    return id + 1;
+  }
+
+  Mark eager_{nullptr}, captured_{nullptr};
+  unsigned long long capture_ = 0;
 };
 
 inline Shared<StreamTurns> make_stream_turns(const gpu::Executor& /*exec*/) {

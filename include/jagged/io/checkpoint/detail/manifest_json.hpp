@@ -161,7 +161,7 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
   for (const JsonField<>& key : from["features"].items())
     table.config.features.push_back(key.text());
   table.rule = manifest.version > 2 && manifest.optimizer ? read_rule(from["training"]) : rule;
-  if (manifest.version > 2) table.config.cache_rows = from["cache_rows"].size(INT32_MAX);
+  if (from.has("cache_rows")) table.config.cache_rows = from["cache_rows"].size(INT32_MAX);
   if (manifest.version > 2 && from.has("id_map")) read_map(from["id_map"], table);
   if (manifest.version > 1) {
     constexpr Index most_ranks = 1 << 20;

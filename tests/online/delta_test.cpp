@@ -36,7 +36,7 @@ struct Publisher : test::Trainer<RowwiseAdagrad, T> {
     return test::contents_of(folder / "export");
   }
 
-  bool is_served_by(const Live& live, const Quantization& how = {format_of<T>}) const {
+  bool is_served_by(const Live& live, const Quantization& how = Quantization{format_of<T>}) const {
     const auto& own = this->tables;
     return exported(*live.read()) ==
            exported(

@@ -15,11 +15,11 @@ struct alignas(16) BoundFeature {
   std::int32_t dim;
   Format format;
   bool mean;
-  bool padded;      // each row may be read up to a multiple of 16 bytes
-  bool first_tile;  // the tile that counts skipped ids
-  Index key;        // its position in the batch
-  Index use;        // how many earlier features have that key
-  Index column;     // its first in the output
+  bool padded;       // each row may be read up to a multiple of 16 bytes
+  bool first_tile;   // the tile that counts skipped ids
+  Index key;         // its position in the batch
+  std::int32_t use;  // how many earlier features have that key
+  Index column;      // its first in the output
   Index first_serial;
   const char* label;
   Index work_before;  // a back end's measure of the features before this one

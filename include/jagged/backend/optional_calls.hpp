@@ -11,6 +11,10 @@ namespace jagged::detail {
 /// Stands for any functor.
 struct AnyOp {};
 
+/// Said by a functor in which one thread does much, so that a GPU gives it more registers.
+template <class Op>
+concept IsLong = Op::is_long;
+
 template <class Exec>
 concept HasRanges = requires(const Exec& exec, Index n) { for_each_range(exec, n, AnyOp{}, n); };
 

@@ -109,7 +109,7 @@ JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features
                     .padded = table.is_padded(),
                     .first_tile = true,
                     .key = key,
-                    .use = uses[key]++,
+                    .use = static_cast<std::int32_t>(uses[key]++),
                     .column = column,
                     .first_serial = tables.first_serial(feature.table),
                     .label = nullptr,

@@ -28,6 +28,8 @@ void for_ranges(const Exec& exec, Index count, Index item_bytes, const Op& op) {
 
 template <class Op>
 struct VisitCounted {
+  static constexpr bool is_long = IsLong<Op>;
+
   const Index* count;
   Index factor;
   Index threads;

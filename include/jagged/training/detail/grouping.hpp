@@ -23,15 +23,17 @@ struct WriteTerms {
     const Index source = pooled ? bag_source(list, at, feature.key) : 0;
     const float share =
         feature.mean ? 1 / static_cast<float>(list.offset(at.bag + 1) - list.offset(at.bag)) : 1;
-    const IndexArray ids = list.ids_of(feature);
+    // From memory, as a GPU has no register to spare for these.
+    const BoundFeature& stored = list.features[at.feature];
+    const IndexArray ids = list.ids_of(stored);
     for (Index entry = at.first; entry < at.last; ++entry) {
       const Index position = entry + at.shift;
       Index row = ids[position];
       if (!in_range(row, rows)) [[unlikely]] {
         row = rows;
-        if (!list.skip_bad_ids && !feature.mapped) {
+        if (!list.skip_bad_ids && !stored.mapped) {
           gate->close();
-          list.report_bad_id_at(faults, list.features[at.feature], position);
+          list.report_bad_id_at(faults, stored, position);
         }
       }
       out.set(entry, first_serial + row, pooled ? source : entry,

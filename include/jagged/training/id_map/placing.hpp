@@ -73,6 +73,8 @@ JAGGED_HOST_DEVICE inline Index choose_slot(const BoundLedger& map, Index home) 
 }
 
 struct PlaceNewcomers {
+  static constexpr bool is_long = true;
+
   OpenMaps maps;
   Newcomers all;
   const char* labels;   // of the tables, each ending in a NUL

@@ -12,8 +12,11 @@
 namespace jagged::detail::gpu_backend {
 
 template <class Op>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void for_each_kernel(
-    Index count, const __grid_constant__ Op op, Faults faults) {
+__global__ __launch_bounds__(
+    block_threads, tuning::loop_resident_blocks /
+                       (IsLong<Op> ? 2 : 1)) void for_each_kernel(Index count,
+                                                                  const __grid_constant__ Op op,
+                                                                  Faults faults) {
   const Index step = Index{gridDim.x} * block_threads;
   for (Index i = Index{blockIdx.x} * block_threads + threadIdx.x; i < count; i += step) {
     experimental::invoke_at(op, i, faults);

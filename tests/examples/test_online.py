@@ -45,6 +45,10 @@ class Online(unittest.TestCase):
     def test_few_ratings_and_bad_ones(self):
         few = self.run_it("/dev/stdin", text="-1,9223372036854775807,5,2\n0,0,1,1\n")
         self.assertRegex(few.stdout, ENDING)
+        saved = (
+            '\ufeff"Rating";note;UserId;movieId;timestamp\r5;;-1;9223372036854775807;2\r1;;0;0;1'
+        )
+        self.assertEqual(self.run_it("/dev/stdin", text=saved).stdout, few.stdout)
         self.assertIn("an AUC needs", self.run_it("/dev/stdin", text="").stderr)
         self.assertIn("line 2", self.run_it("/dev/stdin", text="1,2,3,4\n1,x,3,4\n").stderr)
 

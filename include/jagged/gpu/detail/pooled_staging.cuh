@@ -101,7 +101,10 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
                           Staging& shared) {
   constexpr int per_thread = ceil_div(tuning::staged_ids, block_threads);
   const BoundFeature& feature = shared.tile.feature;
-  const Id* const own_ids = args.ids_of(feature).as<Id>() + first + thread();
+  // As `ids_of`, whose choice between widths would cost registers.
+  const Id* const own_ids =
+      (feature.mapped ? args.rows.as<Id>() + feature.use * args.num_ids : args.ids.as<Id>()) +
+      first + thread();
   Id ids[per_thread];
   float weights[per_thread];
 #pragma unroll
@@ -126,7 +129,6 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
           Quantized<Row> ? feature.scales[ids[k]] : ScaleAndBias{});
     } else {
       put(i, row_of_zeros(), 0, {});
-      if (feature.mapped) continue;
       atomicAdd(&shared.bad_ids, 1ULL);
       const Index position = first + i;
       atomicMin(&shared.first_bad_id, static_cast<unsigned long long>(position));
@@ -146,6 +148,7 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
 __device__ inline void handle_bad_ids(const PooledArgs& args, Faults faults,
                                       unsigned long long* skipped_ids, const Staging& shared) {
   const PooledTile& tile = shared.tile;
+  if (tile.feature.mapped) return;
   if (args.skip_bad_ids) {
     if (tile.feature.first_tile) atomicAdd(skipped_ids, shared.bad_ids);
     return;

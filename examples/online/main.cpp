@@ -23,7 +23,8 @@ std::vector<Rating> synthetic_ratings() {
   for (Index time = 0; time < count; ++time) {
     const Index user = sparse(time / 50 + static_cast<Index>(30 * chance()));
     const Index movie = sparse(-(time / 10) + static_cast<Index>(std::pow(2000, chance())) - count);
-    const double stars = 3.8 + leaning(user) + leaning(movie) + 3 * (chance() - chance());
+    const double up = chance(), down = chance();
+    const double stars = 3.8 + leaning(user) + leaning(movie) + 3 * (up - down);
     ratings.push_back({user, movie, time, static_cast<float>(stars)});
   }
   return ratings;

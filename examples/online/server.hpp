@@ -50,7 +50,8 @@ class Server {
   Server(const std::filesystem::path& folder, const std::vector<Rating>& everything) {
     int ends[2] = {};
     std::cout.flush();
-    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0 || (process_ = fork()) < 0)
+    process_ = socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 ? fork() : -1;
+    if (process_ < 0)
       throw std::system_error(errno, std::generic_category(), "cannot start the server");
     close(ends[process_ == 0 ? 0 : 1]);
     line_ = ends[0];

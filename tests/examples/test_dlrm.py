@@ -58,7 +58,7 @@ class cpu(unittest.TestCase):
         self.assertLess(logloss, 1)
 
     def test_tables_on_disk_change_no_result(self):
-        flags = [*ON_TEXT, "--batch_size=4", "--num_embeddings_per_feature=5000", "--stop_after=40"]
+        flags = ["--train", DATA, "--validation", DATA, "--batch_size=4", "--stop_after=40"]
         for ranks in (1, 2):
             folder = Path(WORK.name, "tables")
             output, *results = run(

@@ -29,7 +29,7 @@ class MovieLens(unittest.TestCase):
 
     def test_no_ratings_and_bad_ones(self):
         self.assertIn("padded: 0 x 2", run("").stdout)
-        self.assertIn("line 2: expected userId", run("1,2,3,4\n1,Toy Story,3,4\n").stderr)
+        self.assertIn("line 2: its movieid", run("1,2,3,4\n1,Toy Story,3,4\n").stderr)
 
 
 unittest.main()

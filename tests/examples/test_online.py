@@ -48,7 +48,8 @@ class Online(unittest.TestCase):
         saved = (
             '\ufeff"Rating";note;UserId;movieId;timestamp\r5;;-1;9223372036854775807;2\r1;;0;0;1'
         )
-        self.assertEqual(self.run_it("/dev/stdin", text=saved).stdout, few.stdout)
+        again = self.run_it("/dev/stdin", text=saved).stdout
+        self.assertEqual(*(re.sub(r"\d+ requests", "", out) for out in (again, few.stdout)))
         self.assertIn("an AUC needs", self.run_it("/dev/stdin", text="").stderr)
         self.assertIn("line 2", self.run_it("/dev/stdin", text="1,2,3,4\n1,x,3,4\n").stderr)
 

@@ -12,7 +12,7 @@ using Tables = EmbeddingBagCollection<Half, Space>;
 using Rule = PartialRowwiseAdam;
 
 struct Model {
-  Model(const Exec& exec, const std::vector<TableConfig>& configs, CollectionOptions options,
+  Model(const Exec& exec, const std::vector<TableConfig>& configs, const CollectionOptions& options,
         OptimizerOptions settings)
       : tables(exec, configs, options), optimizer(exec, tables, Rule{}, settings) {}
 

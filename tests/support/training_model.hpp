@@ -237,7 +237,7 @@ Rows<float> all_weights(const Exec& exec, const Tables& tables) {
 template <class Tables = jagged::EmbeddingBagCollection<float, Space>>
 Tables numbered_table(const Exec& exec, jagged::Pooling pooling = jagged::Pooling::sum,
                       const std::vector<std::string>& features = {"a"},
-                      jagged::CollectionOptions options = {}) {
+                      const jagged::CollectionOptions& options = {}) {
   Tables tables(exec, {{"t", 5, 2, features, pooling}}, options);
   copy(exec, to_matrix(exec, numbered_rows(), 2), tables.weights("t"));
   return tables;

@@ -58,7 +58,8 @@ class RuleGroups {
       }
     }
     for (Index& number : numbers) {
-      if (number < 0 && (number = rest_) < 0) {
+      if (number < 0) number = rest_;
+      if (number < 0) {
         detail::fail<KeyError>("RuleGroups: table '", tables[&number - numbers.data()],
                                "' has no rule; add it, or add_rest");
       }
@@ -115,7 +116,8 @@ RuleTable describe_rules(const Rule& rule, const Keys& tables) {
   Index groups = 1;
   if constexpr (has_groups<Rule>) {
     table.groups = Buffer<Index>(List<Index>(rule.groups_of(tables)));
-    if ((groups = rule.size()) == 0) fail<ShapeError>("RuleGroups: it has no group");
+    groups = rule.size();
+    if (groups == 0) fail<ShapeError>("RuleGroups: it has no group");
   }
   table.rules = host_table<RuleFacts>(groups);
   for (Index group = 0; group < groups; ++group)

@@ -28,7 +28,7 @@ LIBRARY = torch.library.Library("fbgemm", "FRAGMENT")
 # torch.compile keeps on disk what these operators became, under their names. Without a tag, the
 # real FBGEMM or another version of ours would later be handed calls that it does not have.
 with contextlib.suppress(AttributeError, ImportError):  # a PyTorch from before the tag
-    importlib.import_module("torch.compiler.config").cache_key_tag += fingerprint()
+    importlib.import_module("torch.compiler.config").cache_key_tag += fingerprint()  # type: ignore[attr-defined]
 
 
 def define(schema: str, function: Callable[..., Any]) -> None:

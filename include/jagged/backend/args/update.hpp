@@ -131,6 +131,7 @@ struct BackwardArgs {
   const TableState* states = nullptr;  // or null, for a rule with no state that writes fp32
   bool stochastic = false;
   bool has_fp16 = false;        // among the tables
+  bool has_caches = false;      // likewise, so that a GPU need not read `slot_of`
   bool trusts_moments = false;  // the rule's `reach` does
   float max_norm = 0;           // or 0
   Trial* trial = nullptr;  // unless null, rows are not stored, and those not finite are noted here
@@ -151,8 +152,9 @@ struct BackwardArgs {
   }
 
   JAGGED_HOST_DEVICE std::byte* weights(const BoundTable& table, Index row, Index term) const {
-    return slots != nullptr ? reinterpret_cast<std::byte*>(slot_rows + slots[term] * slot_stride)
-                            : table.row(row);
+    if (slots != nullptr)
+      return reinterpret_cast<std::byte*>(slot_rows + slots[term] * slot_stride);
+    return table.row(row);
   }
 
   JAGGED_HOST_DEVICE RowPlace place(const BoundTable& table, const TableState& state, Index row,

@@ -120,7 +120,8 @@ __device__ bool stage_terms(const BackwardArgs& args, Index tile, TermTile& shar
     before = __shfl_sync(whole_warp, serial, warp_threads - 1);
 
     const Index t = first_above(starts, shared.tables_after[0], shared.tables_after[1], serial) - 1;
-    const BoundTable table = terms.tables[t];
+    BoundTable table = terms.tables[t];
+    table.slot_of = args.has_caches ? terms.tables[t].slot_of : nullptr;
     const Index row = serial - table.first_serial;
     const bool spare = i >= count || t == terms.num_tables;
     const bool wanted = !spare && args.covers(t) && row < table.rows &&

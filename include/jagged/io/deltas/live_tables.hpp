@@ -51,7 +51,8 @@ class LiveTables {
   LiveTables(const ExecutorFor<Space> auto& exec, const Checkpoint& checkpoint,
              List<Quantization> quantization = {}) {
     const detail::SavedPlanes<>& saved = *detail::Access::parts(checkpoint);
-    if ((run_ = saved.manifest.lineage.run) == 0) {
+    run_ = saved.manifest.lineage.run;
+    if (run_ == 0) {
       detail::fail<ShapeError>(saved.main.path(),
                                ": it has no deltas, as its collection lacked track_changes");
     }

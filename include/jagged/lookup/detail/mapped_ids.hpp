@@ -45,7 +45,8 @@ struct VisitMappedRuns {
             op(run);
           }
         }
-        if ((at = greater(at, run.last)) >= end) break;
+        at = greater(at, run.last);
+        if (at >= end) break;
       }
     }
   }

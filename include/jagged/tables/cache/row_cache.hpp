@@ -166,7 +166,7 @@ JAGGED_NOINLINE void bind_caches(const Exec& exec, CacheSet<SpaceFor<Exec>>& set
     if (set.of(t) != nullptr) set.by_address[next++] = set.of(t);
     set.widest_row = greater(set.widest_row, bound[t].row_bytes);
   }
-  std::qsort(set.by_address.data(), to_size(count), sizeof(Pointer),
+  std::qsort(static_cast<void*>(set.by_address.data()), to_size(count), sizeof(Pointer),
              [](const void* a, const void* b) { return std::memcmp(a, b, sizeof(Pointer)); });
   for (Index i = 1; i < count; ++i) {
     if (set.by_address[i - 1] != set.by_address[i]) continue;

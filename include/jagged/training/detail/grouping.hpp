@@ -23,9 +23,9 @@ struct WriteTerms {
     const Index source = pooled ? bag_source(list, at, feature.key) : 0;
     const float share =
         feature.mean ? 1 / static_cast<float>(list.offset(at.bag + 1) - list.offset(at.bag)) : 1;
-    // From memory, as a GPU has no register to spare for these.
+    // Read only if there are maps, as a GPU has no register to spare for its copy.
     const BoundFeature& stored = list.features[at.feature];
-    const IndexArray ids = list.ids_of(stored);
+    const IndexArray ids = list.rows.as<void>() != nullptr ? list.ids_of(stored) : list.ids;
     for (Index entry = at.first; entry < at.last; ++entry) {
       const Index position = entry + at.shift;
       Index row = ids[position];

@@ -134,6 +134,7 @@ BackwardArgs begin_step(const Exec& exec, TrainingState<Space>& state,
   args.terms.tables = tables.uploaded.data();
   for (const TableView<Space>& table : tables.views)
     args.has_fp16 |= table.format() == Format::fp16;
+  args.has_caches = !tables.caches.empty();
   fetch_terms(exec, tables.caches, args.terms, args.states, &schedule->gate);
   fetch_terms(exec, state.caches, args.terms, args.states, &schedule->gate);
   return args;

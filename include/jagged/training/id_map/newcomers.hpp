@@ -95,7 +95,8 @@ void list_newcomers(const Exec& exec, const BoundPlan<Space>& plan, const IdList
   for_mapped_runs(exec, plan, list,
                   CollectMisses{list, states, count, out.ids.data(), out.tables.data()});
   if constexpr (on_host<Space>) most = *count;
-  if ((out.most = most) == 0) return;
+  out.most = most;
+  if (most == 0) return;
 
   out.hash_keys = scratch<std::uint64_t>(exec, 2 * most);
   out.table_keys = scratch<std::uint32_t>(exec, 2 * most);

@@ -26,7 +26,8 @@ JAGGED_DEFERRED class ScratchFile final : public MemoryResource<Host> {
 
   void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
     std::string path = message(folder_, "/jagged-rows-XXXXXX");
-    if ((file_ = ::mkstemp(path.data())) < 0) fail_on_file(folder_, "make a file", errno);
+    file_ = ::mkstemp(path.data());
+    if (file_ < 0) fail_on_file(folder_, "make a file", errno);
     ::unlink(path.c_str());
     ::fcntl(file_, F_SETFD, FD_CLOEXEC);
     int error = EINTR;

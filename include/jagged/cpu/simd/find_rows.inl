@@ -125,8 +125,8 @@ class RowFinder {
   JAGGED_TARGET_INLINE void choose(Index k, Index line) {
     auto& [low, high] = candidates_[k];
     const std::uint64_t in_high = -std::uint64_t{low == 0};
-    tried_[k] = static_cast<int>((line & -IdSlots::bucket) + (64 & in_high) +
-                                 __builtin_ctzll(low | (high & in_high)));
+    tried_[k] = static_cast<int>(line & -IdSlots::bucket) + static_cast<int>(64 & in_high) +
+                __builtin_ctzll(low | (high & in_high));
     low &= low - 1;
     high &= high + in_high;
     prefetch_ids(tried_[k]);

@@ -7,11 +7,17 @@
 namespace jagged {
 namespace detail {
 
+struct Moves {
+  Messages near;
+  Messages apart;
+};
+
 /// The bands of a table that is split by rows move as it grows. Lists the messages that bring each
 /// new one the old rows which it needs, and makes room for this rank's.
+/// The first `apart` planes are not on the device, so theirs go as messages of the host.
 template <class Exec, class Space>
-Messages plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayout& after, Index t,
-                    Index self, const TableView<Space>& own, OldBand<Space>& band) {
+Moves plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayout& after, Index t,
+                 Index self, const TableView<Space>& own, std::size_t apart, OldBand<Space>& band) {
   const std::vector<Shard>&from = before.shards[to_size(t)], &to = after.shards[to_size(t)];
   const TableConfig& config = after.configs[to_size(t)];
   const auto needs = [&](const Shard& shard) {
@@ -24,11 +30,12 @@ Messages plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayo
     band.first_row = needs(shard).first;
     for (std::size_t p = 0; p < held.size(); ++p) {
       const bool exists = held[p].cols() > 0;
-      band.add_plane(exec, own, exists ? needs(shard).size() : 0, held[p]);
+      band.add_plane(exec, p < apart ? own : own.placed(Placement::device),
+                     exists ? needs(shard).size() : 0, held[p]);
     }
   }
 
-  Messages messages;
+  Moves moves;
   for (const Shard& source : from) {
     for (const Shard& target : to) {
       if (source.rank != self && target.rank != self) continue;
@@ -36,6 +43,7 @@ Messages plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayo
       const Index rows = lesser(source.origin.row + source.rows, needs(target).last) - first;
       for (std::size_t p = 0; rows > 0 && p < held.size(); ++p) {
         const Index bytes = (rows - 1) * held[p].row_stride() + held[p].cols();
+        Messages& messages = p < apart ? moves.apart : moves.near;
         if (source.rank == self)
           messages.send(target.rank, held[p].row(first - source.origin.row).data(), bytes);
         if (target.rank == self)
@@ -43,7 +51,7 @@ Messages plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayo
       }
     }
   }
-  return messages;
+  return moves;
 }
 
 template <class Exec, class Space>
@@ -56,7 +64,7 @@ void grow_shards(const Exec& exec, ShardedParts<Space>& tables, TrainingState<Sp
   std::optional<GrownStates<Space>> states;
   Shared<ReplicaGradient<Space>> new_replicas;
   OldBand<Space> band;
-  std::optional<Transfers<Space>> moves;
+  std::optional<Transfers<Space>> near, apart;
   agree(exec, comm, "grow", "their collection, table or rows", [&](Proposal& proposal) {
     require_own(tables, &state);
     proposal.shared.add(tables.identity, name, rows);
@@ -80,12 +88,16 @@ void grow_shards(const Exec& exec, ShardedParts<Space>& tables, TrainingState<Sp
     flush_table(exec, *tables.local.plan->tables, &state, own, /*written=*/false);
     band.planes = planes_of(before, state.places[to_size(own)]);
     if (!splits_rows(tables.layout->plan.tables[to_size(t)].sharding)) return;
-    moves.emplace(exec, comm,
-                  plan_moves(exec, *tables.layout, *bigger->layout, t, comm.rank(), before, band),
-                  Space{});
+    const Index planes_apart =
+        before.placement() == Placement::device ? 0 : 1 + states->place().element_states;
+    Moves moves = plan_moves(exec, *tables.layout, *bigger->layout, t, comm.rank(), before,
+                             to_size(planes_apart), band);
+    near.emplace(exec, comm, std::move(moves.near), Space{});
+    apart.emplace(exec, comm, std::move(moves.apart), Host{});
   });
   if (!bigger) return;
-  if (moves) moves->start(exec).wait(exec);
+  if (near) near->start(exec).wait(exec);
+  if (apart) apart->start(exec).wait(exec);
   agree_on_success(exec, comm, "grow", [&] {
     if (own < 0) return;
     move_into(exec, band, (*tables.local.plan->tables)[own], (*bigger->local.plan->tables)[own],

@@ -19,6 +19,13 @@ if(TARGET jagged::storage)
   target_link_libraries(online PRIVATE jagged_program jagged::compiled jagged::storage Threads::Threads)
 endif()
 
+find_package(Eigen3 3.4 CONFIG QUIET)
+if(TARGET Eigen3::Eigen)
+  add_executable(next_item next_item/main.cpp)
+  set_target_properties(next_item PROPERTIES RUNTIME_OUTPUT_DIRECTORY next_item)
+  target_link_libraries(next_item PRIVATE jagged_program jagged::compiled Eigen3::Eigen)
+endif()
+
 # Header-only: this is the first thing that people run, and it calls little of the library.
 add_library(criteo_lookup_parts OBJECT criteo_lookup/on_cpu.cpp criteo_lookup/reading.cpp criteo_lookup/main.cpp)
 target_link_libraries(criteo_lookup_parts PUBLIC jagged_program $<TARGET_NAME_IF_EXISTS:jagged::openmp>

@@ -4,7 +4,7 @@ set(skipped 77)  # what a test exits with when it cannot run here
 
 set(gpu_tests
     core lookup ops ops_unweighted ops_weighted ops_huge training training_huge serving online cache
-    compat modes lookup_on_large_grids ops_on_large_grids training_on_large_grids interpreted missing pytorch
+    sequences compat modes lookup_on_large_grids ops_on_large_grids training_on_large_grids interpreted missing pytorch
     dist_on_2 dist_nccl dist_nccl_to_itself dist_nccl_not_blocking dist_nccl_stand_in
     dist_nccl_stand_in_to_itself dist_nccl_stand_in_beside_mpi dist_nccl_stalled_rank
     dist_nccl_network_error criteo_lookup graph_step dlrm benchmark counters kit)

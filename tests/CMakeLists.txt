@@ -100,6 +100,10 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
       BOTH cache/same_bits_test.cpp cache/cache_test.cpp
       CPU cache/disk_test.cpp
       GPU gpu/cache_test.cu)
+  jagged_suite(sequences
+      BOTH sequences/joins_test.cpp sequences/attention_test.cpp sequences/search_test.cpp
+           sequences/special_test.cpp parity/sequences_test.cpp fuzz/sequences_test.cpp
+      GPU gpu/sequences_test.cu)
   jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
                          core/out_of_memory_test.cpp core/standard_files_test.cpp
@@ -117,7 +121,7 @@ jagged_suite(real_data CPU io/real_data_test.cpp)
 
 jagged_optimize(0 test_core_cpu test_files_cpu test_minimal_backend_cpu test_serving_cpu test_io_cpu
                   test_core_gpu test_serving_gpu test_lookup_gpu test_pytorch_gpu test_online_cpu
-                  test_online_gpu test_cache_cpu test_cache_gpu)
+                  test_online_gpu test_cache_cpu test_cache_gpu test_sequences_cpu test_sequences_gpu)
 jagged_optimize(g test_lookup_cpu test_training_cpu)
 jagged_optimize(1 test_ops_cpu)
 

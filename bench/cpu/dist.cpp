@@ -77,6 +77,25 @@ JAGGED_EXPORT bench::Job* make_sharded_step(const bench::Workload* w, const Inde
   });
 }
 
+/// A lookup and an SGD step of `count` ids in one bag, in a table that is split by rows.
+JAGGED_EXPORT bench::Job* make_sequence_step(Index deduplicate, Index rows, Index dim,
+                                             const Index* const* ids, Index count, float* out,
+                                             const float* grad) {
+  const auto& exec = bench::executor();
+  const auto tables = std::make_shared<ShardedEmbeddingCollection<float>>(
+      exec, world(), std::vector<TableConfig>{{"items", rows, dim}},
+      ShardingPlan{world().size(), world().size(), {{"items", Sharding::row_wise}}},
+      ShardedOptions{.deduplicate = deduplicate != 0});
+  const auto optimizer = std::make_shared<ShardedOptimizer<Sgd>>(exec, *tables, Sgd{});
+  return bench::make_job([=](Index number) {
+    const Index offsets[] = {0, count};
+    const JaggedView<Index> bag({ids[number], count}, {offsets, 2});
+    auto input = tables->start(exec, KeyedJaggedView<Index>(tables->keys(), bag));
+    std::copy_n(tables->forward(exec, input).values().data(), dim, out);
+    optimizer->step(exec, *tables, input, MatrixView(grad, count, dim));
+  });
+}
+
 JAGGED_EXPORT bench::Job* make_plan(Index count, const Index* rows, const Index* dims,
                                     const Index* lengths, Index ranks) {
   std::vector<TableConfig> tables;

@@ -1,4 +1,5 @@
-"""The dist/ cases: a sharded step on two ranks, beside TorchRec over gloo; and the planner.
+"""The dist/ cases: a sharded step on two ranks, beside TorchRec over gloo; deduplication; and
+the planner.
 
 main.py starts this file under mpirun, with a case's name, a folder for its result, the number of
 the widest instruction set and the time limit.
@@ -124,6 +125,24 @@ def sharded_step(row_wise: bool, rank: int, seconds: float) -> Row:
     return result | {"bytes_sent": sent, "least_bytes": least_bytes(shape, owners, rank)}
 
 
+def deduplication(uniform: bool, rank: int, seconds: float) -> Row:
+    """A sequence's lookup and step, beside the same without the option."""
+    rows, dim, count = 1_000_000, 128, 65536
+    torch.manual_seed(rank)
+    shape = Shape([rows], [dim], [1], count, power_law=not uniform)
+    ids, grad = native.addresses([draw_batch(shape)[0] for _ in range(4)]), torch.randn(count, dim)
+    outs, sent = torch.empty(2, dim), []
+    jobs = [native.Job("sequence_step", on, rows, dim, ids, count, outs[on], grad) for on in (0, 1)]
+    for job in jobs:
+        job(0)
+        native.call("take_bytes_sent")
+        job(0)
+        sent.append(native.call("take_bytes_sent"))
+    torch.testing.assert_close(outs[0], outs[1], rtol=1e-3, atol=1e-4)
+    contest = Contest([jobs[1]], {"every_id": jobs[0]}, inputs=len(ids))
+    return measure(contest, seconds, shared_clock) | {"share_of_bytes": sent[1] / sent[0]}
+
+
 def planner(seconds: float) -> Row:
     torch.manual_seed(0)
     rows, dims = (10 ** (1 + 7 * torch.rand(1000))).long(), 2 ** torch.randint(4, 9, (1000,))
@@ -144,7 +163,12 @@ def main() -> None:
     torch.set_num_threads(1)
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=RANKS)
-    result = planner(seconds) if "plan" in name else sharded_step("row_wise" in name, rank, seconds)
+    if "plan" in name:
+        result = planner(seconds)
+    elif "deduplicate" in name:
+        result = deduplication("uniform" in name, rank, seconds)
+    else:
+        result = sharded_step("row_wise" in name, rank, seconds)
     if rank == 0:
         (folder / "result.json").write_text(json.dumps(result))
     dist.destroy_process_group()

@@ -15,15 +15,18 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, disk, id_maps, ops, torchrec_cases, torchrec_program
+from cpu import criteo, disk, id_maps, ops, sequences, torchrec_cases, torchrec_program
 from cpu.embeddings import fbgemm_jit, latency, lookup, serve, train
 from cpu.inputs import real_ids
 from harness import native
 from harness.contest import Case, Row, between_builds, keep_freed_memory, measure
 
-# What holds PyTorch, FBGEMM and both sides' memcpy to AVX2. Each is read as its library loads.
+# What holds the peers and both sides' memcpy to AVX2. Each is read as its library loads.
 WITHOUT_AVX512 = {
     "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_OPT_LEVEL": "avx2",
     "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
     "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW,-AVX512DQ,-AVX512CD",
 }
@@ -38,6 +41,7 @@ QUICK = {
     "sweep/cached_width_64",
     "io/criteo_text",
     "idmap/find_uniform_90_cached",
+    "seq/attention_equal_causal",
     "dist/table_wise",
 }
 
@@ -164,10 +168,11 @@ def main() -> None:
     except (OSError, ValueError) as error:
         sys.exit(str(error))
     everything = [*lookup.cases(recorded), *train.cases(recorded), *serve.cases(), *ops.cases()]
-    everything += lookup.sweep()
+    everything += [*lookup.sweep(), *sequences.cases()]
     everything += criteo.cases(arguments.criteo)
     everything += [Case(f"dist/{name}", None) for name in ("table_wise", "row_wise", "plan")]
     if not arguments.against:
+        everything += [Case(f"seq/deduplicate_{name}", None) for name in ("power_law", "uniform")]
         everything += [*latency.cases(), *id_maps.cases(), *disk.cases(arguments.criteo)]
         everything += [Case(f"torchrec/{name}", None) for name in torchrec_program.case_names()]
     if arguments.quick:

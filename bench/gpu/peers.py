@@ -144,6 +144,41 @@ def operator_makers(name: str, inputs: dict[str, torch.Tensor]) -> Makers:
         yield "fbgemm", peer(lambda f: f.dense_to_jagged(dense, [offsets], total)[0])
 
 
+def attention(name: str, inputs: dict[str, torch.Tensor], dtype: torch.dtype) -> Peer:
+    """Causal, on padded bags with their heads apart. Neither padding nor conversion is timed."""
+    lengths, heads = inputs["offsets"].diff().tolist(), inputs["heads"].tolist()
+    bags = pattern(inputs["offsets"].device, sum(lengths), *heads).split(lengths)
+    padded = torch.nn.utils.rnn.pad_sequence(bags, True).transpose(1, 2).contiguous().to(dtype)
+    parts = [padded.clone().requires_grad_("backward" in name) for _ in range(3)]
+    forward = partial(torch.nn.functional.scaled_dot_product_attention, *parts, is_causal=True)
+
+    def first_bag(rows: torch.Tensor) -> torch.Tensor:
+        return rows[0, :, : lengths[0]].transpose(0, 1).flatten()
+
+    if "backward" not in name:
+        return forward, first_bag
+    backward = partial(torch.autograd.grad, forward(), parts, padded, retain_graph=True)
+    return backward, lambda grads: first_bag(grads[2])
+
+
+def search(inputs: dict[str, torch.Tensor]) -> Peer:
+    device, (rows, dim, count, k) = inputs["search"].device, inputs["search"].tolist()
+    table, queries = pattern(device, rows, dim), pattern(device, count, dim)
+    return lambda: (queries @ table.T).topk(k), lambda best: best.values.flatten()
+
+
+def makers_of(name: str, inputs: dict[str, torch.Tensor]) -> Makers:
+    if "heads" in inputs:
+        yield "pytorch", partial(attention, name, inputs, torch.float32)
+        yield "pytorch_fp16", partial(attention, name, inputs, torch.float16)
+    elif "search" in inputs:
+        yield "pytorch", partial(search, inputs)
+    elif "slot" in inputs:
+        yield from operator_makers(name, inputs)
+    else:
+        yield from Embeddings(name, inputs).makers()
+
+
 def median_seconds(call: Callable[[], Any], calls: int = 11) -> float:
     """As in main.cu."""
     events = [torch.cuda.Event(enable_timing=True) for _ in range(calls + 1)]
@@ -180,7 +215,7 @@ class Peers:
 
     def time(self, name: str, folder: Path) -> dict[str, float]:
         """A peer that fails or disagrees is named and left out, and the run goes on."""
-        if not (folder / "offsets").exists():
+        if all(file.name == "result" for file in folder.iterdir()):
             return {}
         inputs = {
             file.name: torch.frombuffer(bytearray(file.read_bytes()), dtype=torch.int32).to(
@@ -189,10 +224,7 @@ class Peers:
             for file in folder.iterdir()
         }
         ours, times = inputs["result"].view(torch.float32), {}
-        makers = (
-            operator_makers(name, inputs) if "slot" in inputs else Embeddings(name, inputs).makers()
-        )
-        for peer, make in makers:
+        for peer, make in makers_of(name, inputs):
             if peer.startswith("fbgemm") and not self.has_fbgemm:
                 continue
             try:

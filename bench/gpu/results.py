@@ -49,7 +49,9 @@ def table_line(row: Row) -> str:
     cells = [
         f"`{name_of(row)}`",
         f"{row['seconds'] * 1e6:.1f}",
-        "" if row["case"].startswith(("request/", "idmap/")) else f"{share_of_copy(row):.0%}",
+        ""
+        if row["case"].startswith(("request/", "idmap/", "seq/attention"))
+        else f"{share_of_copy(row):.0%}",
         f"{goal:.0%}" if goal else "",
         ", ".join(speedups),
     ]

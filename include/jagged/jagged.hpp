@@ -1,5 +1,6 @@
-// Tensors, operators, lookup and training on the CPU, and the reader of Criteo text. Files and
-// sharding have headers of their own, since they would add two thirds to the time to compile this.
+// Tensors, operators, lookup and training on the CPU, and the reader of Criteo text. Files,
+// sharding, attention and search have headers of their own, since they would nearly double the time
+// to compile this.
 #pragma once
 
 #include <jagged/core/buffer.hpp>
@@ -17,12 +18,16 @@
 #include <jagged/lookup/embedding_collection.hpp>
 #include <jagged/ops/arrays/index_select.hpp>
 #include <jagged/ops/arrays/scan.hpp>
+#include <jagged/ops/bags/annotate.hpp>
 #include <jagged/ops/bags/bmm.hpp>
+#include <jagged/ops/bags/cut.hpp>
 #include <jagged/ops/bags/elementwise.hpp>
+#include <jagged/ops/bags/join.hpp>
 #include <jagged/ops/bags/padded.hpp>
 #include <jagged/ops/bags/segment_reduce.hpp>
 #include <jagged/ops/bags/select.hpp>
 #include <jagged/ops/bags/softmax.hpp>
+#include <jagged/ops/bags/two_levels.hpp>
 #include <jagged/ops/exchange/bucketize.hpp>
 #include <jagged/ops/exchange/exchange.hpp>
 #include <jagged/ops/exchange/stagger.hpp>

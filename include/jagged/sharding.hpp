@@ -1,4 +1,5 @@
-// All of <jagged/jagged.hpp>, and exchanges, plans and sharded collections over any Communicator.
+// All of <jagged/sequences.hpp>, and exchanges, plans and sharded collections over any
+// Communicator.
 #pragma once
 
 #include <jagged/dist/collections/sharded_admit.hpp>
@@ -6,8 +7,9 @@
 #include <jagged/dist/collections/sharded_id_weights_backward.hpp>
 #include <jagged/dist/collections/sharded_optimizer.hpp>
 #include <jagged/dist/collections/sharded_prefetch.hpp>
+#include <jagged/dist/collections/sharded_search.hpp>
 #include <jagged/dist/plan/planner.hpp>
-#include <jagged/jagged.hpp>
+#include <jagged/sequences.hpp>
 
 #ifdef JAGGED_COMPILED
 JAGGED_PLANNER(JAGGED_DECLARE)

@@ -18,7 +18,7 @@ from jobs import Job, Outcome, Runner
 Entries = Iterator[Outcome | str]
 
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
-SANITIZED = ("lookup", "training", "ops", "serving", "online", "cache", "core")
+SANITIZED = ("lookup", "training", "ops", "serving", "online", "cache", "sequences", "core")
 PROFILED_CASES = 4
 METRICS = {
     "gpu__time_duration.sum": ("µs", 1e3),

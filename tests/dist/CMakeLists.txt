@@ -4,7 +4,7 @@ if(NOT TARGET jagged::mpi OR NOT TARGET jagged::storage OR NOT TARGET jagged::dl
 endif()
 
 set(files dist/exchange_test.cpp dist/sharded_test.cpp dist/numbers_test.cpp dist/checkpoint_test.cpp
-          dist/online_test.cpp dist/cache_test.cpp)
+          dist/online_test.cpp dist/cache_test.cpp dist/sequences_test.cpp)
 add_library(test_world_mpi OBJECT ../support/world_mpi.cpp)
 target_link_libraries(test_world_mpi PUBLIC test_support jagged::mpi)
 

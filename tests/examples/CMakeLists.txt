@@ -15,6 +15,9 @@ jagged_add_test(cpu/custom_rule ${expect_output} 0
 if(TARGET online)
   jagged_add_test(cpu/online_example python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_online.py $<TARGET_FILE:online>)
 endif()
+if(TARGET next_item)
+  jagged_add_test(cpu/next_item python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_next_item.py $<TARGET_FILE:next_item>)
+endif()
 if(TARGET graph_step)
   jagged_add_test(gpu/graph_step python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_graph_step.py ${on_gpu}
                   $<TARGET_FILE:graph_step>)

@@ -1,8 +1,8 @@
 // libFuzzer's entry, for the target that FUZZ_TARGET names. Start it through tests/fuzz/run.
 #include <cstdlib>
 
-#include "fuzz/batches.hpp"
 #include "fuzz/parsers.hpp"
+#include "fuzz/sequences.hpp"
 
 namespace {
 
@@ -11,11 +11,12 @@ bool batch(std::string_view bytes) {
   fuzz::Choices choose(bytes);
   const jagged::cpu::Executor exec(
       {.simd = std::min(static_cast<Simd>(choose.below(3)), jagged::cpu::best_simd())});
-  const auto kind = choose.below(4);
+  const auto kind = choose.below(5);
   bytes.remove_prefix(std::min<std::size_t>(2, bytes.size()));
   if (kind == 0) return fuzz::look_up_and_train<std::int32_t>(exec, bytes);
   if (kind == 1) return fuzz::look_up_and_train<std::int64_t>(exec, bytes);
   if (kind == 2) return fuzz::build_and_operate<std::int32_t>(exec, bytes) > 0;
+  if (kind == 4) return fuzz::join_attend_and_search<std::int32_t>(exec, bytes) > 0;
   return fuzz::build_and_operate<std::int64_t>(exec, bytes) > 0;
 }
 

@@ -206,7 +206,7 @@ TEST_CASE("a manifest that lies is refused") {
       {R"("rows": 2)", R"("rows": 900000000000)", "do not cover 900000000000 x 3"},
       {R"("rows": 2)", R"("rows": -2)", "tables[0]: rows: it is '-2'"},
       {"[1, 3]", "[0, 3]", "do not cover 2 x 3 once"},
-      {R"("sum")", R"("max")", "one of sum, mean, none"},
+      {R"("sum")", R"("min")", "one of sum, mean, none, max"},
       {R"("fp32")", R"("fp16")", "tensor 'left': it is fp32 [1, 1], but the manifest says fp16"},
       {R"("left")", R"("gone")", "no tensor 'gone'"},
       {R"("more")", R"("../more")", "not in the same folder"},

@@ -8,6 +8,7 @@
 namespace exhaustive_test {
 
 using namespace test;
+using reference::each_list;
 
 // Interpreters and sanitizers are many times slower.
 #if defined(__CUDACC__) || defined(__SANITIZE_ADDRESS__)
@@ -16,16 +17,6 @@ constexpr Index box = 2;
 constexpr Index box = 3;
 #endif
 constexpr Index rows = 7;
-
-/// Calls `visit` with each list of `size` numbers from 0 to 2.
-template <class Visit>
-void each_list(Index size, const Visit& visit) {
-  V list(size);
-  for (Index carry = -1; carry < size;) {
-    visit(list);
-    for (carry = 0; carry < size && ++list[carry] == 3; ++carry) list[carry] = 0;
-  }
-}
 
 class Sweep {
  public:

@@ -6,4 +6,5 @@
 #include "ops/copy_test.cpp"
 #include "ops/exchange_test.cpp"
 #include "ops/seeded_test.cpp"
+#include "sequences/joins_test.cpp"
 // NOLINTEND(bugprone-suspicious-include)

@@ -10,6 +10,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     ComputeDevice,
     SplitTableBatchedEmbeddingBagsCodegen,
 )
+from record_sequence_models import record_attention, record_embedding_bag_modes
 from record_training import record_sequences, record_training
 from recording import case, floats, lines, put, put_batch, random_batch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
@@ -229,4 +230,6 @@ record_table_batched(SparseType.FP16, PoolingMode.SUM, None)
 record_table_batched(SparseType.FP32, PoolingMode.SUM, [[2, 1], [0, 3], [1, 1]])
 record_sequences()
 record_training()
+record_attention()
+record_embedding_bag_modes()
 Path(sys.argv[1]).write_text("\n".join(lines) + "\n")

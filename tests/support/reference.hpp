@@ -26,6 +26,16 @@ std::vector<Index> lengths(const Rows<T>& bags) {
   return result;
 }
 
+/// Calls `visit` with each list of `size` numbers from 0 to 2.
+template <class Visit>
+void each_list(Index size, const Visit& visit) {
+  std::vector<Index> list(size);
+  for (Index carry = -1; carry < size;) {
+    visit(list);
+    for (carry = 0; carry < size && ++list[carry] == 3; ++carry) list[carry] = 0;
+  }
+}
+
 /// One bag, pooled in double precision. `weights` may be empty.
 inline std::vector<double> pool(const Rows<float>& table, Index dim, const std::vector<Index>& ids,
                                 const std::vector<float>& weights, bool mean) {

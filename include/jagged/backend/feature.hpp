@@ -5,6 +5,14 @@
 #include <jagged/backend/detail/stored_rows.hpp>
 #include <jagged/core/status.hpp>
 
+namespace jagged {
+
+/// What a lookup does with an id outside its table: fail, or let it add nothing and count it (see
+/// the executor's `take_skipped_id_count()`). A skipped id still counts in a mean's divisor.
+enum class BadIds : std::uint8_t { error, skip };
+
+}  // namespace jagged
+
 namespace jagged::detail {
 
 /// One key looked up in one table. For pooling, a back end may cut it into tiles of columns.
@@ -15,11 +23,12 @@ struct alignas(16) BoundFeature {
   std::int32_t dim;
   Format format;
   bool mean;
-  bool padded;       // each row may be read up to a multiple of 16 bytes
-  bool first_tile;   // the tile that counts skipped ids
-  Index key;         // its position in the batch
-  std::int32_t use;  // how many earlier features have that key
-  Index column;      // its first in the output
+  bool padded;          // each row may be read up to a multiple of 16 bytes
+  bool first_tile;      // the tile that counts skipped ids
+  Index key;            // its position in the batch
+  std::int32_t use;     // how many earlier features have that key
+  std::int32_t number;  // among the plan's features
+  Index column;         // its first in the output
   Index first_serial;
   const char* label;
   Index work_before;  // a back end's measure of the features before this one
@@ -33,6 +42,33 @@ struct alignas(16) BoundFeature {
     return mapped ? found + use * plane : ids;
   }
 };
+
+/// A table's padding id, if it has one.
+struct PaddingId {
+  Index id = 0;
+  bool any = false;
+
+  PaddingId() = default;
+  PaddingId(const std::optional<Index>& given) : id(given.value_or(0)), any(given.has_value()) {}
+
+  JAGGED_HOST_DEVICE bool is(Index other) const { return any && other == id; }
+};
+
+/// What the tuned kernels do not know of a feature (lookup/detail/special_features.hpp).
+struct SpecialFeature {
+  StoredRows rows;  // those of any cache
+  std::int32_t dim;
+  bool takes_max;
+  bool has_map;
+  PaddingId padding;
+
+  JAGGED_HOST_DEVICE bool is_special() const { return takes_max || padding.any; }
+};
+
+/// Whether a later value replaces the maximum so far. The first NaN stays.
+JAGGED_HOST_DEVICE inline bool beats(float later, float best) {
+  return !(later <= best) && best <= best;  // NOLINT(misc-redundant-expression)
+}
 
 /// A row's *serial* is its table's `first_serial` plus its number, so one sort groups the ids of
 /// all tables. Each table has one serial more than it has rows, for its bad ids.
@@ -72,8 +108,15 @@ JAGGED_HOST_DEVICE inline void report_bad_id(Faults faults, const BoundFeature& 
                 place, id, feature.rows);
 }
 
-/// Reports a row of fp16 results that holds an infinity. `place` is its sample, or in a sequence
-/// its entry. Threads may share the work, each taking every `step`th column from `first`.
+/// `place` is the result's sample, or in a sequence its entry.
+JAGGED_HOST_DEVICE inline void report_beyond_fp16(Faults faults, const BoundFeature& feature,
+                                                  Index place) {
+  faults.report(FaultKind::value, INT64_MAX / 2 + place, feature.label,
+                "result # is beyond fp16; look it up as float or BFloat16", place);
+}
+
+/// Reports a row of fp16 results that holds an infinity. Threads may share the work, each taking
+/// every `step`th column from `first`.
 JAGGED_HOST_DEVICE inline void check_fp16_row(Faults faults, const BoundFeature& feature,
                                               Index place, const Half* row, int first = 0,
                                               int step = 1) {
@@ -86,9 +129,7 @@ JAGGED_HOST_DEVICE inline void check_fp16_row(Faults faults, const BoundFeature&
 #endif
   JAGGED_NO_UNROLL
   for (; col < feature.dim; col += step) check(col);
-  if (infinite == 0) return;
-  faults.report(FaultKind::value, INT64_MAX / 2 + place, feature.label,
-                "result # is beyond fp16; look it up as float or BFloat16", place);
+  if (infinite != 0) report_beyond_fp16(faults, feature, place);
 }
 
 }  // namespace jagged::detail

@@ -31,6 +31,7 @@
     X(upload_table<Exec>) X(make_table_set<Exec>) X(bind_plan<Exec>) X(make_collection<Exec>)      \
     X(make_block<Exec, float>) X(make_block<Exec, Half>) X(make_block<Exec, BFloat16>)             \
     X(pool_samples<Exec, float>) X(pool_flat<Exec>) X(list_ids<Exec>)                              \
+    X(pool_special_features<Exec>)                                                                 \
     X(pool_into_new<Formats<float>, float, Exec, Exec::space_type, std::int64_t, std::int64_t>)    \
     X(make_training_state<Exec>) X(write_seed<Exec>) X(write_learning_rate<Exec>)                  \
     X(show_sums<Exec>)                                                                             \
@@ -54,6 +55,9 @@
     X(run_update<StoreGradient>) X(run_update<Sgd>) X(run_update<Adagrad>) X(run_update<Adam>)     \
     X(run_update<RowwiseAdagrad>) X(run_update<PartialRowwiseAdam>) X(run_update<Lamb>)            \
     X(run_update<Lars>) X(run_dots<>) }
+
+#define JAGGED_PRODUCTS(X, backend) namespace jagged::detail::backend {                            \
+    X(run_attention<>) X(run_attention_backward<>) X(run_rank_groups<>) X(run_rank_rows<>) }
 
 #define JAGGED_CPU_PRIMITIVES(X) namespace jagged::detail::cpu_backend {                           \
     X(make_state<>) X(default_state<>) X(run_tasks<>) X(run_ranges<>) X(copy_bytes<>)              \

@@ -95,4 +95,9 @@ inline constexpr int copy_bytes_in_flight = 64;
 inline constexpr int copy_rounds = 2;
 inline constexpr int gathering_blocks = 3;
 
+// Attention
+
+/// A thread has three patches of 16 floats.
+inline constexpr int product_blocks = 2;
+
 }  // namespace jagged::detail::gpu_backend::tuning

@@ -23,10 +23,12 @@ namespace detail {
 JAGGED_SET_UP std::vector<Feature> settle_features(std::vector<TableConfig>& configs, bool pooled) {
   std::size_t count = 0;
   for (TableConfig& config : configs) {
-    if (config.pooling == (pooled ? Pooling::none : Pooling::mean)) {
+    if (config.pooling != Pooling::sum && pooled == (config.pooling == Pooling::none)) {
       fail<ShapeError>("table '", config.name, "': ",
                        pooled ? "Pooling::none needs an EmbeddingCollection"
-                              : "Pooling::mean needs an EmbeddingBagCollection");
+                       : config.pooling == Pooling::max
+                           ? "Pooling::max needs an EmbeddingBagCollection"
+                           : "Pooling::mean needs an EmbeddingBagCollection");
     }
     if (!pooled) config.pooling = Pooling::none;
     count += greater<std::size_t>(config.features.size(), 1);
@@ -99,6 +101,7 @@ JAGGED_NOINLINE Shared<const CollectionParts<SpaceFor<Exec>>> make_collection(
   std::vector<TableView<SpaceFor<Exec>>> views;
   for (std::size_t t = 0; t < configs.size(); ++t) {
     views.push_back(table_of(configs[t], t, parts->owners[t]));
+    if (configs[t].padding_id) Access::padding_id(views.back()) = configs[t].padding_id;
   }
   parts->plan = bind_plan(exec, make_table_set(exec, std::move(views)), parts->features,
                           distinct_keys(parts->features), options.bad_ids, has_kernel);

@@ -1,13 +1,10 @@
 // What a lookup is asked to do.
 #pragma once
 
+#include <jagged/backend/feature.hpp>
 #include <jagged/tables/table_config.hpp>
 
 namespace jagged {
-
-/// What a lookup does with an id outside its table: fail, or let it add nothing and count it (see
-/// the executor's `take_skipped_id_count()`). A skipped id still counts in a mean's divisor.
-enum class BadIds : std::uint8_t { error, skip };
 
 /// One key of the batch, looked up in one table.
 struct Feature {

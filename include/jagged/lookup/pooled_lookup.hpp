@@ -3,6 +3,7 @@
 
 #include <jagged/backend/args/pooled.hpp>
 #include <jagged/lookup/detail/cached_ids.hpp>
+#include <jagged/lookup/detail/special_features.hpp>
 #include <jagged/lookup/variable_batch.hpp>
 
 namespace jagged {
@@ -15,6 +16,7 @@ using PooledKernel = void (*)(const Exec&, const PooledArgs&);
 template <class Exec, class Types>
 void pooled_kernel_of(const Exec& exec, const PooledArgs& args) {
   run_pooled_lookup<Types>(exec, args);
+  if (args.special != nullptr) pool_special_features(exec, args, Types::out_format);
 }
 
 template <class Space>
@@ -42,7 +44,9 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .batch_size = batch.strides.stride(),
           .out = out,
           .out_stride = out_stride,
-          .skip_bad_ids = plan.bad_ids == BadIds::skip};
+          .skip_bad_ids = plan.bad_ids == BadIds::skip,
+          .special = plan.special.data(),
+          .widest_special = plan.widest_special};
 }
 
 /// Finds the rows of any raw ids, fetches those of any caches, and pools.
@@ -51,17 +55,13 @@ JAGGED_NOINLINE void map_and_pool(const Exec& exec, const BoundPlan<SpaceFor<Exe
                                   const IdBatch& batch, PooledArgs& args,
                                   PooledKernel<Exec> kernel) {
   [[maybe_unused]] const Use use(exec, plan.order);
-  if (!plan.tables->caches.empty()) {
-    const auto listed = list_ids(exec, "pooled_lookup", plan, batch, nullptr);
-    const CacheTurn<SpaceFor<Exec>> turn(exec, plan.tables->caches);
-    Buffer<Index, SpaceFor<Exec>> slots;
-    args.rows = fetch_for_lookup(exec, plan, listed.list, slots);
-    return kernel(exec, args);
-  }
-  if (plan.mapped_tables.empty()) return kernel(exec, args);
+  const auto& caches = plan.tables->caches;
+  if (plan.mapped_tables.empty() && caches.empty()) return kernel(exec, args);
   MappedIds<SpaceFor<Exec>> mapped;
   map_batch(exec, plan, batch, mapped);
-  args.rows = mapped.list.rows;
+  const CacheTurn<SpaceFor<Exec>> turn(exec, caches);
+  Buffer<Index, SpaceFor<Exec>> slots;
+  args.rows = caches.empty() ? mapped.list.rows : fetch_for_lookup(exec, plan, mapped.list, slots);
   kernel(exec, args);
 }
 
@@ -75,9 +75,8 @@ void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const Id
   args.num_features = args.total_work = args.batch_size = 0;
   auto features = host_table<BoundFeature>(plan.tiles.size() * strides.num_ranks());
   auto runs = host_table<BagRun>(features.size());
-  Index f = -1;
   for (BoundFeature tile : plan.tiles) {
-    f += tile.first_tile ? 1 : 0;
+    const Index f = tile.number;
     for (Index rank = 0; rank < strides.num_ranks(); ++rank) {
       const Index first = strides.first_bag(tile.key, rank), bags = strides.stride(tile.key, rank);
       if (bags == 0) continue;
@@ -103,7 +102,7 @@ template <class Exec>
 bool pool_shared_bags(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
                       PooledArgs args, PooledKernel<Exec> kernel) {
   const Strides& strides = batch.strides;
-  if (!pools_shared_bags(exec, batch.inverse->samples) ||
+  if (!pools_shared_bags(exec, batch.inverse->samples) || !plan.special.empty() ||
       strides.num_keys() > SharedBags::max_keys || strides.num_bags() > INT32_MAX)
     return false;
   for (const Index key : plan.key_positions) {
@@ -187,7 +186,7 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 }
 
 /// Pools each bag's rows: for feature `f` and sample `b`, row `b` of `out` gets, in the columns of
-/// `f`, the sum or mean of `weight[i] * table[id[i]]` over the bag. Sums are in fp32.
+/// `f`, the sum, mean or maximum of `weight[i] * table[id[i]]` over the bag. Sums are in fp32.
 ///
 /// `out` is a Matrix or MatrixView of float, Half or BFloat16, `batch.stride()` x
 /// `plan.columns().size()`. The call allocates nothing. On a GPU it is one launch, does not wait,
@@ -197,6 +196,7 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 /// A variable batch needs inverse indices, and gives what `pooled_lookup_flat` and `expand_pooled`
 /// would. It is one launch too, up to 127 keys and 16,384 samples; beyond, it uses scratch. Tables
 /// with id maps add one launch, and scratch for the ids' rows; those with caches add about ten.
+/// Maxima and padding ids add one.
 ///
 /// @throws ShapeError if `out` has another shape, or KeyError if the keys are not the plan's.
 /// @throws IndexError for an id outside its table, or OffsetError for offsets that fall or leave

@@ -3,6 +3,7 @@
 
 #include <jagged/backend/args/pooled.hpp>
 #include <jagged/lookup/detail/cached_ids.hpp>
+#include <jagged/lookup/detail/special_features.hpp>
 #include <jagged/lookup/lookup_plan.hpp>
 #include <jagged/ops/result.hpp>
 
@@ -75,6 +76,11 @@ auto look_up_sequences(const Exec& exec, const BoundPlan<Space>& bound,
       args.list.features = bound.uploaded_tiles.data();
     }
     run_sequence_lookup<LookupTypes<FormatList, Id, Out>>(exec, args);
+    if (!bound.special.empty()) {
+      for_listed_bags(
+          exec, list, rows.rows(),
+          ZeroPaddingRows{bound.special.data(), bytes_of(rows.data()), rows.cols() * size_of<Out>});
+    }
   }
   if (const auto& inverse = batch.inverse_indices()) {
     const auto out = result.allocate_inverse_indices(list.num_features, inverse->cols());
@@ -90,7 +96,8 @@ auto look_up_sequences(const Exec& exec, const BoundPlan<Space>& bound,
 /// Gives each id its row. The plan's features must have `Pooling::none`, and so one width.
 ///
 /// The result has a key for each feature, with the bags of that feature's key and no weights. Its
-/// values are rows of `Out`, feature after feature, from offset 0. A skipped id gets zeros.
+/// values are rows of `Out`, feature after feature, from offset 0. A skipped or padding id gets
+/// zeros.
 ///
 /// This never waits. If the host knows neither the batch's totals nor a capacity, the result has
 /// room for as many ids as the batch's buffer could hold. Spare rows are zeros.

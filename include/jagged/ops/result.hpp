@@ -180,16 +180,24 @@ class Result {
   Buffer<Offset, Space> own_inverse_;
 };
 
+/// A row for each of `bags.capacity()`, to fill in. Spare rows are zeros.
+template <class T, class Exec, class Value, class Space, class Offset>
+Matrix<T, Space> rows_like(const Exec& exec, const JaggedView<Value, Space, Offset>& bags,
+                           Index width) {
+  Matrix<T, Space> rows(exec, bags.capacity(), width, uninitialized);
+  const std::optional<Extent> extent = bags.known_extent();
+  if (!extent || extent->size() != bags.capacity()) jagged::fill(exec, rows, T{});
+  return rows;
+}
+
 /// A new tensor laid out like `bags`, whose values `write` fills in. Spare rows are zeros.
 template <class T, class Exec, class Value, class Space, class Offset, class Write>
 JaggedTensor<T, Space, Offset> like(const Exec& exec, const JaggedView<Value, Space, Offset>& bags,
                                     Index width, const Write& write) {
-  Matrix<T, Space> values(exec, bags.capacity(), width, uninitialized);
-  const std::optional<Extent> extent = bags.known_extent();
-  if (!extent || extent->size() != bags.capacity()) jagged::fill(exec, values, T{});
+  Matrix<T, Space> values = rows_like<T>(exec, bags, width);
   write(values);
   return {std::move(values), detail::clone(exec, exec.allocator(), bags.offsets()), std::nullopt,
-          extent};
+          bags.known_extent()};
 }
 
 }  // namespace detail

@@ -140,8 +140,8 @@ void quantize(const Exec& exec, const detail::TableViewFor<Exec>& table, const Q
                  8 * table.dim());
 }
 
-/// The same into a new Table, of the same name and placement, with a copy of any id map. It may
-/// also be of floats. Waits for it, so that any stream may use it.
+/// The same into a new Table, of the same name, placement and padding id, with a copy of any id
+/// map. It may also be of floats. Waits for it, so that any stream may use it.
 template <Executor Exec>
 Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableViewFor<Exec>& table,
                                        const Quantization& how) {
@@ -166,6 +166,7 @@ Table<detail::SpaceFor<Exec>> quantize(const Exec& exec, const detail::TableView
   });
   TableView<Space> view(bytes, table.dim(), how, table.name());
   detail::Access::ledger(view) = detail::copy_slots(exec, table);
+  detail::Access::padding_id(view) = table.padding_id();
   return {view.padded().placed(detail::in_memory(table.placement())),
           detail::settled(exec, storage)};
 }

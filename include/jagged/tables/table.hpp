@@ -17,8 +17,8 @@ class Table : public TableView<Space> {
 
   Table named(std::string name) const { return {TableView<Space>::named(std::move(name)), owner_}; }
 
-  /// A copy in the executor's space, with the same format, layout and id map. Waits for it, so that
-  /// any stream may use it.
+  /// A copy in the executor's space, with the same format, layout, id map and padding id. Waits for
+  /// it, so that any stream may use it.
   /// @throws OutOfMemory, naming the table.
   template <Executor Exec>
   Table<detail::SpaceFor<Exec>> to(const Exec& exec,
@@ -35,6 +35,7 @@ class Table : public TableView<Space> {
     };
     const auto finished = [&, map = detail::copy_slots(exec, *this)](TableView<To> view) {
       detail::Access::ledger(view) = map;
+      detail::Access::padding_id(view) = this->padding_id();
       return Table<To>(view.placed(detail::in_memory(placement)), detail::settled(exec, parts));
     };
     const auto rows = copied(this->bytes());

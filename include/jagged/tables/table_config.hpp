@@ -6,9 +6,10 @@
 
 namespace jagged {
 
-/// `mean` divides by the bag's length, whatever the weights. An empty bag gives zeros. `none` is
-/// for a sequence lookup, which gives a row for each id.
-enum class Pooling : std::uint8_t { sum, mean, none };
+/// `mean` divides by the bag's length, whatever the weights. `max` takes each column's largest
+/// value, after any weights. An empty bag gives zeros. `none` is for a sequence lookup, which gives
+/// a row for each id.
+enum class Pooling : std::uint8_t { sum, mean, none, max };
 
 struct TableConfig {
   std::string name;
@@ -25,6 +26,9 @@ struct TableConfig {
   /// Unless 0, so many rows of a `managed` table, or of one on `disk`, are kept in a cache, as are
   /// their optimizer's states. It needs room for the distinct rows of a batch. Each shard has one.
   Index cache_rows = 0;
+  /// An id that adds nothing, does not count in a mean, and is never trained or admitted. A
+  /// sequence gets zeros for it. It is one of the rows, which starts as zeros, or any raw id.
+  std::optional<Index> padding_id = std::nullopt;
 };
 
 namespace detail {
@@ -37,6 +41,12 @@ JAGGED_DEFERRED void check_cache_rows(const std::string& table, Placement placem
                    "2^31 - 2, and Placement::managed or Placement::disk");
 }
 
+JAGGED_SET_UP void check_padding_id(std::string_view table, std::optional<Index> id, Index rows) {
+  if (!id || in_range(*id, rows)) return;
+  fail<ShapeError>("table '", table, "' has padding_id ", *id, ", which is outside its ", rows,
+                   " rows");
+}
+
 JAGGED_DEFERRED void check_config(const TableConfig& config) {
   if (config.name.empty()) fail<ShapeError>("TableConfig: a table needs a name");
   if (config.rows < 0 || config.dim < 1 || config.dim > INT32_MAX) {
@@ -47,6 +57,7 @@ JAGGED_DEFERRED void check_config(const TableConfig& config) {
     fail<ShapeError>("table '", config.name, "': init_bound must be finite and not negative");
   }
   check_cache_rows(config.name, config.placement, config.cache_rows);
+  if (!config.id_map) check_padding_id(config.name, config.padding_id, config.rows);
   if (const auto& map = config.id_map;
       map && (map->min_sightings < 1 || map->min_sightings > 255 || map->half_life < 1)) {
     fail<ShapeError>("table '", config.name,

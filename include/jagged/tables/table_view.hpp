@@ -112,6 +112,11 @@ class TableView {
   /// This view, as a block of a larger table, whose stochastic rounding it then shares.
   TableView with_origin(Origin origin) const { return with(&TableView::origin_, origin); }
 
+  /// This view, with a padding id as in TableConfig, or with none.
+  TableView with_padding_id(std::optional<Index> id) const {
+    return with(&TableView::padding_id_, id);
+  }
+
   TableView read_only() const { return with(&TableView::writable_, false); }
 
   TableView named(std::string name) const { return with(&TableView::name_, std::move(name)); }
@@ -144,6 +149,7 @@ class TableView {
   bool is_writable() const { return writable_; }
   Placement placement() const { return placement_; }
   Origin origin() const { return origin_; }
+  std::optional<Index> padding_id() const { return padding_id_; }
   const std::string& name() const { return name_; }
 
   /// Whether its lookups take raw ids.
@@ -195,6 +201,7 @@ class TableView {
   bool writable_ = false;
   Placement placement_ = Placement::device;
   Origin origin_;
+  std::optional<Index> padding_id_;
   std::string name_;
   detail::SharedLedger<Space> ledger_;
   detail::SharedCache<Space> cache_;

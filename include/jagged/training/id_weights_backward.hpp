@@ -25,7 +25,7 @@ struct AddDots {
 
 template <class Exec>
 void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>& plan,
-                              IdBatch batch, const GivenGradient& grad, float* out) {
+                              const IdBatch& batch, const GivenGradient& grad, float* out) {
   constexpr Label label = "id_weights_backward";
   require_pooling(label, *plan, /*pooled=*/true);
   const auto& tables = *plan->tables;
@@ -35,9 +35,8 @@ void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>
   }
 
   [[maybe_unused]] const Use reading(exec, plan->order);
-  batch.weights = nullptr;  // each term's factor is then the derivative by its weight
   Grouping<SpaceFor<Exec>> ids;
-  const auto listed = write_terms(exec, exec.scratch(), *plan, batch, ids);
+  const auto listed = write_terms(exec, exec.scratch(), *plan, batch, ids, /*weighs=*/false);
   ids.plan = plan;
   OutputGradient gradient(label, ids, grad);
   auto gate = open_gate(exec, ids.gate.data(), gradient.entries());
@@ -47,7 +46,8 @@ void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>
   auto dots = scratch<float>(exec, terms.count);
   const CacheTurn<SpaceFor<Exec>> turn(exec, tables.caches);
   fetch_terms(exec, tables.caches, terms, nullptr, gate.data());
-  run_dots(exec, DotArgs{terms, gradient.rows(exec, gate.data(), 0), gate.data(), dots.data()});
+  run_dots(exec,
+           DotArgs{terms, gradient.rows(exec, tables, gate.data(), 0), gate.data(), dots.data()});
   for (Index use = 0; use < plan->most_uses; ++use) {
     for_listed_bags(exec, listed.list, terms.count, AddDots{dots.data(), gate.data(), use, out});
   }
@@ -57,7 +57,7 @@ void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>
 
 /// `out[i]` becomes the gradient of the weight of id `i`: its row times its bag's gradient, over
 /// the bag's length under a mean, summed over the features that use its key. It is 0 for an id that
-/// was skipped or not looked up. Call it before the step, which changes the rows.
+/// was skipped, is padding or was not looked up. Call it before the step, which changes the rows.
 ///
 /// `tables` is a collection or a LookupPlan, `grad` is as a step takes it, and `out` is a list of
 /// floats as long as the batch's values. Any loss scale of `grad` stays in the result.

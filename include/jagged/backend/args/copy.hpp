@@ -41,7 +41,8 @@ struct CopyStyle {
 };
 
 /// `segments(s, faults)` is Segment `s`, and `segments[s]` its start, or the last one's end. Where
-/// they are scattered, `segments.addresses(s)` tells a CPU what to prefetch.
+/// they are scattered, `segments.addresses(s)` tells a CPU what to prefetch. `are_rows` says that
+/// all have one size.
 template <class Segments>
 struct CopyArgs {
   Segments segments;

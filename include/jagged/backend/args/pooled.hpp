@@ -28,7 +28,9 @@ struct SharedBags {
 /// Names the types that a lookup's kernels are compiled for. Its arguments are plain, so that all
 /// which leads to the kernels is compiled once.
 template <class FormatList, class Id, class Out>
-struct LookupTypes {};
+struct LookupTypes {
+  static constexpr Format out_format = format_of<Out>;
+};
 
 struct PooledArgs {
   const BoundFeature* features;
@@ -46,7 +48,9 @@ struct PooledArgs {
   void* out;
   Index out_stride;
   bool skip_bad_ids;
-  IndexArray rows = {};  // that id maps have found
+  IndexArray rows = {};                     // that id maps have found
+  const SpecialFeature* special = nullptr;  // for each feature of the plan, if any is
+  Index widest_special = 0;
 
   JAGGED_HOST_DEVICE IndexArray ids_of(const BoundFeature& feature) const {
     return feature.rows_among(ids, rows, num_ids);

@@ -16,6 +16,14 @@ JAGGED_HOST_DEVICE T fetch_add(T& counter, std::type_identity_t<T> more) {
 #endif
 }
 
+JAGGED_HOST_DEVICE inline void set_bits(std::uint32_t& word, std::uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  atomicOr(&word, bits);
+#else
+  __atomic_fetch_or(&word, bits, __ATOMIC_RELAXED);
+#endif
+}
+
 /// Returns whether it `was` that, and so has changed.
 template <class T>
 JAGGED_HOST_DEVICE bool replace(T& word, std::type_identity_t<T> was,

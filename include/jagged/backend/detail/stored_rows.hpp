@@ -73,6 +73,20 @@ struct StoredRows {
       function(StoredRow<decltype(element)>{data + row * stride, scaling});
     });
   }
+
+  /// `count` values of a row, from column `first`.
+  JAGGED_HOST_DEVICE void decode(Index row, Index first, int count, float* out) const {
+#ifndef __CUDA_ARCH__
+    if (format == Format::fp32) {
+      __builtin_memcpy(out, data + row * stride + first * size_of<float>,
+                       to_size(count) * sizeof(float));
+      return;
+    }
+#endif
+    visit(row, [&](const auto& stored) {
+      for (int i = 0; i < count; ++i) out[i] = stored[first + i];
+    });
+  }
 };
 
 }  // namespace jagged::detail

@@ -13,6 +13,8 @@ struct Access {
   /// What a table keeps beside its weights, or null.
   static auto& ledger(auto& table) { return table.ledger_; }
 
+  static auto& padding_id(auto& table) { return table.padding_id_; }
+
   /// A table's row cache, or null.
   static auto& cache(auto& table) { return table.cache_; }
 

@@ -51,6 +51,18 @@ class SegmentWriter {
     blend(segment, mask, segment.size - vector);
   }
 
+  /// Returns whether the segment was whole cache lines, which have then bypassed the cache.
+  bool stream_if_lines(const Segment& segment, std::uintptr_t later) const {
+    if (!streaming_ || (address_of(segment.to) | to_size(segment.size)) % cache_line != 0 ||
+        segment.available < segment.size)
+      return false;
+    for (Index at = 0; at < segment.size; at += cache_line) {
+      prefetch_line<Cache::l1>(later + to_size(at));
+      stream_line(segment.to + at, segment.from + at);
+    }
+    return true;
+  }
+
   /// Writes the bytes `[first, last)` of any segment, and prefetches as many at `later`.
   JAGGED_NOINLINE void write(const Segment& segment, Addresses later, Index first,
                              Index last) const {
@@ -147,6 +159,11 @@ struct CopyRange {
       if constexpr (requires { segments.addresses(s); }) {
         if (segment.size <= 2 * tuning::prefetch_copy_bytes)
           later = segments.addresses(lesser(s + tuning::prefetch_segments, count - 1));
+      }
+      if constexpr (requires { Segments::are_rows; }) {
+        if (is_short && in_range(start - first, early) &&
+            writer.stream_if_lines(segment, later.from))
+          continue;
       }
       prefetch_line<Cache::l1>(later.from);
       if (is_short) prefetch_line<Cache::l1>(later.to);

@@ -73,4 +73,15 @@ inline constexpr Index streaming_bytes = 8 << 20;
 /// But not a smaller part of a segment, whose ends share lines with its neighbours.
 inline constexpr Index streaming_segment_bytes = 512;
 
+// Attention and search
+
+/// A softmax's backward pass keeps a tile's scores for this many blocks of keys, which is half of a
+/// common L2 cache. Beyond, it computes them twice.
+inline constexpr Index kept_attention_blocks = 16;
+
+/// Up to this many queries meet each row singly; more would gain from lying across the lanes.
+inline constexpr Index single_queries = 4;
+
+inline constexpr Index search_prefetch_bytes = 4096;
+
 }  // namespace jagged::detail::cpu_backend::tuning

@@ -7,6 +7,9 @@
 #include <jagged/cpu/simd/intrinsics.hpp>
 #include <jagged/cpu/simd/tiles.hpp>
 
+// Wherever JAGGED_TARGET is nothing or one of these.
+#define JAGGED_AVX2 __attribute__((target("avx2,fma,f16c")))
+#define JAGGED_AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq")))
 #define JAGGED_TARGET_INLINE JAGGED_TARGET __attribute__((always_inline)) inline
 
 namespace jagged::detail::cpu_backend {
@@ -31,7 +34,7 @@ inline FindRows row_finder(Target /*target*/) { return nullptr; }
 #ifdef JAGGED_X86
 #define JAGGED_TARGET_HAS_F16C
 
-#define JAGGED_TARGET __attribute__((target("avx2,fma,f16c")))
+#define JAGGED_TARGET JAGGED_AVX2
 namespace avx2 {
 inline constexpr int max_lanes = 8;
 using NarrowTarget = struct Target;
@@ -47,7 +50,7 @@ using MapLanes = NarrowMapLanes;
 }  // namespace avx2
 #undef JAGGED_TARGET
 
-#define JAGGED_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq")))
+#define JAGGED_TARGET JAGGED_AVX512
 namespace avx512 {
 inline constexpr int max_lanes = 16;
 using NarrowTarget = avx2::Target;
@@ -95,5 +98,3 @@ inline void finish_streaming() {
 }
 
 }  // namespace jagged::detail::cpu_backend
-
-#undef JAGGED_TARGET_INLINE

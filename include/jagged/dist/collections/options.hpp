@@ -15,6 +15,8 @@ struct ShardedOptions {
   bool track_changes = false;
   /// Likewise. Each rank may have its own.
   std::string folder = {};
+  /// For sequences: each rank sends a table's distinct ids once, at the cost of sorting its own.
+  bool deduplicate = false;
 };
 
 struct ShardedStepOptions {

@@ -4,21 +4,48 @@
 
 #include <jagged/dist/collections/sharded_optimizer.hpp>
 #include <jagged/dist/comm/detail/host_gather.hpp>
+#include <jagged/ops/bags/annotate.hpp>
 #include <jagged/training/admit.hpp>
 
 namespace jagged {
 namespace detail {
 
+/// The ids that came, each as often as its sender saw it, and the memory that they need.
+template <class Space>
+struct Sightings {
+  Buffer<Index, Space> offsets;
+  Buffer<Index, Space> ids;
+
+  /// Waits.
+  IdBatch of(const Executor auto& exec, const BatchInFlight<Space>& flight) {
+    IdBatch batch = flight.ids("admit");
+    if (!flight.distinct || !flight.layout->has_maps) return batch;
+    const auto* const counts =
+        reinterpret_cast<const std::int32_t*>(flight.received->batch.weights().data());
+    offsets = scratch<Index>(exec, batch.capacity + 1);
+    jagged::lengths_to_offsets(exec, Span<const std::int32_t, Space>(counts, batch.capacity),
+                               offsets);
+    ids = scratch<Index>(exec, read_and_wait(exec, offsets.data() + batch.capacity));
+    jagged::repeat_in_bags(exec, Span<const Index, Space>(batch.ids.as<Index>(), batch.capacity),
+                           JaggedView(ids, offsets), ids);
+    batch.offsets = offsets.data(), batch.ids = ids.data();
+    batch.capacity = batch.expected_ids = ids.size(), batch.totals = {};
+    return batch;
+  }
+};
+
 template <class Exec>
 void admit_to_shards(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables,
                      TrainingState<SpaceFor<Exec>>& state, BatchInFlight<SpaceFor<Exec>>* flight,
                      AdmitOptions options) {
+  Sightings<SpaceFor<Exec>> sightings;
   Admission<SpaceFor<Exec>> admission;
   agree(exec, *tables.comm, "admit", "their collection, batch or options", [&](Proposal& proposal) {
     require_own(tables, &state);
     accept_batch(exec, tables, flight, proposal);
     proposal.shared.add(options.steps_ahead);
-    prepare_admission(exec, tables.local.plan, state, flight->ids("admit"), options, admission);
+    prepare_admission(exec, tables.local.plan, state, sightings.of(exec, *flight), options,
+                      admission);
   });
   agree_on_success(exec, *tables.comm, "admit", [&] { commit_admission(exec, state, admission); });
 }

@@ -70,7 +70,7 @@ class ShardedEmbeddingCollection : public detail::ShardedTables<T, Space> {
     const auto& kept = detail::Access::parts(input);
     std::optional<KeyedJaggedTensor<float, Space, Offset>> result;
     this->look_up(exec, input, [&] {
-      const std::vector<Index>& totals = kept.flight->routed.first_entries;
+      const std::vector<Index>& totals = kept.flight->first_entries();
       const Index dim = this->configs().empty() ? 0 : this->configs().front().dim;
       Matrix<float, Space> rows(exec, totals.back(), dim, uninitialized);
       const MatrixView<float, Space> out = rows;

@@ -23,6 +23,7 @@ struct Block {
   Index layer = 0;
   const float* scales = nullptr;         // for each row of the array, or null
   const std::int32_t* places = nullptr;  // of each row in the array, or null if they are in order
+  float* array = nullptr;                // unless null, in place of the exchange's
 
   Index size() const { return rows * cols; }
   bool is_plain() const {
@@ -42,7 +43,6 @@ struct MoveBlocks {
   const BlockOnWire* blocks;
   const Index* starts;  // of each block's elements, and the end
   Index count;
-  float* array;
   float factor;
 
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
@@ -54,7 +54,7 @@ struct MoveBlocks {
       for (Index col = first - start - row * block.cols; first < end; ++row, col = 0) {
         const Index size = lesser(block.cols - col, end - first);
         const Index place = block.places ? block.places[row] : row;
-        float* const own = array + block.offset + place * block.stride + col;
+        float* const own = block.array + block.offset + place * block.stride + col;
         Wire* const wire = reinterpret_cast<Wire*>(blocks[b].wire) + (first - start);
         const float scale = block.scales != nullptr ? factor * block.scales[place] : factor;
 #ifndef __CUDA_ARCH__
@@ -109,16 +109,16 @@ class BlockSide {
  public:
   /// If each peer's blocks are one run of floats, that run is its message.
   BlockSide(const Communicator& comm, float* array, Blocks blocks, Format traffic, float factor)
-      : array_(array),
-        blocks_(std::move(blocks)),
+      : blocks_(std::move(blocks)),
         traffic_(traffic),
         factor_(factor),
         messages_(to_size(comm.size())),
         in_place_(traffic == Format::fp32 && factor == 1) {
     std::erase_if(blocks_, [](const Block& block) { return block.size() == 0; });
-    for (const Block& block : blocks_) {
+    for (Block& block : blocks_) {
+      if (block.array == nullptr) block.array = array;
       Span<std::byte>& message = of(block.peer);
-      auto* const start = reinterpret_cast<std::byte*>(array + block.offset);
+      auto* const start = reinterpret_cast<std::byte*>(block.array + block.offset);
       if (message.empty()) message = {start, 0};
       in_place_ &= block.is_plain() && message.end() == start;
       message = {in_place_ ? message.data() : start, message.size() + bytes(block)};
@@ -173,7 +173,7 @@ class BlockSide {
     for (const Layer& layer : layers_) {
       with_floating(traffic_, [&]<class Wire>(Wire /*element*/) {
         for_ranges(exec, layer.size, 8,
-                   MoveBlocks<Wire, Packing>{blocks, starts, layer.blocks, array_, factor_});
+                   MoveBlocks<Wire, Packing>{blocks, starts, layer.blocks, factor_});
       });
       blocks += layer.blocks, starts += layer.blocks + 1;
     }
@@ -187,7 +187,6 @@ class BlockSide {
 
   Index bytes(const Block& block) const { return value_bytes(traffic_, block.size()); }
 
-  float* array_;
   Blocks blocks_;
   Format traffic_;
   float factor_;

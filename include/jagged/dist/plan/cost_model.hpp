@@ -132,7 +132,9 @@ JAGGED_DEFERRED class CostModel {
     const double row_bytes = weight_bytes + 4 * cols * real(needs(t).element_states);
     const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
     const double pooled_rows = sharding == Sharding::row_wise ? lesser(bags, ids) : bags;
-    const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : pooled_rows);
+    const bool by_id =
+        table.pooling == Pooling::none || (table.pooling == Pooling::max && splits_rows(sharding));
+    const double output_bytes = 4 * cols * (by_id ? ids : pooled_rows);
 
     // Each id's row is read once. Each distinct row, with its state, is read and written again.
     const double updated = lesser(replicated ? ids * ranks : ids, rows);

@@ -27,6 +27,11 @@ struct BoundPlan {
   /// If any table has a cache or is on disk, [use][key]: the feature, if its table does, is or has
   /// an id map; or -1.
   Buffer<std::int32_t, Space> indirect_features;
+  /// One for each feature, if any is special; and what then stands in for its rows.
+  Buffer<SpecialFeature, Space> special;
+  Buffer<CopyUnit, Space> zeros;
+  Index widest_special = 0;
+  Index widest_max = 0;  // of the features that take a maximum
 
   // The features as a lookup's kernels see them: with caches for tables, and for pooling, as the
   // back end cuts them. And where each lies in a sample's row.
@@ -62,6 +67,7 @@ void check_feature(const Feature& feature, const TableSet<Space>& tables, const 
         "LookupPlan: table '", name, "' is ", to_string(table.format()),
         ", which is not among the plan's Formats; LookupPlan<AllFormats, Space> has all");
   }
+  if (!table.has_id_map()) check_padding_id(name, table.padding_id(), table.rows());
   if (table.dim() < 1 || table.dim() > INT32_MAX) {
     fail<ShapeError>("LookupPlan: table '", name, "' has width ", table.dim(),
                      ", but needs from 1 to ", INT32_MAX);
@@ -110,6 +116,7 @@ JAGGED_NOINLINE Buffer<BoundFeature> match_features(Span<const Feature> features
                     .first_tile = true,
                     .key = key,
                     .use = static_cast<std::int32_t>(uses[key]++),
+                    .number = static_cast<std::int32_t>(f),
                     .column = column,
                     .first_serial = tables.first_serial(feature.table),
                     .label = nullptr,
@@ -174,6 +181,31 @@ void list_by_use(const Exec& exec, Span<const BoundFeature> described, BoundPlan
   }
 }
 
+/// Lists the special features, and for pooling leaves only their stand-ins in `described`.
+template <class Exec, class Space>
+void set_special_features_apart(const Exec& exec, Span<const Feature> features,
+                                Span<BoundFeature> described, BoundPlan<Space>& plan) {
+  auto special = host_table<SpecialFeature>(features.size());
+  for (BoundFeature& feature : described) {
+    const TableView<Space>& table = (*plan.tables)[feature.table_number];
+    const SpecialFeature& own = special[feature.number] = {
+        {feature.table, feature.row_stride, feature.format, feature.scales},
+        feature.dim,
+        features[feature.number].pooling == Pooling::max,
+        table.has_id_map(),
+        table.padding_id()};
+    if (!own.is_special()) continue;
+    plan.widest_special = greater<Index>(plan.widest_special, own.dim);
+    if (own.takes_max) plan.widest_max = greater<Index>(plan.widest_max, own.dim);
+    if (!plan.pooled) continue;
+    if (plan.zeros.empty()) keep_table(exec, List<CopyUnit>{CopyUnit{}}, plan.zeros);
+    const std::byte* const zeros = bytes_of(plan.zeros.data());
+    feature.table = zeros, feature.row_stride = 0, feature.scales = {zeros, zeros};
+    feature.dim = lesser<std::int32_t>(feature.dim, sizeof(CopyUnit) / sizeof(float));
+  }
+  if (plan.widest_special > 0) keep_table(exec, special, plan.special);
+}
+
 template <class Exec>
 JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
                                                      const SharedTables<SpaceFor<Exec>>& tables,
@@ -191,6 +223,7 @@ JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
     if (const BoundCache* const cache = tables->caches.of(feature.table_number))
       feature.rows = cache->slots, feature.mapped = true;
   }
+  set_special_features_apart(exec, features, described.view(), *plan);
   if (!plan->pooled) {
     if (!tables->caches.empty()) keep_table(exec, described, plan->uploaded_tiles);
     return plan;

@@ -73,7 +73,17 @@ struct SettleSlots {
         first_bad = lesser(first_bad, i);
       }
     }
-    if (first_bad < run.last) list.report_bad_id_at(faults, feature, first_bad);
+    if (first_bad < run.last && has_true_offsets(feature.key))
+      list.report_bad_id_at(faults, feature, first_bad);
+  }
+
+  /// If not, a bad id may be only their symptom, and the lookup's kernel names the cause.
+  JAGGED_HOST_DEVICE bool has_true_offsets(Index key) const {
+    bool rising = list.offsets[list.first_bag(key)] >= 0;
+    JAGGED_NO_UNROLL
+    for (Index bag = list.first_bag(key); rising && bag < list.first_bag(key + 1); ++bag)
+      rising = list.offsets[bag] <= list.offsets[bag + 1] && list.offsets[bag + 1] <= list.num_ids;
+    return rising;
   }
 };
 
@@ -94,7 +104,7 @@ IndexOutput fetch_listed_rows(const Exec& exec, const BoundPlan<Space>& plan,
   return slots;
 }
 
-/// The same for a lookup, of a list whose offsets have been checked.
+/// The same for a lookup, whose kernel reports any offsets that lie.
 template <class Exec>
 JAGGED_NOINLINE IndexArray fetch_for_lookup(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan,
                                             const IdList& list,

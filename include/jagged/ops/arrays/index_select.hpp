@@ -10,6 +10,8 @@ namespace jagged {
 namespace detail {
 
 struct GatherRows {
+  static constexpr bool are_rows = true;
+
   const std::byte* from;
   Index from_rows;
   Index from_stride;

@@ -22,6 +22,16 @@ struct PickBag {
   }
 };
 
+/// The positions of the values of `count` picks, as bags.
+template <class Exec, class Offset, class Dest>
+auto expand_picks(const Exec& exec, const PickBag<Offset>& pick, Index count, const Dest& dest) {
+  Result<Exec, Offset, Offset, Dest> result(exec, pick.label, dest, count, 1, false);
+  const auto starts = measure_picks(exec, pick.label, pick, count, result.offsets());
+  result.allocate(result.offsets() + count);
+  count_up(exec, result.bounds(), starts.data(), result.values());
+  return result.finish();
+}
+
 template <class Offset>
 struct PickSample {
   Bounds<Offset> source;
@@ -249,23 +259,7 @@ auto expand_permutation(const Exec& exec, const Offsets& offsets,
   const MatrixView<const char, detail::SpaceFor<Exec>> no_values(nullptr, INT64_MAX, 0);
   const detail::PickBag<Offset> pick{detail::bounds_of(JaggedView(no_values, offsets)),
                                      indices.on(exec), label};
-  detail::Result<Exec, Offset, Offset, Dest> result(exec, label, dest, indices.size(), 1, false);
-  const auto starts = detail::measure_picks(exec, label, pick, indices.size(), result.offsets());
-  result.allocate(result.offsets() + indices.size());
-  detail::count_up(exec, result.bounds(), starts.data(), result.values());
-  return result.finish();
-}
-
-/// Each value's place in its bag. `out` is indexed by `offsets`; other entries are left alone.
-template <Executor Exec, detail::IndexListIn<Exec> Offsets, detail::IndexListOut<Exec> Out>
-void positions_in_bags(const Exec& exec, const Offsets& offsets, Out&& out) {
-  const Span target(out);
-  const auto bounds = detail::bounds_of(JaggedView(target, offsets));
-  if (!detail::IndexOutput(target.data()).holds(target.size() - 1)) {
-    detail::fail<OverflowError>("positions_in_bags: ", target.size(), " positions exceed 32 bits");
-  }
-  detail::check_offsets(exec, "positions_in_bags", bounds);
-  detail::count_up(exec, bounds, nullptr, target.data());
+  return detail::expand_picks(exec, pick, indices.size(), dest);
 }
 
 JAGGED_REFUSE_OTHER_SPACES(select_bags);

@@ -95,12 +95,17 @@ class SegmentedCopy {
     }
   }
 
-  /// For segments that are BagSegments.
-  void fill_bags(const Executor auto& exec, const auto& segments) {
+  /// For `count` segments that lie end to end from their `out`, which has room for so many values.
+  void fill_packed(const Executor auto& exec, const auto& segments, Index count, Index room) {
     align_to(segments.out);
     align_to(segments.value_bytes);
     style_.packed = true;
-    run(exec, segments, segments.bounds.bags, segments.bounds.capacity * segments.value_bytes);
+    run(exec, segments, count, room * segments.value_bytes);
+  }
+
+  /// For segments that are BagSegments.
+  void fill_bags(const Executor auto& exec, const auto& segments) {
+    fill_packed(exec, segments, segments.bounds.bags, segments.bounds.capacity);
   }
 
  private:

@@ -12,6 +12,16 @@ struct StartPairs {
   JAGGED_HOST_DEVICE void operator()(Index i) const { pairs.keys[i] = key, pairs.values[i] = i; }
 };
 
+/// Gives each pair the key that `keys` has for its position, in the order of signed numbers.
+struct RekeyPairs {
+  SortArgs<std::uint64_t> pairs;
+  IndexArray keys;
+  std::uint64_t flip;
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    pairs.keys[i] = to_size(keys[pairs.values[i]]) ^ flip;
+  }
+};
+
 /// The positions `[0, count)`, each with a key. Keys start as `limit`, which sorts last: a kernel
 /// lowers those of the positions in use.
 template <class Exec>
@@ -28,6 +38,18 @@ class SortedPairs {
 
   void sort() {
     if (args_.count > 0) run_sort_pairs(exec_, args_);
+  }
+
+  /// The same, with equal keys in the order of `ties`, which has any number for each position.
+  void sort_breaking_ties(IndexArray ties) {
+    auto own = scratch<Index>(exec_, size());
+    jagged::copy(exec_, Span<Index, SpaceFor<Exec>>(keys(), size()), own);
+    const int bits = std::exchange(args_.bits, 64);
+    for_each_index(exec_, size(), RekeyPairs{args_, ties, std::uint64_t{1} << 63}, 32);
+    sort();
+    args_.bits = bits;
+    for_each_index(exec_, size(), RekeyPairs{args_, own.data(), 0}, 32);
+    sort();
   }
 
   Index size() const { return args_.count; }

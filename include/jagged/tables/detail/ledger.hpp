@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include <jagged/backend/feature.hpp>
 #include <jagged/backend/id_slots.hpp>
 #include <jagged/core/buffer.hpp>
 #include <jagged/tables/id_map/id_map_config.hpp>
@@ -36,6 +37,7 @@ struct BoundLedger {
   // For the weights of a row that is taken.
   std::uint64_t stream;
   float bound;
+  PaddingId padding = {};  // which is never admitted
 
   JAGGED_HOST_DEVICE void mark_changed(Index row) const {
     if (versions != nullptr) versions[row] = state->saved_version + 1;

@@ -59,6 +59,7 @@ JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
     }
     const Ledger<SpaceFor<Exec>>* const ledger = Access::ledger(table).get();
     ledgers[t] = ledger != nullptr ? BoundLedger(*ledger) : BoundLedger{};
+    ledgers[t].padding = table.padding_id();
     set->has_versions |= ledgers[t].versions != nullptr;
     if (ledger != nullptr) with_ledgers = count;
     serial = checked_sum("LookupPlan: the rows of all tables", serial + 1, table.rows());

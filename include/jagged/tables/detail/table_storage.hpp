@@ -164,6 +164,11 @@ JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const Tab
   const InitialWeights<T> init{storage->data(), block.cols, storage->cols(),
                                noise,           bound,      block.origin};
   for_each_index(exec, block.rows * init.calls_per_row(), init, 64);
+  const Index padding_row = config.id_map ? -1 : config.padding_id.value_or(-1) - block.origin.row;
+  if (in_range(padding_row, block.rows))
+    jagged::fill(
+        exec, Span<T, SpaceFor<Exec>>(storage->data() + padding_row * storage->cols(), block.cols),
+        0.0f);
   owner = storage;
   auto view = TableView(storage->view().block(0, 0, block.rows, block.cols), config.name)
                   .padded()

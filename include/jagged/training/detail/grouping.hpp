@@ -3,7 +3,7 @@
 
 #include <jagged/lookup/detail/listed_ids.hpp>
 #include <jagged/ops/bags/select.hpp>
-#include <jagged/training/detail/term_list.hpp>
+#include <jagged/training/detail/special_terms.hpp>
 
 namespace jagged::detail {
 
@@ -90,6 +90,7 @@ struct Grouping {
   bool weighted = false;
   std::optional<Index> samples;  // if there are inverse indices
   TermList<Space> sample_terms;
+  Buffer<Contender, Space> contenders;  // one for each term, if a feature takes a maximum
   bool in_graph = false;
   OrderGuard<Space> order;  // if it is a GroupedIds
 };
@@ -113,11 +114,12 @@ void group_samples(const Exec& exec, const Allocator<Space>& allocator,
   out.samples = inverse.samples;
 }
 
-/// Fills all of `out` but its plan, with the terms in the order of the list that it returns.
+/// Fills all of `out` but its plan, with the terms in the order of the list that it returns. Unless
+/// it `weighs` them, each term's factor is the derivative by its weight.
 template <class Exec, class Space>
 ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator,
                              const BoundPlan<Space>& plan, const IdBatch& batch,
-                             Grouping<Space>& out) {
+                             Grouping<Space>& out, bool weighs = true) {
   constexpr Label label = "backward";
   make_room(allocator, out.gate, 1);
   ListedIds<Space> listed = list_ids(exec, label, plan, batch, out.gate.data());
@@ -128,16 +130,30 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
     room = checked_product(label, list.num_ids, plan.most_uses);
   }
   out.strides = batch.strides;
-  out.weighted = plan.pooled && batch.weights != nullptr;
-  out.block_bits = plan.pooled ? block_bits(label, list.num_features * list.ranks, list.batch_size)
-                               : block_bits(label, 1, room);
+  out.weighted = weighs && plan.pooled && batch.weights != nullptr;
+  const Index blocks = plan.pooled ? list.num_features * list.ranks : 1;
+  // Under a maximum the last block that the bits can choose has a row for each entry.
+  out.block_bits = plan.widest_max > 0
+                       ? block_bits(label, blocks + 1, greater(room, list.batch_size))
+                       : block_bits(label, blocks, plan.pooled ? list.batch_size : room);
   const TableList tables = table_list(*plan.tables);
 
-  for_listed_bags(
-      exec, list, room,
-      WriteTerms{out.terms.reset(allocator, tables, room, out.weighted || plan.has_means),
-                 plan.pooled ? batch.weights : nullptr, plan.pooled, out.block_bits,
-                 tables.spare_serial, out.gate.data()});
+  const TermWriter writer =
+      out.terms.reset(allocator, tables, room, out.weighted || plan.has_means);
+  for_listed_bags(exec, list, room,
+                  WriteTerms{writer, out.weighted ? batch.weights : nullptr, plan.pooled,
+                             out.block_bits, tables.spare_serial, out.gate.data()});
+  if (plan.widest_max > 0) {
+    make_room(allocator, out.contenders, room);
+    for_each_index(exec, room,
+                   Fill<Contender>{out.contenders.data(), 1, 0, {Contender::unrelated, 0, 0}});
+  }
+  if (!plan.special.empty()) {
+    for_rows(
+        exec, list.num_features, list.batch_size, 256,
+        AmendSpecialTerms{list, plan.special.data(), batch.weights, out.weighted, out.terms.terms(),
+                          writer, out.contenders.data(), out.block_bits, out.gate.data()});
+  }
   out.samples.reset();
   if (plan.pooled && batch.inverse) group_samples(exec, allocator, plan, list, *batch.inverse, out);
   return listed;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/lookup/variable_batch.hpp>
+#include <jagged/training/detail/cached_terms.hpp>
 #include <jagged/training/detail/grouping.hpp>
 #include <jagged/training/rules.hpp>
 
@@ -67,7 +68,16 @@ class OutputGradient {
   Index entries() const { return by_entry() ? given_.rows : INT64_MAX; }
 
   /// Where the terms of the ids find their rows. `gate` has been set by work that is queued.
-  GradientRows rows(const Executor auto& exec, const Gate* gate, float limit) {
+  /// @pre If a feature takes a maximum, there is a CacheTurn for `tables`.
+  GradientRows rows(const Executor auto& exec, const TableSet<Space>& tables, Gate* gate,
+                    float limit) {
+    GradientRows rows = rows_of_bags(exec, gate, limit);
+    if (ids_.plan->widest_max > 0) share_out_maxima(exec, tables, gate, rows);
+    return rows;
+  }
+
+ private:
+  GradientRows rows_of_bags(const Executor auto& exec, const Gate* gate, float limit) {
     const BoundPlan<Space>& bound = *ids_.plan;
     GradientRows rows{given_.data, given_.format, given_.stride, nullptr, ids_.block_bits, limit};
     if (!bound.pooled) return rows;
@@ -96,7 +106,34 @@ class OutputGradient {
     return rows;
   }
 
- private:
+  /// Adds the block in which the ids of maxima have their own rows.
+  template <class Exec>
+  JAGGED_NOINLINE void share_out_maxima(const Exec& exec, const TableSet<Space>& tables, Gate* gate,
+                                        GradientRows& rows) {
+    const BoundPlan<Space>& bound = *ids_.plan;
+    const Index count = ids_.terms.terms().count, ranks = ids_.strides.num_ranks();
+    if (!tables.caches.empty()) {
+      Terms terms = ids_.terms.terms();
+      terms.tables = tables.uploaded.data();
+      fetch_terms(exec, tables.caches, terms, nullptr, gate);  // those of frozen tables too
+    }
+    const Index size = element_bytes(rows.format), pitch = round_up<Index>(bound.widest_max, 16);
+    own_rows_ = scratch<std::byte>(exec, checked_product("backward", count, pitch * size));
+    for_rows(
+        exec, count, pitch / ShareOutMaxima<Space>::columns, 256,
+        ShareOutMaxima<Space>{ids_.contenders.data(), count, bound.features.data(), ranks,
+                              tables.uploaded.data(), rows, own_rows_.data(), pitch * size, gate});
+
+    all_blocks_ = scratch<GradientBlock>(exec, Index{1} << rows.block_bits);
+    const auto distance = static_cast<Index>(address_of(own_rows_.data()) - address_of(rows.data));
+    for_each_index(exec, all_blocks_.size(),
+                   AppendBlock{rows.blocks,
+                               bound.features.size() * ranks,
+                               {distance / size, pitch - rows.stride},
+                               all_blocks_.data()});
+    rows.blocks = all_blocks_.data();
+  }
+
   void as_rows(std::string_view call, Index rows, Index cols) {
     if (given_.flat ? given_.rows != rows * cols : given_.rows != rows || given_.cols != cols) {
       fail<ShapeError>(call, ": the gradient is ", given_.rows, " x ", given_.cols,
@@ -151,6 +188,8 @@ class OutputGradient {
   GivenGradient given_;
   Buffer<float, Space> bag_sums_;
   Buffer<GradientBlock, Space> blocks_;
+  Buffer<std::byte, Space> own_rows_;
+  Buffer<GradientBlock, Space> all_blocks_;
 };
 
 struct OpenGate {

@@ -143,8 +143,12 @@ void add_lookup(const Exec& exec, const Allocator<SpaceFor<Exec>>& allocator,
   OutputGradient gradient("SparseGradient::add", ids, grad);
   require_same_tables("SparseGradient::add", *sums.tables, *ids.plan->tables);
   [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {{exec, ids.plan->order}, {exec, ids.order}};
-  const auto pass = open_gate(exec, ids.gate.data(), gradient.entries());
-  const BackwardArgs args{ids.terms.terms(), gradient.rows(exec, pass.data(), 0), pass.data()};
+  auto pass = open_gate(exec, ids.gate.data(), gradient.entries());
+  const auto& tables = *ids.plan->tables;
+  std::optional<CacheTurn<SpaceFor<Exec>>> turn;  // only a maximum reads rows
+  if (ids.plan->widest_max > 0) turn.emplace(exec, tables.caches);
+  const BackwardArgs args{ids.terms.terms(), gradient.rows(exec, tables, pass.data(), 0),
+                          pass.data()};
   add_part(exec, allocator, sums, pass.data(),
            [&](auto& part) { sum_rows(exec, allocator, *sums.tables, sums.unit, args, part); });
 }

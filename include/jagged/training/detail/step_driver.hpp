@@ -199,7 +199,8 @@ void step_from_lookup(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
       {exec, tables->order}, {exec, ids.plan->order}, {exec, ids.order}};
   const StepTurn turn(exec, *tables, state);
   BackwardArgs args = begin_step(exec, state, *tables, input_of(ids, gradient));
-  args.gradient = gradient.rows(exec, args.gate, state.options.max_gradient.value_or(0));
+  args.gradient = gradient.rows(exec, *tables, &state.schedule.data()->gate,
+                                state.options.max_gradient.value_or(0));
   finish_step(exec, state, *tables, args, update);
 }
 

@@ -52,7 +52,7 @@ void commit_admission(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
   const IdList& list = all.listed.list;
   const Newcomers& newcomers = all.newcomers.sorted;
   move_clocks(exec, tables, all.maps, state.progress().data());
-  for_mapped_runs(exec, *all.plan, list, StampHits{all.maps, list.rows});
+  for_mapped_runs(exec, *all.plan, list, StampHits{all.maps, list.ids, list.rows});
 
   const auto reset_rows = [&] {
     const Index calls = ceil_div(tables.widest, ResetRows::columns_per_call);

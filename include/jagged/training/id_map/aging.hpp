@@ -85,12 +85,16 @@ inline constexpr std::uint32_t most_sightings = 1U << 30;
 /// Equal stores and integer additions commute, so the order of the ids does not matter.
 struct StampHits {
   OpenMaps maps;
+  IndexArray ids;
   IndexArray all_rows;
 
   JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
     if (!maps.covers(run.table)) return;
     const BoundLedger& map = maps.ledgers[run.table];
-    if (run.first == run.feature.first) fetch_add(map.state->sightings, run.feature.size());
+    Index sightings = run.first == run.feature.first ? run.feature.size() : 0;
+    for (Index i = run.first; map.padding.any && i < run.last; ++i)
+      sightings -= map.padding.is(ids[i]) ? 1 : 0;
+    if (sightings != 0) fetch_add(map.state->sightings, sightings);
     const IndexArray rows = all_rows + run.plane_start;
     const std::uint32_t now = maps.stamp(run.table);
     std::uint32_t *const stamps = map.stamps, *const counts = map.counts;

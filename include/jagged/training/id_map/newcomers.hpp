@@ -15,6 +15,7 @@ struct Newcomers {
 
 struct CollectMisses {
   IdList list;
+  const BoundLedger* ledgers;
   const TableState* states;
   Index* count;
   Index* ids;
@@ -23,11 +24,13 @@ struct CollectMisses {
   JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
     if (states[run.table].frozen) return;
     const IndexArray rows = list.rows + run.plane_start;
+    const PaddingId padding = ledgers[run.table].padding;
+    const auto is_miss = [&](Index i) { return rows[i] < 0 && !padding.is(list.ids[i]); };
     Index misses = 0;
-    for (Index i = run.first; i < run.last; ++i) misses += rows[i] < 0 ? 1 : 0;
+    for (Index i = run.first; i < run.last; ++i) misses += is_miss(i) ? 1 : 0;
     if (misses == 0) return;
     for (Index i = run.first, next = fetch_add(*count, misses); i < run.last; ++i) {
-      if (rows[i] >= 0) continue;
+      if (!is_miss(i)) continue;
       ids[next] = list.ids[i];
       tables[next++] = static_cast<std::uint32_t>(run.table);
     }
@@ -93,7 +96,8 @@ void list_newcomers(const Exec& exec, const BoundPlan<Space>& plan, const IdList
   Index* const count = out.sorted.count = out.count.data();
   jagged::fill(exec, out.count, 0);
   for_mapped_runs(exec, plan, list,
-                  CollectMisses{list, states, count, out.ids.data(), out.tables.data()});
+                  CollectMisses{list, plan.tables->ledgers.data(), states, count, out.ids.data(),
+                                out.tables.data()});
   if constexpr (on_host<Space>) most = *count;
   out.most = most;
   if (most == 0) return;

@@ -1,7 +1,9 @@
 // A batch on its way to the shards.
 #pragma once
 
+#include <jagged/dist/collections/detail/distinct_ids.hpp>
 #include <jagged/dist/collections/detail/kept_bags.hpp>
+#include <jagged/dist/collections/detail/sender_maxima.hpp>
 #include <jagged/dist/comm/keyed_exchange.hpp>
 
 namespace jagged::detail {
@@ -49,6 +51,11 @@ struct BatchInFlight {
     return batch;
   }
 
+  /// Of each feature in this rank's batch, and the end.
+  const std::vector<Index>& first_entries() const {
+    return distinct ? distinct->first_entries : routed.first_entries;
+  }
+
   static LocalView with_one_word_for_each_id(const LocalView& batch) {
     if (batch.bags().width() == 1) return batch;
     using Bags = JaggedView<LocalId, Space, LocalId>;
@@ -66,8 +73,10 @@ struct BatchInFlight {
   SharedPlan<Space> whole;                   // of whole tables, which it never reads
   Strides strides = Strides::uniform(0, 0);  // of shared bags, on one rank; or of sequences
   Index samples = 0;
-  std::optional<Inverse> shared_bags;  // if pooled samples share bags
+  std::optional<Inverse> shared_bags;          // if pooled samples share bags
+  std::optional<DistinctIds<Space>> distinct;  // which are then all that is routed
   Routed<Space> routed;
+  std::optional<SenderMaxima<Space>> maxima;
   std::optional<PendingBatch<LocalId, Space, LocalId>> pending;
   std::optional<ReceivedBatch<LocalId, Space, LocalId>> received;
   // If the layout drops bags: of those that were sent, and of those that came.

@@ -10,7 +10,8 @@ struct LocalShards {
   std::vector<Channel> channels;
   std::vector<Share> owners;  // of each table's memory
   Index replicas = 0;         // the first so many tables are replicated
-  /// A key for each channel. It only sums: the sample's rank, which knows the bag, takes a mean.
+  /// A key for each channel. The sample's rank, which knows the bag, drops padding and takes a
+  /// mean.
   SharedPlan<Space> plan;
 
   /// A table's place in the plan's set, or -1 if this rank has no shard of it.
@@ -50,7 +51,9 @@ LocalShards<SpaceFor<Exec>> make_local_shards(const Exec& exec, const ShardLayou
       local.replicas += channel.sharding == Sharding::replicated ? 1 : 0;
     }
     local.channels.push_back(channel);
-    features.push_back({keys[c], std::ssize(views) - 1});
+    const bool takes_max = layout.features[to_size(channel.feature)].pooling == Pooling::max &&
+                           !layout.compares_at_sender(channel.feature);
+    features.push_back({keys[c], std::ssize(views) - 1, takes_max ? Pooling::max : Pooling::sum});
   }
   local.plan = bind_plan(exec, make_table_set(exec, std::move(views)), features, keys,
                          BadIds::error, FloatFormats::contains);

@@ -53,7 +53,7 @@ struct OutgoingGradient {
 /// Does all that must see the gradient of each sample, before it is shared out or summed. Waits.
 template <class Exec, class Space>
 OutgoingGradient<Space> prepare_gradient(const Exec& exec, const ShardedParts<Space>& tables,
-                                         const BatchInFlight<Space>& flight, Screening screening,
+                                         BatchInFlight<Space>& flight, Screening screening,
                                          MatrixView<const float, Space> grad, float scale) {
   using Rows = MatrixView<const float, Space>;
   const float fits_wire = tables.options.traffic == Format::fp32
@@ -80,12 +80,20 @@ OutgoingGradient<Space> prepare_gradient(const Exec& exec, const ShardedParts<Sp
                      trip.bags.data());
     screen({trip.bags.data(), 1, trip.bags.size()}, scale, fits_wire);
   }
+  if (flight.distinct) {
+    flight.distinct->sum(exec, samples, trip.distinct_rows);
+    screen(trip.distinct_rows.view().block(0, 0, trip.distinct_rows.rows() - 1, samples.cols()),
+           scale, fits_wire);
+  }
+  float* const own = trip.end_for(flight, samples.data());
+  if (flight.maxima)
+    flight.maxima->template compare<false>(exec, flight.routed, trip.id_rows.data(), own,
+                                           trip.places);
   screen({flight.local->weights().data(), 1, flight.local->weights().size()}, 1, FLT_MAX);
   out.finite = !screening.check_finite || !read_and_wait(exec, gate.data()).closed;
   if (!out.finite) return out;
-  trip.legs = trip.blocks.backward(exec, *tables.comm,
-                                   flight.shared_bags ? trip.bags.data() : samples.data(), scale,
-                                   trip.channels.data(), tables.options.traffic);
+  trip.legs = trip.blocks.backward(exec, *tables.comm, own, scale, trip.channels.data(),
+                                   tables.options.traffic);
   trip.legs.pack(exec);
   return out;
 }

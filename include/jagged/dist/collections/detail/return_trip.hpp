@@ -7,12 +7,6 @@
 
 namespace jagged::detail {
 
-/// Where a feature's rows lie in the sample's array.
-struct FeaturePlace {
-  Index offset;
-  Index stride;
-};
-
 /// The channels' array is a flat pooled lookup, and after it the sums that this rank relays.
 class ReturnTrip {
  public:
@@ -57,6 +51,7 @@ class ReturnTrip {
       const auto [bags, ids] = route.sent[to_size(i)];
       Block block{channel.shard.rank, places[f].offset + channel.shard.origin.col,
                   flight.pooled ? bags : ids, channel.shard.cols, places[f].stride};
+      block.array = places[f].array;
       if (flight.pooled && channel.sharding == Sharding::row_wise) block.layer = channel.number;
       if (layout.features[f].pooling == Pooling::mean)
         block.scales = routed.scales.data() + routed.first_bags[f];

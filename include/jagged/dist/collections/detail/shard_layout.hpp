@@ -30,7 +30,16 @@ struct ShardLayout {
   Keys channel_keys;
   bool relays = false;      // whether a node adds up its parts of any table
   bool drops_bags = false;  // whether any channel does (kept_bags.hpp)
-  bool has_maps = false;    // then all ids travel in 64 bits, as pairs of words
+  bool has_padding = false;
+  bool has_sender_maxima = false;
+  bool has_maps = false;  // then all ids travel in 64 bits, as pairs of words
+
+  /// See sender_maxima.hpp.
+  bool compares_at_sender(Index feature) const {
+    const auto t = to_size(features[to_size(feature)].table);
+    return configs[t].pooling == Pooling::max && splits_rows(plan.tables[t].sharding) &&
+           shards[t].size() > 1 && configs[t].rows > 0;
+  }
 
   Index stagger() const { return relays ? plan.world_size / plan.ranks_per_node : 1; }
 };
@@ -54,6 +63,8 @@ JAGGED_DEFERRED ShardLayout lay_out_shards(std::vector<TableConfig> configs, boo
 
   for (Index f = 0; f < std::ssize(layout.features); ++f) {
     const Index t = layout.features[to_size(f)].table;
+    layout.has_padding |= layout.configs[to_size(t)].padding_id.has_value();
+    layout.has_sender_maxima |= layout.compares_at_sender(f);
     Index number = 0;
     for (const Shard& shard : layout.shards[to_size(t)]) {
       layout.channels.push_back({f, t, number++, shard, layout.plan.tables[to_size(t)].sharding});
@@ -88,6 +99,7 @@ JAGGED_DEFERRED void describe(const ShardLayout& layout, Fingerprint& shared) {
     shared.add(config.name, config.rows, config.dim, config.features, config.pooling,
                config.init_bound.value_or(-1.0f), layout.plan.tables[t].sharding,
                layout.plan.tables[t].placement, layout.plan.tables[t].cache_rows);
+    shared.add(config.padding_id.has_value(), config.padding_id.value_or(0));
     for (const Shard& shard : layout.shards[t]) shared.add(shard.rank);
     if (const auto& map = config.id_map) {
       shared.add(map->eviction, map->min_sightings, map->half_life,

@@ -20,6 +20,7 @@ struct ShardedParts {
   std::uint64_t identity = 0;
   /// Of whole tables with no memory: the names, the checks and the messages of an unsharded one.
   SharedPlan<Space> whole;
+  SharedPlan<Space> by_feature;  // the same with a key for each feature, to deduplicate
   LocalShards<Space> local;
   Index started = 0;
   mutable Lineage lineage = {};  // which a save moves on
@@ -38,11 +39,13 @@ ShardedParts<SpaceFor<Exec>> lay_out_tables(const Exec& exec, const Communicator
                                             bool pooled, Format format) {
   using Space = SpaceFor<Exec>;
   require_traffic(options.traffic);
+  if (pooled && options.deduplicate)
+    fail<ShapeError>("deduplicate is for sequences; a pooled lookup gets one row for each bag");
   const auto layout =
       share<const ShardLayout>(lay_out_shards(std::move(configs), pooled, plan, comm.size()));
   Fingerprint identity;
   describe(*layout, identity.add(options.seed, options.bad_ids, options.traffic,
-                                 options.track_changes, format));
+                                 options.track_changes, options.deduplicate, format));
   std::vector<TableView<Space>> views;
   for (const TableConfig& config : layout->configs) {
     views.emplace_back(MatrixView<const float, Space>(nullptr, config.rows, config.dim),
@@ -52,7 +55,14 @@ ShardedParts<SpaceFor<Exec>> lay_out_tables(const Exec& exec, const Communicator
       bind_plan(exec, make_table_set(exec, std::move(views)), layout->features,
                 distinct_keys(layout->features), options.bad_ids, FloatFormats::contains);
   require_distinct_outputs(whole->columns.keys());
-  return {&comm, options, format, pooled, layout, identity.value(), whole, {}};
+  SharedPlan<Space> by_feature;
+  if (options.deduplicate) {
+    std::vector<Feature> features = layout->features;
+    for (Index f = 0; f < std::ssize(features); ++f) features[to_size(f)].key = message(f);
+    by_feature = bind_plan(exec, whole->tables, features, distinct_keys(features), BadIds::error,
+                           FloatFormats::contains);
+  }
+  return {&comm, options, format, pooled, layout, identity.value(), whole, by_feature, {}};
 }
 
 template <class Exec>
@@ -105,6 +115,19 @@ void keep_shape(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batc
       flight.pooled || input.inverse ? batch.stride() : flight.strides.stride();
 }
 
+template <class Exec, class Space>
+Routed<Space> route_distinct(const Exec& exec, const ShardedParts<Space>& tables,
+                             const DistinctIds<Space>& distinct) {
+  constexpr Label label = "sharded lookup";
+  const BoundPlan<Space>& plan = *tables.by_feature;
+  const auto batch = distinct.batch(*tables.layout, plan.batch_keys);
+  const IdBatch ids(label, batch);
+  const auto listed = list_ids(exec, label, plan, ids, nullptr);
+  auto routed = route<Index>(exec, *tables.layout, tables.comm->rank(), plan, ids, listed.list);
+  routed.skipped_ids = distinct.skipped_ids;
+  return routed;
+}
+
 /// Checks this rank's batch, deals its ids to the channels, and starts sending them.
 template <class Exec, class Id, class Offset>
 void start_batch(const Exec& exec, ShardedParts<SpaceFor<Exec>>& tables,
@@ -123,9 +146,15 @@ void start_batch(const Exec& exec, ShardedParts<SpaceFor<Exec>>& tables,
                        ? tables.whole
                        : bind_plan(exec, tables.whole->tables, layout.features, batch.keys(),
                                    tables.options.bad_ids, FloatFormats::contains);
-    const IdBatch ids(label, batch);
+    IdBatch ids(label, batch);
+    ids.weighted &= tables.pooled;
     const auto listed = list_ids(exec, label, *flight.whole, ids, nullptr);
-    flight.routed = route<Id>(exec, layout, tables.comm->rank(), *flight.whole, ids, listed.list);
+    flight.routed =
+        tables.options.deduplicate
+            ? route_distinct(exec, tables, flight.distinct.emplace(exec, layout, listed.list))
+            : route<Id>(exec, layout, tables.comm->rank(), *flight.whole, ids, listed.list);
+    if (layout.has_sender_maxima)
+      flight.maxima.emplace(exec, layout, *flight.whole, ids.strides, listed.list, flight.routed);
     keep_shape(exec, batch, listed.list, input);
     return flight.routed.channels->view();
   };
@@ -152,8 +181,17 @@ struct Trip {
   FlatLayout flat;  // of the local lookup
   ReturnTrip blocks;
   Buffer<float, Space> channels;
-  Buffer<float, Space> bags;  // if samples share bags: their rows, in the flat layout
+  Buffer<float, Space> bags;         // if samples share bags: their rows, in the flat layout
+  std::vector<FeaturePlace> places;  // among those, or else among the samples' rows
+  Buffer<float, Space> id_rows;      // of any SenderMaxima
+  Matrix<float, Space> distinct_rows;
   Legs<Space> legs = {};
+
+  /// The array that is at the samples' end, given that of the `samples`.
+  float* end_for(const BatchInFlight<Space>& flight, const float* samples) {
+    if (flight.distinct) return distinct_rows.data();
+    return flight.shared_bags ? bags.data() : const_cast<float*>(samples);
+  }
 };
 
 /// `rows` is the output or the gradient of this rank's samples, as `name` says.
@@ -163,22 +201,33 @@ Trip<Space> plan_trip(const Exec& exec, const ShardedParts<Space>& tables,
                       MatrixView<const float, Space> rows) {
   const KeyedColumns& columns = tables.whole->columns;
   require_shape("sharded lookup: " + name, rows,
-                flight.pooled ? flight.samples : flight.routed.first_entries.back(),
+                flight.pooled ? flight.samples : flight.first_entries().back(),
                 flight.pooled ? columns.size() : tables.whole->widest);
-  const std::vector<Index>& first_bags = flight.routed.first_bags;
+  Matrix<float, Space> distinct_rows;
+  if (flight.distinct) rows = distinct_rows = flight.distinct->make_rows(exec, rows.cols());
   std::vector<FeaturePlace> places;
   Index size = 0;
   for (Index f = 0; f < columns.keys().size(); ++f) {
-    places.push_back(flight.shared_bags
-                         ? FeaturePlace{size, columns.width(f)}
-                         : FeaturePlace{flight.pooled ? columns.first(f) : 0, rows.row_stride()});
-    size += (first_bags[to_size(f + 1)] - first_bags[to_size(f)]) * columns.width(f);
+    places.push_back(
+        flight.shared_bags
+            ? FeaturePlace{nullptr, size, columns.width(f)}
+            : FeaturePlace{nullptr, flight.pooled ? columns.first(f) : 0, rows.row_stride()});
+    if (flight.shared_bags)
+      size += flight.strides.stride(flight.whole->key_of(f)) * columns.width(f);
   }
+  std::vector<FeaturePlace> ends = places;
+  Buffer<float, Space> id_rows;
+  if (flight.maxima) id_rows = flight.maxima->make_rows(exec, ends);
   const Strides& strides = flight.local->strides();
   const FlatLayout flat(*tables.local.plan, strides);
-  const ReturnTrip way(flight, tables.comm->rank(), tables.local.channels, flat, strides, places);
-  return {flat, way, scratch<float>(exec, way.size()),
-          scratch<float>(exec, flight.shared_bags ? size : 0)};
+  const ReturnTrip way(flight, tables.comm->rank(), tables.local.channels, flat, strides, ends);
+  return {flat,
+          way,
+          scratch<float>(exec, way.size()),
+          scratch<float>(exec, size),
+          std::move(places),
+          std::move(id_rows),
+          std::move(distinct_rows)};
 }
 
 /// `make_out()` gives the matrix, and may throw on any rank.
@@ -196,10 +245,9 @@ void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& table
     accept_batch(exec, tables, flight, proposal);
     out = make_out();
     trip = plan_trip<Exec, Space>(exec, tables, *flight, "the output", out);
-    trip->legs =
-        trip->blocks.forward(exec, comm, trip->channels.data(),
-                             flight->shared_bags ? trip->bags.data() : out.data(), traffic);
-    if (flight->pooled ? trip->blocks.leaves_gaps() : flight->routed.skipped_ids > 0)
+    trip->legs = trip->blocks.forward(exec, comm, trip->channels.data(),
+                                      trip->end_for(*flight, out.data()), traffic);
+    if (flight->pooled ? trip->blocks.leaves_gaps() : flight->routed.unsent_ids > 0)
       flight->shared_bags ? jagged::fill(exec, trip->bags, 0.0f) : jagged::fill(exec, out, 0.0f);
     pool_flat(exec, *tables.local.plan, flight->ids("sharded lookup"), trip->flat,
               trip->channels.data(), kernel);
@@ -209,6 +257,11 @@ void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& table
   const bool any_expands =
       any_says_so(agree(exec, comm, "sharded forward", "their collection or batch", look_up));
   trip->legs.travel(exec, comm, /*narrows_sums=*/traffic != Format::fp32);
+  if (flight->distinct) flight->distinct->expand(exec, trip->distinct_rows, out);
+  if (flight->maxima) {
+    flight->maxima->template compare<true>(exec, flight->routed, trip->id_rows.data(),
+                                           trip->end_for(*flight, out.data()), trip->places);
+  }
   if (!any_expands) return;
   agree_on_success(exec, comm, "sharded forward", [&] {
     if (!flight->shared_bags) return;

@@ -144,7 +144,7 @@ void sharded_step(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables,
     group_by_row(exec, exec.scratch(), plan, flight->ids("backward"), ids);
     gradient.emplace(sharded_step_call, ids, outgoing.of_channels());
     BackwardArgs args = begin_step(exec, state, *plan->tables, input_of(ids, *gradient));
-    args.gradient = gradient->rows(exec, args.gate, 0);
+    args.gradient = gradient->rows(exec, *plan->tables, &state.schedule.data()->gate, 0);
     return args;
   };
   finish_sharded_step(exec, tables, state, replicas, begin, 0, update);

@@ -163,6 +163,12 @@ JAGGED_DEFERRED class JsonField {
     return all;
   }
 
+  Index integer() const {
+    const bool fits = !value_.is_number_unsigned() || value_.get<std::uint64_t>() <= INT64_MAX;
+    require(value_.is_number_integer() && fits, "a whole number of 64 bits");
+    return value_.get<Index>();
+  }
+
   std::uint64_t bits() const {
     require(value_.is_number_unsigned(), "a whole number from 0 to 2^64");
     return value_.get<std::uint64_t>();

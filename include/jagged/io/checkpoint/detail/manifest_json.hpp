@@ -9,7 +9,7 @@
 
 namespace jagged::detail {
 
-inline constexpr const char* pooling_names[] = {"sum", "mean", "none"};
+inline constexpr const char* pooling_names[] = {"sum", "mean", "none", "max"};
 inline constexpr const char* bad_ids_names[] = {"error", "skip"};
 inline constexpr const char* float_format_names[] = {"fp32", "fp16", "bf16"};
 inline constexpr const char* split_names[] = {"rows", "columns"};
@@ -40,6 +40,7 @@ JAGGED_DEFERRED std::string table_text(const std::string& path, const SavedTable
                       {"dim", config.dim},
                       {"features", json_list(config.features, text)},
                       {"pooling", text(pooling_names[static_cast<int>(config.pooling)])},
+                      {"padding_id", json_text(config.padding_id)},
                       {"init_bound", json_text(config.init_bound)},
                       {"placement", text(placement_names[static_cast<int>(config.placement)])},
                       {"cache_rows", config.cache_rows},
@@ -162,6 +163,7 @@ JAGGED_DEFERRED SavedTable read_table(const JsonField<>& from, const Manifest& m
     table.config.features.push_back(key.text());
   table.rule = manifest.version > 2 && manifest.optimizer ? read_rule(from["training"]) : rule;
   if (from.has("cache_rows")) table.config.cache_rows = from["cache_rows"].size(INT32_MAX);
+  if (from.has("padding_id")) table.config.padding_id = from["padding_id"].integer();
   if (manifest.version > 2 && from.has("id_map")) read_map(from["id_map"], table);
   if (manifest.version > 1) {
     constexpr Index most_ranks = 1 << 20;

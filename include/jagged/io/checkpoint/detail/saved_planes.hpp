@@ -211,6 +211,7 @@ JAGGED_DEFERRED Table<> whole_table(const SavedPlanes<>& saved, const SavedTable
                                     bool verifies) {
   const auto plane = [&](Index number) { return whole_plane(saved, table, number, verifies); };
   Table<> weights = plane(0).table(table.config.name);
+  Access::padding_id<TableView<>>(weights) = table.config.padding_id;
   if (!table.config.id_map) return weights;
   weights = with_stored_slots(weights, plane(first_map_plane + map_raw_ids),
                               plane(first_map_plane + map_tags));

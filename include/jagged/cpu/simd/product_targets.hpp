@@ -1,0 +1,66 @@
+// Compiles the kernels of attention and search for each instruction set, as targets.hpp does.
+#pragma once
+
+#include <jagged/backend/args/attention.hpp>
+#include <jagged/backend/args/search.hpp>
+#include <jagged/cpu/detail/primitives.hpp>
+#include <jagged/cpu/simd/targets.hpp>
+
+namespace jagged::detail::cpu_backend {
+
+/// The lanes of a panel (products.inl), and the rows by which a product may overshoot.
+inline constexpr int panel = attention_tile, spare_rows = 8;
+
+/// Between widened rows: an odd number of cache lines, so that a column falls in all cache sets.
+inline Index pitch_of(Index dim) { return round_up<Index>(dim, 16) | 16; }
+
+inline Index panel_floats(Index rows) { return (rows + spare_rows) * panel; }
+inline Index widened_floats(Index dim) { return (panel + spare_rows) * pitch_of(dim); }
+inline constexpr Index block_floats = (attention_tile + spare_rows) * panel;
+
+/// `out[r][lane]` becomes the sum over `k` of `left[r * row_stride + k * step] * right[k][lane]`,
+/// plus its old value times `keep[lane]` unless that is null. `right` and `out` are panels.
+struct Product {
+  const float* left;
+  Index row_stride;
+  Index step;
+  Index rows;
+  Index depth;
+  const float* right;
+  int lanes;
+  const float* keep;
+  float* out;
+};
+
+enum class AttentionPass : std::uint8_t { forward, by_query, by_key };
+
+/// One thread's scratch. `keys` stands for rows as large as they are, and so does `values`.
+struct AttentionSpace {
+  float *own_keys, *own_values;      // panels
+  float *other_keys, *other_values;  // widened rows
+  float *key_sums, *value_sums;      // panels
+  float *scores, *products;          // of both sides' keys, and of their values
+  Index kept_blocks;                 // of each of those two
+};
+
+#define JAGGED_TARGET
+namespace portable {
+#include <jagged/cpu/simd/product_kernels.inl>
+}  // namespace portable
+#undef JAGGED_TARGET
+
+#ifdef JAGGED_X86
+#define JAGGED_TARGET JAGGED_AVX2
+namespace avx2 {
+#include <jagged/cpu/simd/product_kernels.inl>
+}  // namespace avx2
+#undef JAGGED_TARGET
+
+#define JAGGED_TARGET JAGGED_AVX512
+namespace avx512 {
+#include <jagged/cpu/simd/product_kernels.inl>
+}  // namespace avx512
+#undef JAGGED_TARGET
+#endif
+
+}  // namespace jagged::detail::cpu_backend

@@ -1,0 +1,281 @@
+// The exact search of a table by dot product. backend/args/search.hpp has the method.
+#pragma once
+
+#include <jagged/lookup/lookup_plan.hpp>
+#include <jagged/ops/bags/join.hpp>
+#include <jagged/ops/bags/top_k.hpp>
+#include <jagged/tables/quantize.hpp>
+
+namespace jagged {
+namespace detail {
+
+/// A table, or a band of its rows.
+struct SearchedRows {
+  StoredRows stored;
+  Index rows;
+  Index dim;
+  Index first_row;
+  Index whole_rows;
+  PaddingId padding;
+  bool has_map;
+  IdSlots slots;
+
+  /// Outside `rows` if the id has none here.
+  JAGGED_HOST_DEVICE Index row_of(Index id) const {
+    return has_map ? slots.find(id) : in_range(id, whole_rows) ? id - first_row : -1;
+  }
+
+  JAGGED_HOST_DEVICE Index id_of(Index row) const {
+    return has_map ? slots.ids[row] : first_row + row;
+  }
+};
+
+/// Writes back any cache. Its ids count from its own first row.
+template <class Exec>
+SearchedRows searched_rows(const Exec& exec, const TableView<SpaceFor<Exec>>& table) {
+  if (!table.has_id_map()) check_padding_id(table.name(), table.padding_id(), table.rows());
+  flush_cache(exec, Access::cache(table).get(), /*written=*/false);
+  return {Access::parts(table), table.rows(),
+          table.dim(),          0,
+          table.rows(),         table.padding_id(),
+          table.has_id_map(),   table.has_id_map() ? Access::ledger(table)->slots : IdSlots{}};
+}
+
+/// A bag of ids for each query, or none.
+struct Exclusions {
+  BagOffsets bags{};
+  IndexArray ids;
+  bool any = false;
+
+  Exclusions() = default;
+  template <class Id, class Space, class Offset>
+  Exclusions(const JaggedView<Id, Space, Offset>& given)
+      : bags{given.offsets().data(), given.size(), given.capacity(), "search"},
+        ids(given.values().data()),
+        any(true) {
+    require_ids("search", given);
+  }
+};
+
+/// A few threads share each query's ids.
+struct MarkExcluded {
+  static constexpr Index sharers = 32;
+
+  SearchedRows table;
+  Exclusions exclusions;
+  Index first_query;
+  Index groups;
+  std::uint32_t* excluded;
+
+  JAGGED_HOST_DEVICE void operator()(Index item, Faults faults) const {
+    const Index query = first_query + item / sharers;
+    exclusions.bags.check(query, faults);
+    const Index end = exclusions.bags.clamped_at(query + 1);
+    JAGGED_NO_UNROLL
+    for (Index i = exclusions.bags.clamped_at(query) + item % sharers; i < end; i += sharers) {
+      const Index id = exclusions.ids[i], row = table.row_of(id);
+      if (in_range(row, table.rows)) {
+        set_bits(excluded[item / sharers * groups + row / SearchArgs::group],
+                 1U << row % SearchArgs::group);
+      } else if (!table.has_map && !in_range(id, table.whole_rows)) {
+        faults.report(FaultKind::index, i, "search",
+                      "query # excludes id #, which is outside the table's # rows", query, id,
+                      table.whole_rows);
+      }
+    }
+  }
+};
+
+/// The places of the `k` best in each of `bags` runs of `length` ranks.
+template <class Exec>
+Buffer<Index, SpaceFor<Exec>> best_of_each(const Exec& exec, const std::int32_t* ranks, Index bags,
+                                           Index length, Index k) {
+  auto offsets = scratch<Index>(exec, 2 * (bags + 1));
+  auto places = scratch<Index>(exec, bags * k);
+  const auto runs_of = [&](Index size, Index* out) {
+    for_each_index(exec, bags + 1, StepOffsets<Index>{nullptr, size, out});
+    return Bounds<Index>{out, bags, bags * size};
+  };
+  find_best(exec, "search",
+            Contest<std::int32_t, Index>{ranks, runs_of(length, offsets.data()),
+                                         runs_of(k, offsets.data() + bags + 1), places.data()});
+  return places;
+}
+
+struct NumberChosenGroups {
+  const Index* groups;
+  Index per_query;
+  Index all;
+  Index* out;
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    out[i] = quotient(i, per_query) * all + groups[i];
+  }
+};
+
+struct FoundRow {
+  Index id;
+  std::int32_t rank;
+};
+
+struct NameBestRows {
+  SearchedRows table;
+  SearchArgs ranked;
+  const Index* places;
+  Index k;
+  FoundRow* out;
+
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    constexpr Index group = SearchArgs::group;
+    const Index query = quotient(i, k);
+    const Index at = query * quotient(ranked.num_chosen, ranked.num_queries) * group + places[i];
+    const Index row = (ranked.chosen[at / group] - query * ranked.groups()) * group + at % group;
+    out[i] = {ranked.out[at] != no_rank ? table.id_of(row) : 0, ranked.out[at]};
+  }
+};
+
+/// For queries that are few enough to keep a number for each of their groups.
+template <class Exec>
+void search_part(const Exec& exec, const SearchedRows& table, SearchArgs args,
+                 const Exclusions& exclusions, Index first_query, Index k, FoundRow* out) {
+  const Index queries = args.num_queries, groups = args.groups(), kept = lesser(k, groups);
+  auto excluded = scratch<std::uint32_t>(exec, exclusions.any ? queries * groups : 0);
+  if (exclusions.any) {
+    jagged::fill(exec, excluded, 0);
+    for_each_index(exec, queries * MarkExcluded::sharers,
+                   MarkExcluded{table, exclusions, first_query, groups, excluded.data()}, 64);
+    args.excluded = excluded.data();
+  }
+  if (k == 0) return;
+  auto ranks = scratch<std::int32_t>(exec, queries * greater(groups, kept * SearchArgs::group));
+  args.out = ranks.data();
+  run_rank_groups(exec, args);
+
+  // In the order of their rows, to which ties go.
+  SortedPairs chosen(exec, queries * kept, queries * groups);
+  for_each_index(exec, chosen.size(),
+                 NumberChosenGroups{best_of_each(exec, ranks.data(), queries, groups, kept).data(),
+                                    kept, groups, chosen.keys()});
+  chosen.sort();
+  args.chosen = chosen.keys(), args.num_chosen = chosen.size();
+  run_rank_rows(exec, args);
+  const auto places = best_of_each(exec, ranks.data(), queries, kept * SearchArgs::group, k);
+  for_each_index(exec, queries * k, NameBestRows{table, args, places.data(), k, out});
+}
+
+JAGGED_DEFERRED void check_search(Index dim, Index queries, Index query_dim, Index k,
+                                  const Exclusions& exclusions) {
+  require_count("search: k", k);
+  if (query_dim != dim || dim < 1)
+    fail<ShapeError>("search: the queries have width ", query_dim, ", but the table ", dim);
+  if (exclusions.any && exclusions.bags.bags != queries)
+    fail<ShapeError>("search: ", exclusions.bags.bags, " bags to exclude for ", queries,
+                     " queries");
+}
+
+/// A row for each query, of its best `k` or of all the table's. Those with `no_rank` come last.
+template <class Exec, class Space = SpaceFor<Exec>>
+JAGGED_NOINLINE Matrix<FoundRow, Space> find_best_rows(const Exec& exec, const SearchedRows& table,
+                                                       MatrixView<const float, Space> queries,
+                                                       Index k, const Exclusions& exclusions) {
+  constexpr Index ranks_at_a_time = 1 << 23, least_queries = 64;
+  check_search(table.dim, queries.rows(), queries.cols(), k, exclusions);
+  k = lesser(k, table.rows);
+  Matrix<FoundRow, Space> found(exec.scratch(), queries.rows(), k, uninitialized);
+  SearchArgs args{table.stored,
+                  table.rows,
+                  table.dim,
+                  table.has_map ? table.slots.tags : nullptr,
+                  table.padding.any && !table.has_map ? table.padding.id - table.first_row : -1,
+                  nullptr,
+                  queries.row_stride(),
+                  0};
+  const Index each = greater(args.groups(), lesser(k, args.groups()) * SearchArgs::group) + 1;
+  const Index step = round_up(ranks_at_a_time / each + 1, least_queries);
+  for (Index first = 0; first < queries.rows(); first += step) {
+    args.queries = queries.data() + first * queries.row_stride();
+    args.num_queries = lesser(step, queries.rows() - first);
+    search_part(exec, table, args, exclusions, first, k, found.data() + first * k);
+  }
+  return found;
+}
+
+struct CountFound {
+  const FoundRow* found;
+  Index k;
+  Index* lengths;
+
+  JAGGED_HOST_DEVICE int operator[](Index i) const { return found[i].rank == no_rank ? 1 : 0; }
+  JAGGED_HOST_DEVICE void operator()(Index query) const {
+    lengths[query] = first_above(*this, query * k, (query + 1) * k, 0) - query * k;
+  }
+};
+
+struct WriteFound {
+  const FoundRow* found;
+  Index k;
+  Index* ids;
+  float* scores;
+
+  JAGGED_HOST_DEVICE void operator()(const Element& e, Faults /*faults*/) const {
+    const FoundRow own = found[e.bag * k + e.rank];
+    ids[e.at] = own.id, scores[e.at] = score_of(own.rank);
+  }
+};
+
+template <class Exec, class Space, class Dest>
+auto list_found_rows(const Exec& exec, const Matrix<FoundRow, Space>& found, const Dest& dest) {
+  constexpr Label label = "search";
+  Result<Exec, Index, Index, Dest> result(exec, label, dest, found.rows(), 1, /*weighted=*/true);
+  for_each_index(exec, found.rows(), CountFound{found.data(), found.cols(), result.offsets() + 1});
+  scan_in_place(exec, label, result.offsets(), found.rows());
+  result.allocate(result.offsets() + found.rows());
+  for_elements(exec, result.bounds(), 1,
+               WriteFound{found.data(), found.cols(), result.values(), result.weights()});
+  return result.finish();
+}
+
+template <class Exec>
+using QueriesFor = std::type_identity_t<MatrixView<const float, SpaceFor<Exec>>>;
+
+}  // namespace detail
+
+/// For each row of `queries`, a bag of the `k` ids whose rows have the largest dot products with
+/// it, best first, with those products as their weights. The table may have any format. Ties go to
+/// the lower row, and NaN is last. It never finds the padding id or an empty row of an id map,
+/// whose ids are raw; so a bag may be shorter. Products are summed in fp32.
+///
+///     const auto best = search(exec, table, users, 10, seen);
+///
+/// `exclude` has a bag of ids for each query. `dest` is a Capacity or a JaggedOut; with neither, a
+/// GPU call waits.
+///
+/// @throws ShapeError for queries of another width, or another number of bags to exclude.
+/// @throws IndexError for an id to exclude that is outside the table, which a GPU records.
+template <class Space, ExecutorFor<Space> Exec, IndexType Id, class Offset,
+          detail::Destination<Index, Space, Index> Dest = Capacity>
+auto search(const Exec& exec, const detail::TableViewFor<Exec>& table,
+            detail::QueriesFor<Exec> queries, Index k, const JaggedView<Id, Space, Offset>& exclude,
+            const Dest& dest = {}) {
+  return detail::list_found_rows(
+      exec, detail::find_best_rows(exec, detail::searched_rows(exec, table), queries, k, exclude),
+      dest);
+}
+
+template <Executor Exec, detail::Destination<Index, detail::SpaceFor<Exec>, Index> Dest = Capacity>
+auto search(const Exec& exec, const detail::TableViewFor<Exec>& table,
+            detail::QueriesFor<Exec> queries, Index k, const Dest& dest = {}) {
+  return detail::list_found_rows(
+      exec, detail::find_best_rows(exec, detail::searched_rows(exec, table), queries, k, {}), dest);
+}
+
+/// The same in the table of that name in a collection or a LookupPlan.
+template <Executor Exec, detail::Tables<detail::SpaceFor<Exec>> Tables, class... Rest>
+auto search(const Exec& exec, const Tables& tables, std::string_view table,
+            detail::QueriesFor<Exec> queries, Index k, const Rest&... exclude_and_dest) {
+  const auto& plan = *detail::Access::plan(tables);
+  [[maybe_unused]] const detail::Use use(exec, plan.order);
+  return jagged::search(exec, (*plan.tables)[detail::find_table(plan.tables->names, table)],
+                        queries, k, exclude_and_dest...);
+}
+
+}  // namespace jagged

@@ -1,0 +1,144 @@
+// The backward of special features (lookup/detail/special_features.hpp).
+//
+// The term of a padding id becomes that of a bad id, and so trains nothing. Under a maximum each id
+// gets a row of gradient of its own, which has its bag's in the columns that it won, and else
+// zeros.
+#pragma once
+
+#include <jagged/lookup/detail/listed_ids.hpp>
+#include <jagged/training/detail/term_list.hpp>
+
+namespace jagged::detail {
+
+/// An entry of the list, as a maximum sees it.
+struct Contender {
+  /// Besides its table's rows: an unknown raw id, one that takes no part, and one of no maximum.
+  static constexpr Index zeros = -1, absent = -2, unrelated = -3;
+
+  Index row;
+  std::uint32_t bag_source;
+  float weight;
+};
+
+/// Amends the terms of a list before they are sorted, a bag at a time.
+struct AmendSpecialTerms {
+  static constexpr bool is_long = true;
+
+  IdList list;
+  const SpecialFeature* special;
+  const float* weights;  // or null
+  bool weighs_terms;
+  Terms terms;
+  TermWriter out;
+  Contender* contenders;
+  int block_bits;
+  const Gate* gate;
+
+  JAGGED_HOST_DEVICE void operator()(Index f, Index first, Index last, Faults /*faults*/) const {
+    if (!special[f].is_special() || gate->closed) return;
+    const Index key = list.features[f].key, first_bag = list.first_bag(key);
+    const Index last_bag = lesser(first_bag + last, list.first_bag(key + 1));
+    for (Index bag = first_bag + first; bag < last_bag; ++bag)
+      amend(f, list.offset(bag), list.offset(bag + 1));
+  }
+
+  JAGGED_HOST_DEVICE void amend(Index f, Index begin, Index end) const {
+    const BoundFeature& feature = list.features[f];
+    const SpecialFeature& rule = special[f];
+    const Index shift = list.shift(f);
+    Index length = 0;
+    JAGGED_NO_UNROLL
+    for (Index i = begin; feature.mean && i < end; ++i)
+      length += rule.padding.is(list.ids[i]) ? 0 : 1;
+    JAGGED_NO_UNROLL
+    for (Index i = begin; i < end; ++i) {
+      const Index entry = i - shift;
+      const bool is_padding = rule.padding.is(list.ids[i]);
+      const Index row = is_padding ? feature.rows : terms.serials[entry] - feature.first_serial;
+      const float weight = weights != nullptr ? weights[i] : 1;
+      Term term = terms[entry];
+      if (length > 0) term.factor = (weighs_terms ? weight : 1) * (1 / static_cast<float>(length));
+      if (rule.takes_max) {
+        const Index no_row = rule.has_map && !is_padding ? Contender::zeros : Contender::absent;
+        contenders[entry] = {row < feature.rows ? row : no_row, term.source, weight};
+        term.source = static_cast<std::uint32_t>(((entry + 1) << block_bits) - 1);
+      }
+      out.set(entry, feature.first_serial + row, term.source, term.factor);
+    }
+  }
+};
+
+/// Writes the ids' own rows. Each bag is the work of the item of its first entry.
+template <class Space>
+struct ShareOutMaxima {
+  static constexpr bool is_long = true;
+  static constexpr int columns = on_host<Space> ? 16 : 1;
+
+  const Contender* contenders;
+  Index count;
+  const BoundFeature* features;
+  Index blocks_per_feature;
+  const BoundTable* tables;
+  GradientRows bags;
+  std::byte* out;
+  Index out_stride;  // in bytes
+  const Gate* gate;
+
+  JAGGED_HOST_DEVICE bool are_together(Index a, Index b) const {
+    return in_range(b, count) && contenders[b].row != Contender::unrelated &&
+           contenders[a].bag_source == contenders[b].bag_source;
+  }
+
+  /// `first` and `last` count groups of `columns`.
+  JAGGED_HOST_DEVICE void operator()(Index begin, Index first, Index last,
+                                     Faults /*faults*/) const {
+    if (gate->closed || !are_together(begin, begin) || are_together(begin, begin - 1)) return;
+    const std::uint32_t source = contenders[begin].bag_source;
+    const BoundFeature& feature =
+        features[quotient(source & ((Index{1} << bags.block_bits) - 1), blocks_per_feature)];
+    for (Index col = first * columns; col < lesser<Index>(last * columns, feature.dim);
+         col += columns)
+      share_out(feature, begin, col, static_cast<int>(lesser<Index>(feature.dim - col, columns)));
+  }
+
+  JAGGED_HOST_DEVICE void share_out(const BoundFeature& feature, Index begin, Index col,
+                                    int width) const {
+    const Index size = element_bytes(bags.format);
+    float best[columns] = {};
+    Index winners[columns];
+    for (Index& winner : winners) winner = -1;
+    for (Index i = begin; are_together(begin, i); ++i) {
+      __builtin_memset(out + i * out_stride + col * size, 0, to_size(width * size));
+      const Contender own = contenders[i];
+      if (own.row == Contender::absent) continue;
+      float values[columns] = {};
+      if (own.row >= 0) {
+        const StoredRows stored{tables[feature.table_number].row(own.row), 0, feature.format,
+                                feature.scales};
+        stored.decode(own.row, col, width, values);
+      }
+      for (int k = 0; k < columns; ++k) {
+        const float value = own.weight * values[k];
+        if (winners[k] < 0 || beats(value, best[k])) best[k] = value, winners[k] = i;
+      }
+    }
+    const std::byte* const gradient = bags.row(contenders[begin].bag_source);
+    for (int k = 0; k < width && winners[k] >= 0; ++k) {
+      const Index at = (col + k) * size;
+      for (Index half = 0; half < size; half += 2)
+        __builtin_memcpy(out + winners[k] * out_stride + at + half, gradient + at + half, 2);
+    }
+  }
+};
+
+/// Copies some blocks, and makes all later ones `last`.
+struct AppendBlock {
+  const GradientBlock* blocks;
+  Index count;
+  GradientBlock last;
+  GradientBlock* out;
+
+  JAGGED_HOST_DEVICE void operator()(Index i) const { out[i] = i < count ? blocks[i] : last; }
+};
+
+}  // namespace jagged::detail

@@ -17,8 +17,8 @@ struct Histories {
   Index catalog = 0;
 };
 
-/// Users with fewer than three ratings have nothing to learn from. Ratings of one second keep the
-/// order of the file.
+/// Two ratings of a user are held out, so one with fewer than three is left out. Ratings of one
+/// second keep the order of the file.
 inline Histories histories_of(std::vector<Rating> ratings) {
   std::ranges::stable_sort(ratings, {}, [](const Rating& r) { return std::pair(r.user, r.time); });
   std::map<std::int64_t, Index> numbers;

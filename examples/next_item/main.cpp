@@ -13,20 +13,29 @@ namespace {
 constexpr Index rounds = 10, users_per_step = 32, listed = 10;
 constexpr Index steps = 120;  // of each round
 
-double hit_rate(const Bags& lists, const Bags& held_out) {
+/// `recommend(histories)` gets a bounded number at a time, since its memory grows with them.
+double hit_rate(const auto& recommend, const Bags& histories, const Bags& held_out) {
+  constexpr Index users_at_a_time = 1024;
   double hits = 0;
-  for (Index user = 0; user < lists.size(); ++user)
-    hits += static_cast<double>(std::ranges::count(lists[user], held_out[user][0]));
-  return hits / static_cast<double>(lists.size());
+  for (Index first = 0; first < histories.size(); first += users_at_a_time) {
+    const auto lists =
+        recommend(histories.slice(first, std::min(users_at_a_time, histories.size() - first)));
+    for (Index user = 0; user < lists.size(); ++user)
+      hits += static_cast<double>(std::ranges::count(lists[user], held_out[first + user][0]));
+  }
+  return hits / static_cast<double>(histories.size());
 }
 
-/// The same search, in a table whose one column counts each item's users.
-jagged::JaggedTensor<Index> most_popular(const jagged::cpu::Executor& exec, const Bags& histories,
-                                         Index catalog) {
-  jagged::Matrix<float> counts(exec, catalog, 1), ones(exec, histories.size(), 1);
-  for (const Index item : histories.values()) ++counts(item, 0);
-  jagged::fill(exec, ones, 1);
-  return jagged::search(exec, counts, ones, listed, histories);
+/// By the same search, in a table whose one column counts each item's users.
+double hit_rate_of_popular(const jagged::cpu::Executor& exec, const Bags& known, const Bags& last,
+                           Index catalog) {
+  jagged::Matrix<float> counts(exec, catalog, 1);
+  for (const Index item : known.values()) ++counts(item, 0);
+  const auto most_popular = [&](const Bags& histories) {
+    const std::vector<float> ones(static_cast<std::size_t>(histories.size()), 1);
+    return jagged::search(exec, counts, {ones.data(), histories.size(), 1}, listed, histories);
+  };
+  return hit_rate(most_popular, known, last);
 }
 
 /// Some runs of items. Half of their users are drawn evenly, and half by the length of their
@@ -57,20 +66,21 @@ void run(const Histories& all) {
               static_cast<long long>(all.catalog));
 
   Model model(all.catalog);
+  const auto recommend = [&](const Bags& histories) { return model.recommend(histories, listed); };
   std::mt19937_64 random;
   double best = -1, result = 0;
   for (Index round = 1; round <= rounds; ++round) {
     float loss = 0;
     for (Index step = 0; step < steps; ++step)
       loss += model.train(draw_windows(exec, training, random)) / steps;
-    const double chosen = hit_rate(model.recommend(training, listed), before_last);
+    const double chosen = hit_rate(recommend, training, before_last);
     std::printf("round %2d: loss %.3f, hit rate on the item before the last %.4f\n",
                 static_cast<int>(round), loss, chosen);
     std::fflush(stdout);
-    if (chosen > best) best = chosen, result = hit_rate(model.recommend(known, listed), last);
+    if (chosen > best) best = chosen, result = hit_rate(recommend, known, last);
   }
   std::printf("hit rate at 10: %.4f\npopularity baseline: %.4f\n", result,
-              hit_rate(most_popular(exec, known, all.catalog), last));
+              hit_rate_of_popular(exec, known, last, all.catalog));
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ class Model {
   /// Learns each item of `windows` from those before it, and returns the mean loss.
   float train(const Bags& windows) {
     const auto seen = jagged::split_bags(exec_, windows, 1, jagged::From::end).head;
+    if (seen.capacity() == 0) return 0;
     const auto next = jagged::split_bags(exec_, windows, 1).tail;
     std::vector<Index> drawn(negatives);
     for (Index& item : drawn)

@@ -65,6 +65,15 @@ TEST_CASE("sharded maxima and padding ids are one process's, ties included") {
     CHECK(test::same_shards(exec, tables, optimizer, whole, twin, tolerance));
   }
 
+  const test::TempFolder folder;
+  const std::string path = test::shared_path(exec, folder, "saved");
+  save_checkpoint(exec, path, tables);
+  on_every_rank(exec, world(), [&] {
+    whole = EmbeddingBagCollection<float, Space>(exec, Checkpoint(path).configs(),
+                                                 {.bad_ids = BadIds::skip});
+    load_checkpoint(exec, path, whole);
+  });
+
   // Samples that share bags.
   const auto ids = JaggedTensor<Index>::from_lengths({9, 1, 4, 4, 10, 0, 2}, {3, 1, 3});
   const auto shared =
@@ -80,6 +89,22 @@ TEST_CASE("sharded maxima and padding ids are one process's, ties included") {
   optimizer.step(exec, tables, input, grad, {.gradient_scale = 1 / static_cast<float>(ranks())});
   twin.step(exec, whole, shared, grad);
   CHECK(test::same_shards(exec, tables, optimizer, whole, twin, tolerance));
+}
+
+TEST_CASE("a sharded maximum over an id map takes an unknown id for zeros, and drops padding") {
+  const test::Exec exec = test::make_executor();
+  std::vector<TableConfig> configs{test::mapped("t", 400)};
+  configs[0].pooling = Pooling::max, configs[0].padding_id = -1;
+  ShardedEmbeddingBagCollection<float, Space> tables(
+      exec, world(), configs, test::make_plan(configs, {Sharding::row_wise}));
+  ShardedOptimizer optimizer(exec, tables, Sgd{});
+  auto input = tables.start(exec, test::one_each({"t"}, {-1, 5, 6, 7}).to(exec));
+  admit(exec, tables, optimizer, input);
+  CHECK(read_stats(exec, tables, "t").occupied == 3);
+  fill(exec, tables.weights("t"), -2);
+  const auto batch = test::Batch::from_lengths({"t"}, {5, -1, 7, 6, 99, -1}, {3, 2, 1}).to(exec);
+  CHECK(to_rows(exec, tables.forward(exec, batch).values().block(0, 0, 3, 1)) ==
+        test::Rows<float>{{-2}, {0}, {0}});
 }
 
 TEST_CASE("deduplication keeps a sequence's bits, its clamped gradient, and an id map's counts") {

@@ -91,7 +91,7 @@ struct Problem {
     const Index width = dim * options.heads, value_width = value_dim * options.heads;
     const auto queries = test::tensor_of<T, Offset>(exec, q, width, 1),
                keys = test::tensor_of<T, Offset>(exec, k, width, 2),
-               values = test::tensor_of<T, Offset>(exec, v, value_width, 2),
+               values = test::tensor_of<T, Offset>(exec, v, value_width, 3),
                given = test::tensor_of<T, Offset>(exec, grad, value_width, 1);
     const auto blank = [&](const auto& like) {
       return test::spare_rows<T>(exec, like.capacity(), like.width());
@@ -102,7 +102,7 @@ struct Problem {
     attention_backward(exec, queries, keys, values, given.value_rows(), dq, dk, dv, options,
                        counts);
     return {test::nested_like(exec, out, queries), test::nested_like(exec, dq, queries),
-            test::nested_like(exec, dk, keys), test::nested_like(exec, dv, keys)};
+            test::nested_like(exec, dk, keys), test::nested_like(exec, dv, values)};
   }
 
   AttentionOptions options;
@@ -212,6 +212,7 @@ TEST_CASE("a NaN reaches only those that see it") {
   for (Nested Problem::* const input : {&Problem::q, &Problem::k, &Problem::v, &Problem::grad}) {
     for (const auto weights : {AttentionWeights::softmax, AttentionWeights::silu}) {
       Problem problem({9}, {9}, 17, 18, {.weights = weights, .causal = true, .window = 2}, 4);
+      problem.q[0][5].assign(17, 0);  // whose SiLU weights are 0, and hide nothing
       (problem.*input)[0][4][1] = NAN;
       const Results expected = problem.model();
       CHECK(!std::isnan(expected[0][0][8][1]));
@@ -278,7 +279,7 @@ TEST_CASE("attention's errors name the argument or the bag") {
   CHECK_ERROR(ShapeError, attention(exec, x, x, x, {}, {1}), "1 counts of candidates for 2 bags");
   CHECK_KERNEL_ERROR(exec, IndexError, attention(exec, x, x, x, {}, {1, 2}), "bag 1 has 1 values");
   CHECK_KERNEL_ERROR(exec, OffsetError, attention(exec, x, x, bags({2, 2}, 6)),
-                     "bag 1 of the values");
+                     "bag 1 has 2 values, but 1 keys");
   const auto large = test::tensor_of<Half>(exec, {{{300}}}, 1);
   CHECK_KERNEL_ERROR(exec, OverflowError,
                      attention(exec, large, large, large, {.weights = AttentionWeights::silu}),

@@ -269,6 +269,9 @@ TEST_CASE("unique takes raw ids, and passes over skipped ones") {
                 unique(exec, batch, {0, 1, 0}, {raw_ids, 3}, inverse, Capacity{}, BadIds::skip)) ==
         test::Rows<Index>{{INT64_MIN, -4, 9, INT64_MAX}, {0, 2}});
   CHECK(test::to_vector(exec, inverse) == V{2, 0, 1, 5, -1, 4, 5, 2, 3});
+#ifndef JAGGED_TEST_MINIMAL_BACKEND
+  CHECK(exec.take_skipped_id_count() == 1);
+#endif
 }
 
 }  // namespace joins_test

@@ -93,14 +93,30 @@ TEST_CASE("a table of any format and width is searched, by few queries and by ma
   check(exec, 70, 64, 1, 1000, Format::fp32, ++seed);
 }
 
+TEST_CASE("the best of fewer are the first of more, even where the order of a sum matters") {
+  const Exec exec = test::each_executor();
+  Rows<float> rows(33, {0, 0, 0, 0});
+  rows[0] = {1e8f, 1, -1e8f, 1}, rows[32] = {1.5f, 0, 0, 0};
+  test::Placed<float> table(exec, rows, 4),
+      queries(exec, Rows<float>(GENERATE(1, 5), {1, 1, 1, 1}), 4);
+  const auto best = [&](Index k) {
+    return found_in(exec, search(exec, table.view(), queries.view(), k))[0][0];
+  };
+  CHECK(best(1) == best(2));
+}
+
 #ifndef __CUDACC__
-TEST_CASE("more queries than are ranked at a time") {
+TEST_CASE("more queries and rows than are ranked at a time") {
   const Exec exec = test::each_thread_count();
-  Matrix<float> table(exec, 5'000'000, 1), queries(exec, 65, 1);
-  table(4'999'999, 0) = 1, table(7, 0) = -1, queries(0, 0) = 1, queries(64, 0) = -2;
-  const Found found = found_in(exec, search(exec, table, queries, 2));
-  CHECK(found[0] == Found::value_type{{4'999'999, 1}, {0, 0}});
-  CHECK(found[64] == Found::value_type{{7, 2}, {0, 0}});
+  Matrix<float> table(exec, 4'200'000, 1), queries(exec, 65, 1);
+  table(4'199'999, 0) = table(4'199'998, 0) = table(9, 0) = 1, table(7, 0) = -1;
+  queries(0, 0) = 1, queries(64, 0) = -2;
+  V lengths(65);
+  lengths[0] = 1;
+  const auto seen = JaggedTensor<Index>::from_lengths({4'199'998}, lengths);
+  const Found found = found_in(exec, search(exec, table, queries, 3, seen));
+  CHECK(found[0] == Found::value_type{{9, 1}, {4'199'999, 1}, {0, 0}});
+  CHECK(found[64] == Found::value_type{{7, 2}, {0, 0}, {1, 0}});
 }
 #endif
 
@@ -127,6 +143,8 @@ TEST_CASE("a search finds and excludes raw ids, skips empty rows, and sees a cac
   for (auto& [id, score] : expected[0]) id = ids[id];
   const auto seen = JaggedTensor<Index>::from_lengths({1'000'000'007, 55}, {2}).to(exec);
   CHECK(found_in(exec, search(exec, trainer.tables, "t", asked.view(), 9, seen)) == expected);
+  const auto padded = trainer.tables.tables()[0].with_padding_id(1'000'000'007);
+  CHECK(found_in(exec, search(exec, padded, asked.view(), 9)) == expected);
 }
 
 TEST_CASE("a search's errors name the argument or the query") {

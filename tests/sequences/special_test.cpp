@@ -183,6 +183,21 @@ TEST_CASE("a maximum keeps a NaN, takes any format, and reports bad ids and fp16
                      "position 1 in its bag: id 4 is outside");
 }
 
+TEST_CASE("a maximum's step refuses keys that overlap, and ids that were grouped for other rows") {
+  const Exec exec = test::make_executor();
+  const std::vector<TableConfig> two{{.name = "a", .rows = 2, .dim = 2, .pooling = Pooling::max},
+                                     {.name = "c", .rows = 2, .dim = 2, .pooling = Pooling::max}};
+  EmbeddingBagCollection<float, Space> tables(exec, two);
+  EmbeddingBagCollection<Half, Space> narrow(exec, two);
+  const auto ids = test::to_backend(exec, V(10)), offsets = test::to_backend(exec, V{0, 10, 0, 10});
+  const KeyedJaggedView<Index, Space> lying({"a", "unused", "c"}, JaggedView(ids, offsets));
+  const Matrix<float, Space> grad(exec, 1, 4);
+  Optimizer optimizer(exec, tables, Sgd{});
+  CHECK_KERNEL_ERROR(exec, OffsetError, optimizer.step(exec, tables, lying, grad), "key 1 fall");
+  const auto grouped = group_ids(exec, tables, test::one_each({"a", "c"}, {1}).to(exec));
+  CHECK_ERROR(ShapeError, optimizer.step(exec, narrow, grouped, grad), "'a' is another");
+}
+
 TEST_CASE("a padding row starts as zeros, gives a sequence zeros, and keeps no state") {
   const Exec exec = test::make_executor();
   EmbeddingCollection<float, Space> tables(exec,
@@ -222,6 +237,11 @@ TEST_CASE("a raw padding id is never admitted, and survives a checkpoint with it
   const Checkpoint saved(folder / "saved");
   const cpu::Executor host;
   CHECK(saved.tables(host)[0].to(exec).padding_id() == -1);
+  save_state_dict(exec, folder / "exported", trainer.tables);
+  CHECK(state_dict_tables(open_safetensors(folder / "exported"), {config})[0].padding_id() == -1);
+  grow(exec, trainer.tables, trainer.optimizer, "t", 200);
+  trainer.train({-1});
+  CHECK(trainer.stats("t").occupied == 1);
   const EmbeddingBagCollection<Formats<float>> served(host, saved.configs(), saved.tables(host));
   CHECK(served.forward(host, one_bag({-1, 8, 8})).values()(0, 0) == -2);
   CHECK(served.forward(host, one_bag({8, 12345})).values()(0, 0) == 0);  // an unknown id's zeros

@@ -20,7 +20,7 @@ struct IdList {
   IndexArray rows;  // that id maps have found
   Index num_ids;    // the buffer's size
   bool skip_bad_ids;
-  Index ordered_keys = 0;  // all, if a pass finds each id's key by a search
+  Index ordered_keys = 0;  // all, if a pass needs the keys' ids not to overlap
 
   JAGGED_HOST_DEVICE Index size() const { return starts[num_features]; }
 

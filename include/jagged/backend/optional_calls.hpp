@@ -65,6 +65,16 @@ concept HasPartialSums =
 template <class Exec>
 concept HasManagedMemory = requires(const Exec& exec) { exec.managed_allocator(); };
 
+/// Adds a number in the executor's space to its count of skipped ids, if it keeps one.
+template <class Exec>
+void count_skipped_at([[maybe_unused]] const Exec& exec, [[maybe_unused]] const Index* count) {
+  if constexpr (on_host<SpaceFor<Exec>>) {
+    count_skipped_ids(exec, *count);
+  } else if constexpr (requires { exec.take_skipped_id_count(); }) {
+    count_skipped_ids(exec, 0, count);
+  }
+}
+
 template <class Exec>
 JAGGED_NOINLINE void upload_table(const Exec& exec, bool lasting, const void* from, Index bytes,
                                   Allocation<SpaceFor<Exec>>& to) {

@@ -23,6 +23,8 @@ template <Attended What>
 class AttentionBlock {
   static constexpr bool by_key = What == Attended::grad_keys || What == Attended::grad_values;
   static constexpr bool needs_products = What != Attended::result && What != Attended::grad_values;
+  /// The weight of what the mask hides, which must let no NaN through. Adding 0 keeps others apart.
+  static constexpr float hidden = -0.0f;
   static constexpr bool runs_softmax = What == Attended::result || What == Attended::stats;
 
  public:
@@ -33,7 +35,7 @@ class AttentionBlock {
   };
 
   __host__ __device__ static HeadRows output(const AttentionArgs& args) {
-    if constexpr (What == Attended::stats) return {nullptr, 1};
+    if constexpr (What == Attended::stats) return {nullptr, 1, Side::queries};
     if constexpr (by_key) return What == Attended::grad_keys ? args.grad_keys : args.grad_values;
     return What == Attended::result ? args.result : args.grad_queries;
   }
@@ -65,8 +67,8 @@ class AttentionBlock {
       : args_(args), tile_(tile), first_col_(first_col) {}
 
   /// Loads the values of some rows, as `tile_dots` takes them.
-  __device__ auto rows_of(const HeadRows& rows, bool are_keys, RowRun run) const {
-    const Index first = (are_keys ? tile_.bag.first_key : tile_.bag.first_query) + run.first;
+  __device__ auto rows_of(const HeadRows& rows, RowRun run) const {
+    const Index first = tile_.bag.first_row(rows.side) + run.first;
     return [data = args_.at(rows, first, tile_.head), stride = args_.heads * rows.dim,
             format = args_.format](int row, Index col) {
       return with_floating(format, [&]<class T>(T /*element*/) -> float {
@@ -77,13 +79,13 @@ class AttentionBlock {
 
   __device__ void dots(const HeadRows& of_queries, const HeadRows& of_keys, RowRun other,
                        Storage& shared, Patch& out) const {
-    tile_dots(rows_of(by_key ? of_keys : of_queries, by_key, tile_.own), tile_.own.size(),
-              rows_of(by_key ? of_queries : of_keys, !by_key, other), other.size(), of_keys.dim,
+    tile_dots(rows_of(by_key ? of_keys : of_queries, tile_.own), tile_.own.size(),
+              rows_of(by_key ? of_queries : of_keys, other), other.size(), of_keys.dim,
               shared.staged, out);
   }
 
   __device__ SoftmaxStats& stats_of(Index query) const {
-    return args_.stats[(tile_.bag.first_query + query) * args_.heads + tile_.head];
+    return args_.stats[(tile_.bag.first_row(Side::queries) + query) * args_.heads + tile_.head];
   }
 
   __device__ float exponential(float difference) const {
@@ -113,7 +115,7 @@ class AttentionBlock {
       for (int k = 0; k < patch; ++k) {
         float& score = by_key ? scores[k][q] : scores[q][k];
         const float product = !needs_products ? 0 : by_key ? products[k][q] : products[q][k];
-        score = (seen >> k & 1) != 0 ? weight(score, product, stats) : 0;
+        score = (seen >> k & 1) != 0 ? weight(score, product, stats) + 0.0f : hidden;
       }
     }
     if constexpr (What != Attended::stats) add(scores, other, shared);
@@ -144,20 +146,20 @@ class AttentionBlock {
 #pragma unroll
     for (int k = 0; k < patch; ++k) {
       const bool counts = (seen >> k & 1) != 0;
-      scores[k] = counts ? exponential(scores[k] - largest) : 0;
+      scores[k] = counts ? exponential(scores[k] - largest) : hidden;
       totals_[q] += scores[k];
       sums_[q][k] *= kept;
       if constexpr (What == Attended::stats) sums_[q][k] += counts ? scores[k] * products[k] : 0;
     }
   }
 
-  /// A thread's sums are of its own rows, and four columns. A weight of 0 lets no NaN through.
+  /// A thread's sums are of its own rows, and four columns.
   __device__ void add(const Patch& weights, RowRun other, Storage& shared) {
     const HeadRows& rows = What == Attended::result         ? args_.values
                            : What == Attended::grad_queries ? args_.keys
                            : What == Attended::grad_keys    ? args_.queries
                                                             : args_.result;
-    const auto load = rows_of(rows, !by_key, other);
+    const auto load = rows_of(rows, other);
     const auto cols = static_cast<int>(lesser<Index>(rows.dim - first_col_, tile_side));
     __syncthreads();
 #pragma unroll
@@ -179,7 +181,8 @@ class AttentionBlock {
 #pragma unroll
       for (int i = 0; i < patch * patch; ++i) {
         float& sum = sums_[i / patch][i % patch];
-        if (left[i / patch] != 0) sum = fmaf(left[i / patch], right[i % patch], sum);
+        if (__float_as_int(left[i / patch]) != __float_as_int(hidden))
+          sum = fmaf(left[i / patch], right[i % patch], sum);
       }
     }
   }
@@ -202,7 +205,7 @@ class AttentionBlock {
         if (own < tile_.own.last && first_other() == 0)
           stats_of(own) = {largest_[i], factor, dot * factor};
       } else if (own < tile_.own.last) {
-        const Index row = (by_key ? tile_.bag.first_key : tile_.bag.first_query) + own;
+        const Index row = tile_.bag.first_row(rows.side) + own;
         with_floating(args_.format, [&]<class T>(T /*element*/) {
           T* const out = reinterpret_cast<T*>(args_.at(rows, row, tile_.head));
 #pragma unroll

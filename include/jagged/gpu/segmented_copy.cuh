@@ -119,7 +119,10 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void c
   __shared__ Index first_segment, last_segment;
   const Index first = Index{blockIdx.x} * share;
   if (block_warp() < 2) {
-    const Index position = block_warp() == 0 ? first : first + share - 1;
+    Index position = block_warp() == 0 ? first : first + share - 1;
+    if constexpr (requires { Segments::are_rows; }) {  // of which all that are spare are empty
+      if (block_warp() == 1) position = lesser(position, args.segments[args.count] - 1);
+    }
     const Index found = warp_first_above(args.segments, 1, args.count + 1, position);
     if (threadIdx.x == 0) first_segment = found - 1;
     if (threadIdx.x == warp_threads) last_segment = lesser(found, args.count);

@@ -16,7 +16,7 @@ using PooledKernel = void (*)(const Exec&, const PooledArgs&);
 template <class Exec, class Types>
 void pooled_kernel_of(const Exec& exec, const PooledArgs& args) {
   run_pooled_lookup<Types>(exec, args);
-  if (args.special != nullptr) pool_special_features(exec, args, Types::out_format);
+  if (args.num_special > 0) pool_special_features(exec, args, Types::out_format);
 }
 
 template <class Space>
@@ -46,6 +46,7 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .out_stride = out_stride,
           .skip_bad_ids = plan.bad_ids == BadIds::skip,
           .special = plan.special.data(),
+          .num_special = plan.num_special,
           .widest_special = plan.widest_special};
 }
 
@@ -72,15 +73,17 @@ void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const Id
   if (layout.size() == 0) return;
   const Strides& strides = batch.strides;
   PooledArgs args = pooled_args(plan, batch, out, 0);
-  args.num_features = args.total_work = args.batch_size = 0;
+  args.num_features = args.num_special = args.total_work = args.batch_size = 0;
   auto features = host_table<BoundFeature>(plan.tiles.size() * strides.num_ranks());
   auto runs = host_table<BagRun>(features.size());
-  for (BoundFeature tile : plan.tiles) {
+  for (Index t = 0; t < plan.tiles.size(); ++t) {
+    BoundFeature tile = plan.tiles[t];
     const Index f = tile.number;
     for (Index rank = 0; rank < strides.num_ranks(); ++rank) {
       const Index first = strides.first_bag(tile.key, rank), bags = strides.stride(tile.key, rank);
       if (bags == 0) continue;
       const Index at = args.num_features++;
+      args.num_special += t >= plan.tiles.size() - plan.num_special ? 1 : 0;
       tile.work_before = args.total_work;
       features[at] = tile;
       runs[at] = {first, bags, first - strides.first_bag(tile.key),

@@ -28,6 +28,20 @@ struct SearchedRows {
   JAGGED_HOST_DEVICE Index id_of(Index row) const {
     return has_map ? slots.ids[row] : first_row + row;
   }
+
+  /// @pre `first` is a multiple of an id map's bucket.
+  SearchedRows band(Index first, Index count) const {
+    SearchedRows part = *this;
+    part.rows = part.slots.rows = count;
+    part.first_row += first, part.slots.first_row += first;
+    part.stored.data += first * stored.stride;
+    if (is_quantized(stored.format)) {
+      part.stored.scales.scales += first * stored.scales.stride;
+      part.stored.scales.biases += first * stored.scales.stride;
+    }
+    if (has_map) part.slots.ids += first, part.slots.tags += first;
+    return part;
+  }
 };
 
 /// Writes back any cache. Its ids count from its own first row.
@@ -86,6 +100,13 @@ struct MarkExcluded {
   }
 };
 
+/// An id map may hold the padding id from before it was one, so only a kernel knows its row.
+struct FindPaddingRow {
+  SearchedRows table;
+  Index* out;
+  JAGGED_HOST_DEVICE void operator()(Index /*i*/) const { *out = table.row_of(table.padding.id); }
+};
+
 /// The places of the `k` best in each of `bags` runs of `length` ranks.
 template <class Exec>
 Buffer<Index, SpaceFor<Exec>> best_of_each(const Exec& exec, const std::int32_t* ranks, Index bags,
@@ -133,10 +154,18 @@ struct NameBestRows {
   }
 };
 
-/// For queries that are few enough to keep a number for each of their groups.
+/// For so few queries and rows that there is room for a number for each query and group.
+/// @pre `k` is at most the rows.
 template <class Exec>
-void search_part(const Exec& exec, const SearchedRows& table, SearchArgs args,
-                 const Exclusions& exclusions, Index first_query, Index k, FoundRow* out) {
+void search_part(const Exec& exec, const SearchedRows& table,
+                 MatrixView<const float, SpaceFor<Exec>> asked, const Exclusions& exclusions,
+                 Index first_query, Index k, FoundRow* out) {
+  auto padding_row = scratch<Index>(exec, table.padding.any ? 1 : 0);
+  for_each_index(exec, padding_row.size(), FindPaddingRow{table, padding_row.data()});
+  SearchArgs args{table.stored,       table.rows,
+                  table.dim,          table.has_map ? table.slots.tags : nullptr,
+                  padding_row.data(), asked.data(),
+                  asked.row_stride(), asked.rows()};
   const Index queries = args.num_queries, groups = args.groups(), kept = lesser(k, groups);
   auto excluded = scratch<std::uint32_t>(exec, exclusions.any ? queries * groups : 0);
   if (exclusions.any) {
@@ -162,6 +191,24 @@ void search_part(const Exec& exec, const SearchedRows& table, SearchArgs args,
   for_each_index(exec, queries * k, NameBestRows{table, args, places.data(), k, out});
 }
 
+/// Keeps in each row of `best` the best of it and of `later`, whose rows lose ties.
+struct MergeFound {
+  FoundRow* best;
+  Index k;
+  const FoundRow* later;
+  Index later_k;  // at most `k`
+
+  JAGGED_HOST_DEVICE void operator()(Index query) const {
+    FoundRow* const own = best + query * k;
+    const FoundRow* const more = later + query * later_k;
+    Index kept = 0, taken = 0;
+    while (kept + taken < k)
+      ++(taken < later_k && more[taken].rank > own[kept].rank ? taken : kept);
+    for (Index at = k - 1; taken > 0; --at)  // from the end, so in place
+      own[at] = kept > 0 && own[kept - 1].rank < more[taken - 1].rank ? own[--kept] : more[--taken];
+  }
+};
+
 JAGGED_DEFERRED void check_search(Index dim, Index queries, Index query_dim, Index k,
                                   const Exclusions& exclusions) {
   require_count("search: k", k);
@@ -177,24 +224,27 @@ template <class Exec, class Space = SpaceFor<Exec>>
 JAGGED_NOINLINE Matrix<FoundRow, Space> find_best_rows(const Exec& exec, const SearchedRows& table,
                                                        MatrixView<const float, Space> queries,
                                                        Index k, const Exclusions& exclusions) {
-  constexpr Index ranks_at_a_time = 1 << 23, least_queries = 64;
+  // These bound the scratch, and let 64 queries share a pass over the rows.
+  constexpr Index ranks_at_a_time = 1 << 23, rows_at_a_time = 1 << 22;
   check_search(table.dim, queries.rows(), queries.cols(), k, exclusions);
   k = lesser(k, table.rows);
   Matrix<FoundRow, Space> found(exec.scratch(), queries.rows(), k, uninitialized);
-  SearchArgs args{table.stored,
-                  table.rows,
-                  table.dim,
-                  table.has_map ? table.slots.tags : nullptr,
-                  table.padding.any && !table.has_map ? table.padding.id - table.first_row : -1,
-                  nullptr,
-                  queries.row_stride(),
-                  0};
-  const Index each = greater(args.groups(), lesser(k, args.groups()) * SearchArgs::group) + 1;
-  const Index step = round_up(ranks_at_a_time / each + 1, least_queries);
+  const bool has_bands = table.rows > rows_at_a_time;
+  if (has_bands) jagged::fill(exec, found, FoundRow{0, no_rank});
+  const Index groups = ceil_div<Index>(lesser(table.rows, rows_at_a_time), SearchArgs::group);
+  const Index step =
+      ranks_at_a_time / greater(groups, greater<Index>(lesser(k, groups), 1) * SearchArgs::group);
   for (Index first = 0; first < queries.rows(); first += step) {
-    args.queries = queries.data() + first * queries.row_stride();
-    args.num_queries = lesser(step, queries.rows() - first);
-    search_part(exec, table, args, exclusions, first, k, found.data() + first * k);
+    const auto asked = queries.block(first, 0, lesser(step, queries.rows() - first), table.dim);
+    FoundRow* const best = found.data() + first * k;
+    if (!has_bands) search_part(exec, table, asked, exclusions, first, k, best);
+    for (Index row = 0; has_bands && row < table.rows; row += rows_at_a_time) {
+      const SearchedRows band = table.band(row, lesser(rows_at_a_time, table.rows - row));
+      const Index most = lesser(k, band.rows);
+      auto later = scratch<FoundRow>(exec, asked.rows() * most);
+      search_part(exec, band, asked, exclusions, first, most, later.data());
+      for_each_index(exec, asked.rows(), MergeFound{best, k, later.data(), most}, 32 * k);
+    }
   }
   return found;
 }

@@ -40,18 +40,21 @@ struct Reach {
   }
 };
 
+/// The inputs, each of which has offsets of its own.
+enum class Side : std::uint8_t { queries, keys, values };
+
 /// Keys are the `context`, the rest of the `history`, and then candidates. Queries are aligned with
 /// the last keys, and so have *positions* among them.
 struct AttendedBag {
-  Index first_query;
+  Index first_rows[3];  // of each Side
   Index queries;
-  Index first_key;
   Index keys;
   Index history;
   Index context;  // at most `history`
   Index window;   // with none, more than any distance
   bool causal;
 
+  JAGGED_HOST_DEVICE Index first_row(Side side) const { return first_rows[static_cast<int>(side)]; }
   JAGGED_HOST_DEVICE Index position(Index query) const { return keys - queries + query; }
 
   /// What a query sees of the history. The context is as near as its last key.
@@ -101,6 +104,7 @@ struct AttendedBag {
 struct HeadRows {
   std::byte* data;
   Index dim;
+  Side side;
 };
 
 /// What a softmax's backward pass keeps for each query and head.

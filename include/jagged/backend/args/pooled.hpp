@@ -50,6 +50,7 @@ struct PooledArgs {
   bool skip_bad_ids;
   IndexArray rows = {};                     // that id maps have found
   const SpecialFeature* special = nullptr;  // for each feature of the plan, if any is
+  Index num_special = 0;                    // the last of `features`
   Index widest_special = 0;
 
   JAGGED_HOST_DEVICE IndexArray ids_of(const BoundFeature& feature) const {

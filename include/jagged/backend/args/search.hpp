@@ -2,7 +2,7 @@
 //
 // The best k rows lie in the k *groups* of rows whose own best are best. So a back end ranks every
 // group for every query, keeping one number for each, and later the rows of the few groups that
-// were chosen. No size depends on the scores.
+// were chosen. No size depends on the scores. Both passes must give a row the same bits.
 #pragma once
 
 #include <jagged/backend/detail/stored_rows.hpp>
@@ -36,7 +36,7 @@ struct SearchArgs {
   Index rows;
   Index dim;
   const std::uint8_t* tags;  // of an id map, or null
-  Index padding_row;         // or -1
+  const Index* padding_row;  // or null; it may lie outside
   const float* queries;
   Index query_stride;
   Index num_queries;
@@ -58,7 +58,8 @@ struct SearchArgs {
     std::uint32_t bits = count < group ? ~0U << count : 0;
     for (int r = 0; tags != nullptr && r < count; ++r)
       bits |= (tags[g * group + r] == 0 ? 1U : 0U) << r;
-    if (in_range(padding_row - g * group, group)) bits |= 1U << (padding_row - g * group);
+    if (padding_row != nullptr && in_range(*padding_row - g * group, group))
+      bits |= 1U << (*padding_row - g * group);
     return bits;
   }
 

@@ -62,17 +62,10 @@ JAGGED_DEFERRED Buffer<float> totals_of_queries(const cpu::Executor& exec, const
   return totals;
 }
 
-JAGGED_DEFERRED void run_rank_groups(const cpu::Executor& exec, const SearchArgs& args) {
-  const Index groups = args.groups(), group_bytes = SearchArgs::group * args.dim * args.num_queries;
-  if (args.num_queries <= tuning::single_queries) {
-    const auto totals = totals_of_queries(exec, args);
-    return run_ranges(exec, groups, group_bytes, [&](Index first, Index last, Faults /*faults*/) {
-      with_target(exec.simd(), [&](auto target) {
-        rank_groups_singly(target, args, totals.data(), first, last);
-      });
-    });
-  }
-  const Index tasks = task_count(exec, groups, group_bytes);
+/// Calls `rank(target, args, panels, first, last, rows, scores)` on ranges that make `[0, count)`.
+void rank_with_panels(const cpu::Executor& exec, const SearchArgs& args, Index count,
+                      Index item_bytes, const auto& rank) {
+  const Index tasks = task_count(exec, count, item_bytes);
   const Index each = widened_floats(args.dim) + block_floats;
   auto panels =
       zeroed_scratch(exec, ceil_div<Index>(args.num_queries, panel) * panel_floats(args.dim));
@@ -81,17 +74,31 @@ JAGGED_DEFERRED void run_rank_groups(const cpu::Executor& exec, const SearchArgs
     lay_out_queries(target, args, memory.data(), panels.data());
     run_tasks(exec, tasks, [&](Index task) {
       float* const own = memory.data() + task * each;
-      rank_groups_together(target, args, panels.data(), part_start(groups, tasks, task),
-                           part_start(groups, tasks, task + 1), own,
-                           own + widened_floats(args.dim));
+      rank(target, args, panels.data(), part_start(count, tasks, task),
+           part_start(count, tasks, task + 1), own, own + widened_floats(args.dim));
     });
   });
 }
 
-JAGGED_DEFERRED void run_rank_rows(const cpu::Executor& exec, const SearchArgs& args) {
+JAGGED_DEFERRED void run_rank_groups(const cpu::Executor& exec, const SearchArgs& args) {
+  const Index groups = args.groups(), work = SearchArgs::group * args.dim * args.num_queries;
+  if (args.num_queries > tuning::single_queries)
+    return rank_with_panels(exec, args, groups, work,
+                            [](const auto&... all) { rank_groups_together(all...); });
   const auto totals = totals_of_queries(exec, args);
-  const Index groups = args.groups(), group_bytes = SearchArgs::group * args.table.stride;
-  run_ranges(exec, args.num_chosen, group_bytes, [&](Index first, Index last, Faults /*faults*/) {
+  run_ranges(exec, groups, work, [&](Index first, Index last, Faults /*faults*/) {
+    with_target(exec.simd(),
+                [&](auto target) { rank_groups_singly(target, args, totals.data(), first, last); });
+  });
+}
+
+JAGGED_DEFERRED void run_rank_rows(const cpu::Executor& exec, const SearchArgs& args) {
+  const Index groups = args.groups(), work = SearchArgs::group * args.dim * size_of<float>;
+  if (args.num_queries > tuning::single_queries)
+    return rank_with_panels(exec, args, args.num_chosen, work,
+                            [](const auto&... all) { rank_rows_together(all...); });
+  const auto totals = totals_of_queries(exec, args);
+  run_ranges(exec, args.num_chosen, work, [&](Index first, Index last, Faults /*faults*/) {
     for (Index i = first; i < last; ++i) {
       with_target(exec.simd(), [&](auto target) {
         rank_rows(target, args, totals.data(), args.chosen[i] / groups, args.chosen[i] % groups,

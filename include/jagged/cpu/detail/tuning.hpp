@@ -82,6 +82,8 @@ inline constexpr Index kept_attention_blocks = 16;
 /// Up to this many queries meet each row singly; more would gain from lying across the lanes.
 inline constexpr Index single_queries = 4;
 
+/// How far ahead one query prefetches, and the most of the next group that many do.
 inline constexpr Index search_prefetch_bytes = 4096;
+inline constexpr Index most_prefetched_of_group = 16384;
 
 }  // namespace jagged::detail::cpu_backend::tuning

@@ -11,7 +11,7 @@ JAGGED_TARGET_INLINE Floats exp2(Floats x) {
   x = vanishes ? Floats{} : x;
   x = x > 128.0f ? spread(128) : x;
   const Ints exponent = __builtin_convertvector(x + 127.5f, Ints);
-  const Floats f = x - __builtin_convertvector(exponent - 127, Floats);
+  const Floats f = x - (__builtin_convertvector(exponent, Floats) - 127.0f);
   const Floats low = (5.55041087e-2f * f + 2.40226507e-1f) * f + 6.93147181e-1f;
   const Floats high = (1.54035304e-4f * f + 1.33335581e-3f) * f + 9.61812911e-3f;
   const Floats power = reinterpret_cast<Floats>(reinterpret_cast<Wide::Bits>(exponent) << 23);
@@ -89,22 +89,22 @@ JAGGED_DEFERRED class Attender {
  private:
   static float minus_infinity() { return bit_cast<float>(0xff800000); }
 
-  Index first_own() const { return by_key_ ? tile_.bag.first_key : tile_.bag.first_query; }
-  Index first_other() const { return by_key_ ? tile_.bag.first_query : tile_.bag.first_key; }
-
   StoredRows stored(const HeadRows& rows) const {
-    return {args_.at(rows, 0, tile_.head), args_.stride_of(rows), args_.format, {}};
+    return {args_.at(rows, tile_.bag.first_row(rows.side), tile_.head),
+            args_.stride_of(rows),
+            args_.format,
+            {}};
   }
 
   SoftmaxStats& stats_of(Index query) const {
-    return args_.stats[(tile_.bag.first_query + query) * args_.heads + tile_.head];
+    return args_.stats[(tile_.bag.first_row(Side::queries) + query) * args_.heads + tile_.head];
   }
 
   /// Fills the panels with the tile's own rows: those as large as keys, and any as large as values.
   Reach begin(const AttentionTile& tile, bool by_key, const HeadRows& keys,
               const HeadRows* values) {
     tile_ = tile, by_key_ = by_key, lanes_ = tile.own.size();
-    const Index first = first_own() + tile.own.first;
+    const Index first = tile.own.first;
     fill_panel(stored(keys), first, lanes_, keys.dim, space_.other_keys, space_.own_keys);
     if (values != nullptr)
       fill_panel(stored(*values), first, lanes_, values->dim, space_.other_values,
@@ -117,7 +117,7 @@ JAGGED_DEFERRED class Attender {
   /// Widens a block of the other side, and works out its mask.
   void meet(RowRun block, const HeadRows& keys, const HeadRows& values) {
     other_ = block;
-    const Index first = first_other() + block.first;
+    const Index first = block.first;
     widen(stored(keys), first, block.size(), keys.dim, space_.other_keys);
     if (values.dim > 0) widen(stored(values), first, block.size(), values.dim, space_.other_values);
     const RowRun queries = by_key_ ? block : tile_.own, seen = by_key_ ? tile_.own : block;
@@ -142,18 +142,20 @@ JAGGED_DEFERRED class Attender {
     dots(space_.other_values, values, space_.own_values, products);
   }
 
+  /// For a row of the block and a vector of lanes: 0 where the mask hides one from the other.
+  JAGGED_TARGET_INLINE Ints seen_in(int row, int lane) const {
+    static constexpr std::int32_t bits[] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                            256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    if (by_key_)
+      return load_ints(bits) & static_cast<std::int32_t>(masks_[lane / 32][row] >> lane % 32);
+    return load_ints(&masks_[row / 32][lane]) & static_cast<std::int32_t>(1U << row % 32);
+  }
+
   JAGGED_TARGET void hide(float* block, float with) const {
-    if (!hides_) return;
-    Ints bits;
-    for (int i = 0; i < max_lanes; ++i) bits[i] = 1 << i;
-    for (int lane = 0; lane < lanes_; lane += max_lanes) {
+    for (int lane = 0; hides_ && lane < lanes_; lane += max_lanes) {
       for (int row = 0; row < other_.size(); ++row) {
-        const Ints seen =
-            by_key_
-                ? bits & static_cast<std::int32_t>(masks_[lane / 32][row] >> lane % 32)
-                : load_ints(&masks_[row / 32][lane]) & static_cast<std::int32_t>(1U << row % 32);
         float* const at = block + row * panel + lane;
-        Wide::store(at, seen != 0 ? Wide::load(at) : spread(with));
+        Wide::store(at, seen_in(row, lane) != 0 ? Wide::load(at) : spread(with));
       }
     }
   }
@@ -234,7 +236,7 @@ JAGGED_DEFERRED class Attender {
                          const float* keep, Index block, float* sums) const {
     const Product product{other,   1,      pitch_of(size.dim),         size.dim, other_.size(),
                           weights, lanes_, block > 0 ? keep : nullptr, sums};
-    hides_ && !are_finite(other, size.dim) ? multiply_without_zeros(product) : multiply(product);
+    hides_ && !are_finite(other, size.dim) ? multiply_unless_hidden(product) : multiply(product);
   }
 
   JAGGED_TARGET bool are_finite(const float* rows, Index dim) const {
@@ -251,16 +253,16 @@ JAGGED_DEFERRED class Attender {
   }
 
   /// A weight of 0 would let a hidden NaN through.
-  JAGGED_TARGET static void multiply_without_zeros(const Product& product) {
+  JAGGED_TARGET void multiply_unless_hidden(const Product& product) const {
     for (Index row = 0; row < product.rows; ++row) {
       for (int lane = 0; lane < product.lanes; lane += max_lanes) {
         float* const out = product.out + row * panel + lane;
         Floats sum =
             product.keep != nullptr ? Wide::load(out) * Wide::load(product.keep + lane) : Floats{};
-        for (Index k = 0; k < product.depth; ++k) {
+        for (int k = 0; k < other_.size(); ++k) {
           const Floats weight = Wide::load(product.right + k * panel + lane);
           const float value = product.left[row * product.row_stride + k * product.step];
-          sum += (weight != 0 ? spread(value) : Floats{}) * weight;
+          sum += (seen_in(k, lane) != 0 ? spread(value) : Floats{}) * weight;
         }
         Wide::store(out, sum);
       }
@@ -279,7 +281,7 @@ JAGGED_DEFERRED class Attender {
     }
     with_floating(args_.format, [&]<class T>(T /*element*/) {
       for (int lane = 0; lane < lanes_; ++lane) {
-        const Index row = first_own() + tile_.own.first + lane;
+        const Index row = tile_.bag.first_row(rows.side) + tile_.own.first + lane;
         if (!narrow(upright + lane * pitch, factors[lane] * scale, rows.dim,
                     reinterpret_cast<T*>(args_.at(rows, row, tile_.head))))
           args_.report_overflow(faults_, row);

@@ -32,6 +32,8 @@ struct Product {
   float* out;
 };
 
+inline Index group_bytes(const SearchArgs& args) { return SearchArgs::group * args.table.stride; }
+
 enum class AttentionPass : std::uint8_t { forward, by_query, by_key };
 
 /// One thread's scratch. `keys` stands for rows as large as they are, and so does `values`.

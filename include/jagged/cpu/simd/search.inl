@@ -104,11 +104,30 @@ JAGGED_DEFERRED void lay_out_queries(Target /*target*/, const SearchArgs& args, 
   }
 }
 
+/// For each lane, the best rank among those of `count` rows of a panel whose bits are not `hidden`.
+JAGGED_TARGET_INLINE Ints best_ranks(const float* scores, int count, Ints hidden, bool hides_any) {
+  if (!hides_any) {  // so the group is whole, and a plain maximum is right unless there is a NaN
+    Floats largest = Wide::load(scores), sum = largest;
+    for (int r = 1; r < SearchArgs::group; ++r) {
+      const Floats score = Wide::load(scores + r * panel);
+      largest = score > largest ? score : largest, sum += score;
+    }
+    const auto parts = folded<max_lanes>(sum);
+    if (is_finite(parts[0] + parts[1] + parts[2] + parts[3])) return ranks_of<Ints>(largest);
+  }
+  Ints best = no_rank - Ints{};
+  for (int r = 0; r < count; ++r, hidden >>= 1) {
+    const Ints rank = (hidden & 1) != 0 ? best : ranks_of<Ints>(Wide::load(scores + r * panel));
+    best = rank > best ? rank : best;
+  }
+  return best;
+}
+
 /// The groups `[first, last)`, with the queries in panels. `rows` and `scores` are a block each.
 JAGGED_DEFERRED JAGGED_TARGET void rank_groups_together(Target /*target*/, const SearchArgs& args,
                                                         const float* panels, Index first,
                                                         Index last, float* rows, float* scores) {
-  const Index groups = args.groups(), group_bytes = SearchArgs::group * args.table.stride;
+  const Index groups = args.groups();
   for (Index g = first; g < last; ++g) {
     const int count = args.rows_in(g);
     const std::uint32_t absent = args.absent(g);
@@ -119,16 +138,38 @@ JAGGED_DEFERRED JAGGED_TARGET void rank_groups_together(Target /*target*/, const
                 panels + query / panel * panel_floats(args.dim), lanes, nullptr, scores});
       for (int lane = 0; lane < lanes; lane += max_lanes) {
         const int used = lesser(lanes - lane, max_lanes);
-        Ints hidden = static_cast<std::int32_t>(absent) - Ints{}, best = no_rank - Ints{};
-        for (int i = 0; args.excluded != nullptr && i < used; ++i)
+        Ints hidden = static_cast<std::int32_t>(absent) - Ints{};
+        std::uint32_t any = absent;
+        for (int i = 0; args.excluded != nullptr && i < used; ++i) {
+          any |= args.excluded_for(query + lane + i, g);
           hidden[i] |= static_cast<std::int32_t>(args.excluded_for(query + lane + i, g));
-        for (int r = 0; r < count; ++r, hidden >>= 1) {
-          const Ints rank = ranks_of<Ints>(Wide::load(scores + r * panel + lane));
-          best = (rank > best) & ((hidden & 1) == 0) ? rank : best;
         }
+        const Ints best = best_ranks(scores + lane, count, hidden, any != 0);
         for (int i = 0; i < used; ++i) args.out[(query + lane + i) * groups + g] = best[i];
       }
     }
-    prefetch<Cache::l2>(args.table.data, (g + 2) * group_bytes, lesser<Index>(group_bytes, 16384));
+    prefetch<Cache::l2>(args.table.data, (g + 2) * group_bytes(args),
+                        lesser(group_bytes(args), tuning::most_prefetched_of_group));
+  }
+}
+
+/// The rows of the chosen groups `[first, last)`, by the same sums.
+JAGGED_DEFERRED JAGGED_TARGET void rank_rows_together(Target /*target*/, const SearchArgs& args,
+                                                      const float* panels, Index first, Index last,
+                                                      float* rows, float* scores) {
+  for (Index i = first; i < last; ++i) {
+    const Index query = args.chosen[i] / args.groups(), g = args.chosen[i] % args.groups();
+    const Index lane = query % max_lanes;
+    prefetch<Cache::l2>(args.table.data,
+                        args.chosen[lesser(i + 1, last - 1)] % args.groups() * group_bytes(args),
+                        lesser(group_bytes(args), tuning::most_prefetched_of_group));
+    widen(args.table, g * SearchArgs::group, args.rows_in(g), args.dim, rows);
+    multiply({rows, pitch_of(args.dim), 1, args.rows_in(g), args.dim,
+              panels + query / panel * panel_floats(args.dim) + query % panel - lane, 1, nullptr,
+              scores});
+    const std::uint32_t hidden = args.absent(g) | args.excluded_for(query, g);
+    for (int r = 0; r < SearchArgs::group; ++r)
+      args.out[i * SearchArgs::group + r] =
+          (hidden >> r & 1) != 0 ? no_rank : rank_of(scores[r * panel + lane]);
   }
 }

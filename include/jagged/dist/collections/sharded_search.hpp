@@ -66,14 +66,9 @@ struct AllQueries {
   }
 };
 
-/// Keeps in each row of `best` the best of it and `later`, whose rows lose ties.
 inline void merge_found(MatrixView<FoundRow> best, MatrixView<const FoundRow> later) {
-  std::vector<FoundRow> both(to_size(best.cols() + later.cols()));
-  for (Index q = 0; later.cols() > 0 && q < best.rows(); ++q) {
-    std::merge(best.row(q).begin(), best.row(q).end(), later.row(q).begin(), later.row(q).end(),
-               both.begin(), [](FoundRow a, FoundRow b) { return a.rank > b.rank; });
-    std::copy_n(both.begin(), best.cols(), best.row(q).begin());
-  }
+  for (Index q = 0; q < best.rows(); ++q)
+    MergeFound{best.data(), best.cols(), later.data(), later.cols()}(q);
 }
 
 inline Matrix<FoundRow> nothing_found(Index queries, Index k) {
@@ -210,11 +205,9 @@ class ShardSearch {
 
   /// Each shard of columns has all of any id map.
   SearchedRows as_band(const Matrix<float, Space>& rows, Index first_row) const {
-    SearchedRows band = held();
+    SearchedRows band = held().band(first_row, rows.rows());
     band.stored = {bytes_of(rows.data()), rows.cols() * size_of<float>, Format::fp32, {}};
-    band.rows = band.slots.rows = rows.rows(), band.dim = rows.cols();
-    band.first_row = band.slots.first_row = first_row;
-    if (band.has_map) band.slots.ids += first_row, band.slots.tags += first_row;
+    band.dim = rows.cols();
     return band;
   }
 

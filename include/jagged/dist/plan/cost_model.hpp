@@ -131,10 +131,11 @@ JAGGED_DEFERRED class CostModel {
     const double weight_bytes = cols * bits_per_value(job_.format) / 8;
     const double row_bytes = weight_bytes + 4 * cols * real(needs(t).element_states);
     const double rows = real(shard.rows), dense_bytes = 4 * rows * cols;
-    const double pooled_rows = sharding == Sharding::row_wise ? lesser(bags, ids) : bags;
-    const bool by_id =
-        table.pooling == Pooling::none || (table.pooling == Pooling::max && splits_rows(sharding));
-    const double output_bytes = 4 * cols * (by_id ? ids : pooled_rows);
+    // Under a maximum, each id of the whole table is a bag to a shard of rows.
+    const bool by_id = table.pooling == Pooling::max && splits_rows(sharding);
+    const double own_bags = by_id ? bags * job_.pooling_factors[t] : bags;
+    const double pooled_rows = sharding == Sharding::row_wise ? lesser(own_bags, ids) : own_bags;
+    const double output_bytes = 4 * cols * (table.pooling == Pooling::none ? ids : pooled_rows);
 
     // Each id's row is read once. Each distinct row, with its state, is read and written again.
     const double updated = lesser(replicated ? ids * ranks : ids, rows);
@@ -148,7 +149,7 @@ JAGGED_DEFERRED class CostModel {
 
     // An id map is searched to admit, to look up and to step. Its ids travel in 64 bits.
     if (table.id_map) seconds += 3 * ids * real(search_bytes) / machines_.device_bandwidth;
-    const double input_bytes = (table.id_map ? 8 : 4) * ids + 4 * bags;
+    const double input_bytes = (table.id_map ? 8 : 4) * ids + 4 * own_bags;
     const double near = (node - 1) / ranks / machines_.intra_node_bandwidth;
     const double far = (ranks - node) / ranks / machines_.inter_node_bandwidth;
     if (replicated) {

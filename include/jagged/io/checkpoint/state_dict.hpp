@@ -121,6 +121,7 @@ JAGGED_DEFERRED std::vector<Table<>> stored_tables(const ArrayFile& file, List<T
                                              : stored_table(file, name, config, how));
     if (table.rows() != config.rows || table.dim() != config.dim)
       file[name].refuse(message("a table of ", config.rows, " x ", config.dim));
+    Access::padding_id<TableView<>>(table) = config.padding_id;
     const std::string ids = map_tensor_name(name, map_raw_ids);
     if (config.id_map) {
       table = with_stored_slots(table, file[ids], file[map_tensor_name(name, map_tags)]);

@@ -30,6 +30,7 @@ struct BoundPlan {
   /// One for each feature, if any is special; and what then stands in for its rows.
   Buffer<SpecialFeature, Space> special;
   Buffer<CopyUnit, Space> zeros;
+  Index num_special = 0;
   Index widest_special = 0;
   Index widest_max = 0;  // of the features that take a maximum
 
@@ -181,7 +182,7 @@ void list_by_use(const Exec& exec, Span<const BoundFeature> described, BoundPlan
   }
 }
 
-/// Lists the special features, and for pooling leaves only their stand-ins in `described`.
+/// Lists the special features. For pooling, their stand-ins then come last in `described`.
 template <class Exec, class Space>
 void set_special_features_apart(const Exec& exec, Span<const Feature> features,
                                 Span<BoundFeature> described, BoundPlan<Space>& plan) {
@@ -195,6 +196,7 @@ void set_special_features_apart(const Exec& exec, Span<const Feature> features,
         table.has_id_map(),
         table.padding_id()};
     if (!own.is_special()) continue;
+    ++plan.num_special;
     plan.widest_special = greater<Index>(plan.widest_special, own.dim);
     if (own.takes_max) plan.widest_max = greater<Index>(plan.widest_max, own.dim);
     if (!plan.pooled) continue;
@@ -203,7 +205,12 @@ void set_special_features_apart(const Exec& exec, Span<const Feature> features,
     feature.table = zeros, feature.row_stride = 0, feature.scales = {zeros, zeros};
     feature.dim = lesser<std::int32_t>(feature.dim, sizeof(CopyUnit) / sizeof(float));
   }
-  if (plan.widest_special > 0) keep_table(exec, special, plan.special);
+  if (plan.num_special == 0) return;
+  keep_table(exec, special, plan.special);
+  if (!plan.pooled) return;
+  Index next[] = {0, described.size() - plan.num_special};
+  for (const BoundFeature& feature : Buffer<BoundFeature>(described))
+    described[next[special[feature.number].is_special() ? 1 : 0]++] = feature;
 }
 
 template <class Exec>
@@ -229,7 +236,7 @@ JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
     return plan;
   }
   auto blocks = host_table<GradientBlock>(features.size());
-  for (Index f = 0; f < features.size(); ++f) blocks[f] = {described[f].column, 0};
+  for (const BoundFeature& feature : described) blocks[feature.number] = {feature.column, 0};
   keep_table(exec, blocks, plan->blocks);
   plan->tiles = lay_out_features(exec, std::move(described));
   keep_table(exec, plan->tiles, plan->uploaded_tiles);

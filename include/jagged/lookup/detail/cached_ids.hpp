@@ -113,13 +113,7 @@ JAGGED_NOINLINE IndexArray fetch_for_lookup(const Exec& exec, const BoundPlan<Sp
   jagged::fill(exec, bad_ids, 0);
   const IndexOutput slots =
       fetch_listed_rows(exec, plan, plan.tables->caches, list, bad_ids.data(), memory);
-  if (list.skip_bad_ids) {
-    if constexpr (on_host<SpaceFor<Exec>>) {
-      count_skipped_ids(exec, bad_ids[0]);
-    } else {
-      count_skipped_ids(exec, 0, bad_ids.data());
-    }
-  }
+  if (list.skip_bad_ids) count_skipped_at(exec, bad_ids.data());
   return slots;
 }
 

@@ -109,7 +109,7 @@ JAGGED_NOINLINE void map_batch(const Exec& exec, const BoundPlan<SpaceFor<Exec>>
               .rows = {},
               .num_ids = batch.capacity,
               .skip_bad_ids = plan.bad_ids == BadIds::skip};
-  if (!plan.mapped_tables.empty() || !plan.indirect_features.empty())
+  if (!plan.mapped_tables.empty() || !plan.indirect_features.empty() || !plan.special.empty())
     out.list.ordered_keys = strides.num_keys();
   if (plan.mapped_tables.empty()) return;
 

@@ -72,13 +72,14 @@ struct PoolSpecialBags {
   PooledArgs args;
   Format out_format;
 
-  /// `item` counts the bags of all the tiles, as if each had the most.
+  /// `item` counts the bags of all the special tiles, as if each had the most.
   JAGGED_HOST_DEVICE void operator()(Index item, Index first, Index last, Faults faults) const {
-    const Index t = quotient(item, args.batch_size), bag = item - t * args.batch_size;
+    const Index nth = quotient(item, args.batch_size), bag = item - nth * args.batch_size;
+    const Index t = args.num_features - args.num_special + nth;
     const BoundFeature& tile = args.features[t];
     const SpecialFeature& feature = args.special[tile.number];
     const BagRun run = args.run(t);
-    if (!feature.is_special() || bag >= run.bags) return;
+    if (bag >= run.bags) return;
     const Index begin = args.offsets[run.first_bag + bag],
                 end = args.offsets[run.first_bag + bag + 1];
     if (!args.is_bag(begin, end)) return;
@@ -113,7 +114,7 @@ struct PoolSpecialBags {
 template <class Exec>
 JAGGED_NOINLINE void pool_special_features(const Exec& exec, const PooledArgs& args,
                                            Format out_format) {
-  for_rows(exec, args.num_features * args.batch_size, args.widest_special, 64,
+  for_rows(exec, args.num_special * args.batch_size, args.widest_special, 64,
            PoolSpecialBags{args, out_format});
 }
 

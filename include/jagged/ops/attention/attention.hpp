@@ -50,17 +50,16 @@ struct DescribeAttendedBags {
 
   JAGGED_HOST_DEVICE void operator()(Index b, Faults faults) const {
     const Extent own = queries.checked(b, label, faults);
+    const Extent other = values.checked(b, label, faults);
     Extent seen = keys.safe(b);
-    if (const Extent other = values.safe(b); other.first != seen.first || other.last != seen.last) {
-      faults.report(FaultKind::offsets, b, label,
-                    "bag # of the values runs from # to #, but must have the offsets of the keys",
-                    b, values.offsets[b], values.offsets[b + 1]);
+    if (other.size() != seen.size()) {
+      faults.report(FaultKind::offsets, b, label, "bag # has # values, but # keys", b, other.size(),
+                    seen.size());
       seen = {};
     }
     const Index history = candidates.history(b, seen.size());
-    bags[b] = {own.first,   own.size(), seen.first,
-               seen.size(), history,    lesser(mask.context, history),
-               mask.window, mask.causal};
+    bags[b] = {{own.first, seen.first, other.first}, own.size(),  seen.size(), history,
+               lesser(mask.context, history),        mask.window, mask.causal};
     query_tiles[b + 1] = RowRun{0, own.size()}.blocks();
     key_tiles[b + 1] = RowRun{0, seen.size()}.blocks();
   }
@@ -79,8 +78,8 @@ JAGGED_DEFERRED void check_attention(Label label, const AttentionOptions& option
     fail<ShapeError>(label, ": scale must be positive, and it and silu_scale finite");
   if (options.weights == AttentionWeights::softmax && options.silu_scale != 1)
     fail<ShapeError>(label, ": silu_scale needs AttentionWeights::silu");
-  require_count(message(label, ": window"), options.window.value_or(0));
-  require_count(message(label, ": context"), options.context);
+  if (options.window.value_or(0) < 0 || options.context < 0)
+    fail<ShapeError>(label, ": neither the window nor the context can be negative");
 }
 
 /// AttentionArgs for the three inputs, and the scratch that they point to.
@@ -131,21 +130,20 @@ struct CheckedAttention {
             .scale = options.scale.value_or(1 / math::sqrt(static_cast<float>(dim))),
             .silu_scale = options.silu_scale,
             .label = label,
-            .queries = rows_of(queries.values().data(), dim),
-            .keys = rows_of(keys.values().data(), dim),
-            .values = rows_of(values.values().data(), value_dim),
-            .result = {}};
+            .queries = {bytes_in(queries.values().data()), dim, Side::queries},
+            .keys = {bytes_in(keys.values().data()), dim, Side::keys},
+            .values = {bytes_in(values.values().data()), value_dim, Side::values},
+            .result = {nullptr, value_dim, Side::queries}};
   }
 
-  /// An array with a row for each of `capacity`, whose heads are as large as those of `like`.
-  HeadRows array(std::string_view name, auto& given, Index capacity, const HeadRows& like) const {
-    return rows_of(require_like_values(args.label, name, given, capacity, args.heads * like.dim),
-                   like.dim);
+  /// `like`, over an array of the caller's with `capacity` rows.
+  HeadRows array(std::string_view name, auto& given, Index capacity, HeadRows like) const {
+    like.data =
+        bytes_in(require_like_values(args.label, name, given, capacity, args.heads * like.dim));
+    return like;
   }
 
-  static HeadRows rows_of(const auto* data, Index dim) {
-    return {const_cast<std::byte*>(bytes_of(data)), dim};
-  }
+  static std::byte* bytes_in(const auto* data) { return const_cast<std::byte*>(bytes_of(data)); }
 
   Buffer<AttendedBag, Space> bags;
   Buffer<Index, Space> tiles;
@@ -155,7 +153,7 @@ struct CheckedAttention {
 }  // namespace detail
 
 /// For each head, each query gets the weighted sum of the values whose keys it sees in its bag;
-/// with none, zeros. Rows hold their heads side by side, and the values have the offsets of the
+/// with none, zeros. Rows hold their heads side by side, and the values have the lengths of the
 /// keys. `out` has a row for each of `queries.capacity()`, as wide as the values.
 ///
 /// The last `candidates[b]` keys of bag `b`, if that list is given, are seen only by their own
@@ -176,7 +174,7 @@ void attention(const Exec& exec, const JaggedView<T, Space, Offset>& queries,
                const detail::IndicesFor<Exec>& candidates = {}) {
   detail::CheckedAttention<Space> call(exec, "attention", queries, keys, values, options,
                                        candidates);
-  call.args.result = call.array("the output", out, queries.capacity(), call.args.values);
+  call.args.result = call.array("the output", out, queries.capacity(), call.args.result);
   run_attention(exec, call.args);
 }
 
@@ -207,7 +205,7 @@ void attention_backward(const Exec& exec, const JaggedView<T, Space, Offset>& qu
   detail::CheckedAttention<Space> call(exec, "attention_backward", queries, keys, values, options,
                                        candidates);
   detail::AttentionArgs& args = call.args;
-  args.result = call.array("the gradient", grad, queries.capacity(), args.values);
+  args.result = call.array("the gradient", grad, queries.capacity(), args.result);
   args.grad_queries =
       call.array("the queries' gradient", grad_queries, queries.capacity(), args.queries);
   args.grad_keys = call.array("the keys' gradient", grad_keys, keys.capacity(), args.keys);

@@ -21,7 +21,12 @@ template <class Exec, class Value, class Space, class Offset>
 Buffer<JoinedPart<Offset>, Space> upload_parts(const Exec& exec, Label label,
                                                Span<const JaggedView<Value, Space, Offset>> parts) {
   if (parts.empty()) fail<ShapeError>(label, ": there are no parts, so no number of bags");
-  auto table = host_table<JoinedPart<Offset>>(parts.size());
+  Buffer<JoinedPart<Offset>> table;
+  if constexpr (on_host<Space>) {
+    table = scratch<JoinedPart<Offset>>(exec, parts.size());
+  } else {
+    table = host_table<JoinedPart<Offset>>(parts.size());
+  }
   for (Index p = 0; p < parts.size(); ++p) {
     const auto &part = parts[p], &first = parts[0];
     if (part.size() != first.size())

@@ -81,7 +81,7 @@ TwoLevels<Value, Space, Offset> select_outer_bags(
     Capacity inner_bags = {}, Capacity values = {}) {
   constexpr detail::Label label = "select_outer_bags";
   const detail::PickBag<Offset> pick_outer{detail::checked_outer(exec, label, outer, inner.size()),
-                                           indices.on(exec), label};
+                                           indices.on(exec), "select_outer_bags: inner_bags"};
   const auto chosen = detail::expand_picks(exec, pick_outer, indices.size(), inner_bags);
   const detail::PickInnerBag<Offset> pick{{detail::bounds_of(inner), chosen.values().data(), label},
                                           chosen.offsets().data() + indices.size()};

@@ -12,6 +12,8 @@ namespace jagged::detail {
 
 template <class Op>
 struct OneAtATime {
+  static constexpr bool is_long = IsLong<Op>;
+
   Op op;
   JAGGED_HOST_DEVICE void operator()(Index i, Faults faults) const { op(i, i + 1, faults); }
 };
@@ -93,6 +95,8 @@ void for_strides(const Exec& exec, Index count, Index item_bytes, const Op& op) 
 
 template <class Op>
 struct VisitRows {
+  static constexpr bool is_long = IsLong<Op>;
+
   Index cols;
   Op op;
 

@@ -1,6 +1,7 @@
 // The distinct ids of each table.
 #pragma once
 
+#include <jagged/backend/detail/atomics.hpp>
 #include <jagged/backend/feature.hpp>
 #include <jagged/ops/arrays/scan.hpp>
 #include <jagged/ops/detail/key_table.hpp>
@@ -22,7 +23,7 @@ struct NumberRows {
   const Index* first_rows;  // of each key's table
   const Id* ids;
   Index* out;
-  bool skips;
+  Index* skipped;  // or null, to report
   IndexOutput inverse;
   JAGGED_HOST_DEVICE void operator()(const Element& e, Faults faults) const {
     const Index key = keys.key_of(e.bag), id = ids[e.at];
@@ -30,7 +31,8 @@ struct NumberRows {
       out[e.at] = first_rows[key];
     } else if (in_range(id, keys.rows[key])) {
       out[e.at] = first_rows[key] + id;
-    } else if (skips) {
+    } else if (skipped != nullptr) {
+      fetch_add(*skipped, 1);
       inverse.set(e.at, -1);
     } else {
       keys.report_bad_id(faults, key, e, id);
@@ -106,7 +108,8 @@ auto distinct_ids(const Exec& exec, Label label, SortedPairs<Exec>& pairs,
 /// `table_per_key[k]`. `inverse` is laid out like `batch.values()`, and gets each id's position in
 /// the result's values. `dest` is a Capacity or a JaggedOut; with neither, a GPU call waits.
 ///
-/// A table's rows may be given as `raw_ids`. An id that is skipped gets the position -1.
+/// A table's rows may be given as `raw_ids`. An id that is skipped is counted, and gets the
+/// position -1.
 ///
 /// @throws IndexError for an id outside its table, which a GPU records.
 template <IndexType Id, class Space, class Offset, ExecutorFor<Space> Exec,
@@ -142,10 +145,13 @@ auto unique(const Exec& exec, const KeyedJaggedView<Id, Space, Offset>& batch,
   const auto bounds = detail::bounds_of(batch.bags());
   detail::check_offsets(exec, label, bounds);
   detail::SortedPairs pairs(exec, count, starts.back());
+  auto skipped = detail::scratch<Index>(exec, bad_ids == BadIds::skip ? 1 : 0);
+  jagged::fill(exec, skipped, 0);
   detail::for_elements(
       exec, bounds, 1,
       detail::NumberRows<Id>{keys.finder(), key_starts.data(), batch.values().data(), pairs.keys(),
-                             bad_ids == BadIds::skip, to});
+                             skipped.data(), to});
+  if (!skipped.empty()) detail::count_skipped_at(exec, skipped.data());
   return detail::distinct_ids<Offset>(exec, label, pairs, starts, batch.values().data(), any_raw,
                                       to, dest);
 }

@@ -90,7 +90,8 @@ struct Grouping {
   bool weighted = false;
   std::optional<Index> samples;  // if there are inverse indices
   TermList<Space> sample_terms;
-  Buffer<Contender, Space> contenders;  // one for each term, if a feature takes a maximum
+  Buffer<Contender, Space> contenders;
+  Index num_contenders = 0;
   bool in_graph = false;
   OrderGuard<Space> order;  // if it is a GroupedIds
 };
@@ -114,6 +115,29 @@ void group_samples(const Exec& exec, const Allocator<Space>& allocator,
   out.samples = inverse.samples;
 }
 
+template <class Exec, class Space>
+JAGGED_NOINLINE void amend_special_terms(const Exec& exec, const Allocator<Space>& allocator,
+                                         const BoundPlan<Space>& plan, const IdList& list,
+                                         const float* weights, const TermWriter& writer,
+                                         Grouping<Space>& out) {
+  const Terms terms = out.terms.terms();
+  Buffer<Index, Space> starts;
+  if (plan.widest_max > 0) {
+    starts = scratch<Index>(exec, list.num_features + 1);
+    for_each_index(exec, 1, NumberContenders{list, plan.special.data(), starts.data()});
+    Index count = terms.count;
+    if constexpr (on_host<Space>) count = starts[list.num_features];
+    block_bits("backward", 2, count);
+    make_room(allocator, out.contenders, count);
+    out.num_contenders = count;
+    jagged::fill(exec, out.contenders.view().subspan(0, count), Contender{Contender::spare, 0, 0});
+  }
+  for_rows(
+      exec, list.num_features, list.batch_size, 256,
+      AmendSpecialTerms{list, plan.special.data(), weights, out.weighted, terms, writer,
+                        out.contenders.data(), starts.data(), out.block_bits, out.gate.data()});
+}
+
 /// Fills all of `out` but its plan, with the terms in the order of the list that it returns. Unless
 /// it `weighs` them, each term's factor is the derivative by its weight.
 template <class Exec, class Space>
@@ -131,11 +155,9 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
   }
   out.strides = batch.strides;
   out.weighted = weighs && plan.pooled && batch.weights != nullptr;
-  const Index blocks = plan.pooled ? list.num_features * list.ranks : 1;
-  // Under a maximum the last block that the bits can choose has a row for each entry.
-  out.block_bits = plan.widest_max > 0
-                       ? block_bits(label, blocks + 1, greater(room, list.batch_size))
-                       : block_bits(label, blocks, plan.pooled ? list.batch_size : room);
+  const Index blocks = list.num_features * list.ranks * (plan.widest_max > 0 ? 2 : 1);
+  out.block_bits =
+      plan.pooled ? block_bits(label, blocks, list.batch_size) : block_bits(label, 1, room);
   const TableList tables = table_list(*plan.tables);
 
   const TermWriter writer =
@@ -143,17 +165,8 @@ ListedIds<Space> write_terms(const Exec& exec, const Allocator<Space>& allocator
   for_listed_bags(exec, list, room,
                   WriteTerms{writer, out.weighted ? batch.weights : nullptr, plan.pooled,
                              out.block_bits, tables.spare_serial, out.gate.data()});
-  if (plan.widest_max > 0) {
-    make_room(allocator, out.contenders, room);
-    for_each_index(exec, room,
-                   Fill<Contender>{out.contenders.data(), 1, 0, {Contender::unrelated, 0, 0}});
-  }
-  if (!plan.special.empty()) {
-    for_rows(
-        exec, list.num_features, list.batch_size, 256,
-        AmendSpecialTerms{list, plan.special.data(), batch.weights, out.weighted, out.terms.terms(),
-                          writer, out.contenders.data(), out.block_bits, out.gate.data()});
-  }
+  if (!plan.special.empty())
+    amend_special_terms(exec, allocator, plan, list, batch.weights, writer, out);
   out.samples.reset();
   if (plan.pooled && batch.inverse) group_samples(exec, allocator, plan, list, *batch.inverse, out);
   return listed;

@@ -106,12 +106,20 @@ class OutputGradient {
     return rows;
   }
 
-  /// Adds the block in which the ids of maxima have their own rows.
+  /// Adds the blocks in which the ids of maxima have their own rows.
   template <class Exec>
   JAGGED_NOINLINE void share_out_maxima(const Exec& exec, const TableSet<Space>& tables, Gate* gate,
                                         GradientRows& rows) {
     const BoundPlan<Space>& bound = *ids_.plan;
-    const Index count = ids_.terms.terms().count, ranks = ids_.strides.num_ranks();
+    const Index count = ids_.num_contenders, ranks = ids_.strides.num_ranks();
+    for (Index t = 0; t < tables.size(); ++t) {
+      const StoredRows &now = Access::parts(tables[t]),
+                       &grouped = Access::parts((*bound.tables)[t]);
+      if (now.format == grouped.format && now.scales.scales == grouped.scales.scales) continue;
+      fail<ShapeError>(
+          "backward: a maximum needs ids that were grouped for these very tables, but '",
+          tables.names[t], "' is another");
+    }
     if (!tables.caches.empty()) {
       Terms terms = ids_.terms.terms();
       terms.tables = tables.uploaded.data();
@@ -126,11 +134,10 @@ class OutputGradient {
 
     all_blocks_ = scratch<GradientBlock>(exec, Index{1} << rows.block_bits);
     const auto distance = static_cast<Index>(address_of(own_rows_.data()) - address_of(rows.data));
-    for_each_index(exec, all_blocks_.size(),
-                   AppendBlock{rows.blocks,
-                               bound.features.size() * ranks,
-                               {distance / size, pitch - rows.stride},
-                               all_blocks_.data()});
+    const Index half = all_blocks_.size() / 2;
+    for_each_index(exec, half,
+                   AddOwnBlocks{rows.blocks, bound.features.size() * ranks, half, distance / size,
+                                pitch, rows.stride, all_blocks_.data()});
     rows.blocks = all_blocks_.data();
   }
 

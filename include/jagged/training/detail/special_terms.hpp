@@ -10,14 +10,34 @@
 
 namespace jagged::detail {
 
-/// An entry of the list, as a maximum sees it.
+/// An id of a maximum.
 struct Contender {
-  /// Besides its table's rows: an unknown raw id, one that takes no part, and one of no maximum.
-  static constexpr Index zeros = -1, absent = -2, unrelated = -3;
+  /// Besides its table's rows: an unknown raw id, one that takes no part, and a spare one.
+  static constexpr Index zeros = -1, absent = -2, spare = -3;
 
   Index row;
   std::uint32_t bag_source;
   float weight;
+};
+
+/// The upper half of the blocks that a source can choose hold the ids' own rows, in turn. So there
+/// can be 2^31 of them, however many the features.
+JAGGED_HOST_DEVICE inline std::uint32_t source_of_own_row(Index row, int block_bits) {
+  const Index half = Index{1} << (block_bits - 1);
+  return static_cast<std::uint32_t>(row / half << block_bits | half | row % half);
+}
+
+/// Numbers the entries of the maxima: those of feature `f` from `out[f]`.
+struct NumberContenders {
+  IdList list;
+  const SpecialFeature* special;
+  Index* out;
+
+  JAGGED_HOST_DEVICE void operator()(Index /*i*/) const {
+    out[0] = 0;
+    for (Index f = 0; f < list.num_features; ++f)
+      out[f + 1] = out[f] + (special[f].takes_max ? list.starts[f + 1] - list.starts[f] : 0);
+  }
 };
 
 /// Amends the terms of a list before they are sorted, a bag at a time.
@@ -31,6 +51,7 @@ struct AmendSpecialTerms {
   Terms terms;
   TermWriter out;
   Contender* contenders;
+  const Index* first_contenders;
   int block_bits;
   const Gate* gate;
 
@@ -60,8 +81,9 @@ struct AmendSpecialTerms {
       if (length > 0) term.factor = (weighs_terms ? weight : 1) * (1 / static_cast<float>(length));
       if (rule.takes_max) {
         const Index no_row = rule.has_map && !is_padding ? Contender::zeros : Contender::absent;
-        contenders[entry] = {row < feature.rows ? row : no_row, term.source, weight};
-        term.source = static_cast<std::uint32_t>(((entry + 1) << block_bits) - 1);
+        const Index own = first_contenders[f] + entry - list.starts[f];
+        contenders[own] = {row < feature.rows ? row : no_row, term.source, weight};
+        term.source = source_of_own_row(own, block_bits);
       }
       out.set(entry, feature.first_serial + row, term.source, term.factor);
     }
@@ -85,7 +107,7 @@ struct ShareOutMaxima {
   const Gate* gate;
 
   JAGGED_HOST_DEVICE bool are_together(Index a, Index b) const {
-    return in_range(b, count) && contenders[b].row != Contender::unrelated &&
+    return in_range(b, count) && contenders[b].row != Contender::spare &&
            contenders[a].bag_source == contenders[b].bag_source;
   }
 
@@ -131,14 +153,20 @@ struct ShareOutMaxima {
   }
 };
 
-/// Copies some blocks, and makes all later ones `last`.
-struct AppendBlock {
-  const GradientBlock* blocks;
+/// Copies the blocks of the bags, and adds those of the ids' own rows.
+struct AddOwnBlocks {
+  const GradientBlock* of_bags;
   Index count;
-  GradientBlock last;
+  Index half;
+  Index offset;
+  Index pitch;
+  Index stride;  // the gradient's own
   GradientBlock* out;
 
-  JAGGED_HOST_DEVICE void operator()(Index i) const { out[i] = i < count ? blocks[i] : last; }
+  JAGGED_HOST_DEVICE void operator()(Index i) const {
+    out[i] = i < count ? of_bags[i] : GradientBlock{0, 0};
+    out[half + i] = {offset + i * pitch, half * pitch - stride};
+  }
 };
 
 }  // namespace jagged::detail

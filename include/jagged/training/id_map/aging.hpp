@@ -95,6 +95,7 @@ struct StampHits {
     for (Index i = run.first; map.padding.any && i < run.last; ++i)
       sightings -= map.padding.is(ids[i]) ? 1 : 0;
     if (sightings != 0) fetch_add(map.state->sightings, sightings);
+    const PaddingId padding = map.padding;
     const IndexArray rows = all_rows + run.plane_start;
     const std::uint32_t now = maps.stamp(run.table);
     std::uint32_t *const stamps = map.stamps, *const counts = map.counts;
@@ -103,7 +104,7 @@ struct StampHits {
       prefetch<Cache::l2>(stamps, rows[lesser(i + 64, run.last - 1)] * size_of<std::uint32_t>);
 #endif
       const Index row = rows[i];
-      if (row < 0) continue;
+      if (row < 0 || (padding.any && padding.is(ids[i]))) continue;
       store_shared(stamps[row], greater(load_shared(stamps[row]), now));
       if (counts != nullptr && fetch_add(counts[row], 1) >= most_sightings)
         store_shared(counts[row], most_sightings);

@@ -1,8 +1,7 @@
 // Ranks a table's rows against queries.
 //
 // Mapping: many queries lie across the lanes, and meet a group of widened rows. One query lies
-// along
-//          them, and meets four rows as they are stored.
+//          along them, and meets four rows as they are stored.
 // Bound:   fused multiply-adds for many, and memory for one.
 // Order:   the same for every row, so that equal rows tie.
 
@@ -105,7 +104,9 @@ JAGGED_DEFERRED void lay_out_queries(Target /*target*/, const SearchArgs& args, 
 }
 
 /// For each lane, the best rank among those of `count` rows of a panel whose bits are not `hidden`.
-JAGGED_TARGET_INLINE Ints best_ranks(const float* scores, int count, Ints hidden, bool hides_any) {
+/// As a plain function it crashes nvcc's front end.
+JAGGED_DEFERRED JAGGED_TARGET_INLINE Ints best_ranks(const float* scores, int count, Ints hidden,
+                                                     bool hides_any) {
   if (!hides_any) {  // so the group is whole, and a plain maximum is right unless there is a NaN
     Floats largest = Wide::load(scores), sum = largest;
     for (int r = 1; r < SearchArgs::group; ++r) {

@@ -97,7 +97,7 @@ def search(quantized: bool, count: int, k: int) -> Contest:
 
 
 def join(name: str) -> Contest:
-    """The peers gather rows by an index that is made ahead, which is the least that they could do."""
+    """The peers gather rows by an index that is made ahead, which is the least they can do."""
     lengths, newest = skewed_lengths(1024), 200
     offsets, cuts, total = prefix_sums(lengths), lengths // 3, int(lengths.sum())
     both, out = torch.randn(2 * total, DIM), native.empty((2 * total, DIM), torch.float32)

@@ -80,7 +80,7 @@ inline MakeCase search_case(std::int32_t count, std::int32_t k) {
                      jagged::JaggedOut(all->ids, all->offsets, all->scores));
     };
     const auto check = [=] {
-      double best = -INFINITY;
+      double best = -HUGE_VAL;
       for (Index row = 0; row < period; ++row) {
         double score = 0;
         for (Index col = 0; col < dim; ++col) score += pattern(col) * pattern(row * dim + col);

@@ -60,7 +60,7 @@ struct Problem {
       double score, product;
     };
     std::vector<Pair> pairs;
-    double largest = -INFINITY, total = 0, mean = 0;
+    double largest = -HUGE_VAL, total = 0, mean = 0;
     for (Index j = 0; j < std::ssize(k[b]); ++j) {
       if (!sees(b, i, j)) continue;
       pairs.push_back(

@@ -146,9 +146,9 @@ void require_scalars(Label label, const JaggedView<Value, Space, Offset>& bags) 
 }
 
 /// `make_places(count)` gives room for so many.
-template <class Exec, class T, class Space, class Offset, class Dest>
+template <class Exec, class T, class Space, class Offset, class Dest, class MakePlaces>
 auto take_top(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Index k, const Dest& dest,
-              const auto& make_places) {
+              const MakePlaces& make_places) {
   constexpr Label label = "top_k";
   require_scalars(label, bags);
   const Bounds<Offset> bounds = bounds_of(bags);

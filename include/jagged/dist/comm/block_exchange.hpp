@@ -166,8 +166,8 @@ class BlockSide {
   }
 
   /// One launch for each layer.
-  template <bool Packing>
-  void move(const Executor auto& exec) const {
+  template <bool Packing, Executor Exec>
+  void move(const Exec& exec) const {
     const BlockOnWire* blocks = placed_.data();
     const Index* starts = starts_.data();
     for (const Layer& layer : layers_) {

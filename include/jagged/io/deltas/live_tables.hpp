@@ -48,8 +48,8 @@ class LiveTables {
   /// the checkpoint's. Reads all of that, and does not refer to it afterwards. Waits.
   ///
   /// @throws ShapeError if it was saved without `track_changes`; ParseError if it is damaged.
-  LiveTables(const ExecutorFor<Space> auto& exec, const Checkpoint& checkpoint,
-             List<Quantization> quantization = {}) {
+  template <ExecutorFor<Space> Exec>
+  LiveTables(const Exec& exec, const Checkpoint& checkpoint, List<Quantization> quantization = {}) {
     const detail::SavedPlanes<>& saved = *detail::Access::parts(checkpoint);
     run_ = saved.manifest.lineage.run;
     if (run_ == 0) {
@@ -94,7 +94,8 @@ class LiveTables {
   ///
   /// @throws FileError; ParseError if it is cut short or damaged; ShapeError if it is of another
   ///         run, comes after a gap or is quantized otherwise. Nothing has then changed.
-  bool apply(const ExecutorFor<Space> auto& exec, const std::string& path) {
+  template <ExecutorFor<Space> Exec>
+  bool apply(const Exec& exec, const std::string& path) {
     const detail::DeltaFile<> file(path);
     const std::lock_guard one_at_a_time(writer_);
     const Index version = copies_[newest_].version;

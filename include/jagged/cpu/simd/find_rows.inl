@@ -75,7 +75,8 @@ class RowFinder {
       store(lines_ + i, MapLanes::low_halves(home & Words(home < rows) & -to_size(IdSlots::line)));
       const Numbers low = MapLanes::low_halves(hash) & 0xff;
       store(home_tags_ + i, (1 + (low * 63 >> 8)) * 0x01010101);
-      store(stray_tags_ + i, (64 + (low * 192 >> 8)) * 0x01010101);
+      const Numbers stray_tag = 64 + (low * 192 >> 8);  // too large for one signed product
+      store(stray_tags_ + i, stray_tag * 0x010101 << 8 | stray_tag);
       store(left_ + i, positions);
     }
   }

@@ -48,10 +48,8 @@ JAGGED_DEFERRED class Attender {
     const Reach reach = begin(tile, /*by_key=*/false, args_.queries, &args_.result);
     const bool keeps = args_.softmax && reach.blocks() <= space_.kept_blocks;
     for (Index b = 0; args_.softmax && b < reach.blocks(); ++b) {
-      float *const scores = space_.scores + (keeps ? b : 0) * block_floats, *const products =
-                                                                                space_.products +
-                                                                                (keeps ? b : 0) *
-                                                                                    block_floats;
+      const Index at = keeps ? b * block_floats : 0;
+      float *const scores = space_.scores + at, *const products = space_.products + at;
       score(reach.block(b), args_.keys, args_.values, scores, products);
       hide(scores, minus_infinity());
       hide(products, 0);
@@ -59,10 +57,8 @@ JAGGED_DEFERRED class Attender {
     }
     if (args_.softmax) end_softmax();
     for (Index b = 0; b < reach.blocks(); ++b) {
-      float *const scores = space_.scores + (keeps ? b : 0) * block_floats, *const products =
-                                                                                space_.products +
-                                                                                (keeps ? b : 0) *
-                                                                                    block_floats;
+      const Index at = keeps ? b * block_floats : 0;
+      float *const scores = space_.scores + at, *const products = space_.products + at;
       keeps ? meet(reach.block(b), args_.keys, {})
             : score(reach.block(b), args_.keys, args_.values, scores, products);
       weigh<true>(scores, products);

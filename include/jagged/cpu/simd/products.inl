@@ -1,9 +1,8 @@
 // The small matrix product under attention and search, and the moves that feed it.
 //
 // Mapping: one side of a product lies across the lanes of a *panel*, whose rows have `panel`
-// floats.
-//          The other is broadcast from wherever it is. So a reduction over the broadcast side never
-//          crosses lanes, and a lane's bits do not depend on its neighbours.
+//          floats. The other is broadcast from wherever it is. So a reduction over the broadcast
+//          side never crosses lanes, and a lane's bits do not depend on its neighbours.
 // Bound:   fused multiply-adds.
 
 using Wide = Lanes<max_lanes>;

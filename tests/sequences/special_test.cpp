@@ -3,6 +3,7 @@
 
 #include "support/batch_model.hpp"
 #include "support/cached.hpp"
+#include "support/max_model.hpp"
 
 namespace special_test {
 
@@ -196,6 +197,174 @@ TEST_CASE("a maximum's step refuses keys that overlap, and ids that were grouped
   CHECK_KERNEL_ERROR(exec, OffsetError, optimizer.step(exec, tables, lying, grad), "key 1 fall");
   const auto grouped = group_ids(exec, tables, test::one_each({"a", "c"}, {1}).to(exec));
   CHECK_ERROR(ShapeError, optimizer.step(exec, narrow, grouped, grad), "'a' is another");
+}
+
+using test::MaxModel;
+
+/// A collection of the model's table, with a plain one before it.
+struct MaxTrainer {
+  MaxTrainer(const Exec& executor, const MaxModel& model,
+             const TableConfig& config = MaxModel::config())
+      : exec(executor),
+        tables(exec,
+               {{.name = "plain", .rows = MaxModel::rows, .dim = 1, .features = {"t"}}, config}),
+        optimizer(exec, tables, Sgd{.learning_rate = 1}) {
+    copy(exec, test::Placed<float>(exec, model.table, MaxModel::dim).view(),
+         tables.weights(exec, "t"));
+  }
+
+  Matrix<float, Space> grad(const MaxModel::Pass& pass) const { return pass.gradient(exec, 1); }
+  void forward(const MaxModel::Pass& pass) { tables.forward(exec, pass.batch().to(exec)); }
+  void step(const MaxModel::Pass& pass) {
+    optimizer.step(exec, tables, pass.batch().to(exec), grad(pass));
+  }
+  Rows<float> table() {
+    return test::to_rows(exec,
+                         tables.weights(exec, "t").block(0, 0, MaxModel::rows, MaxModel::dim));
+  }
+
+  Exec exec;
+  EmbeddingBagCollection<float, Space> tables;
+  Optimizer<Sgd, Space> optimizer;
+};
+
+TEST_CASE("a maximum's gradient goes to its forward's winners, though another step came between") {
+  const Exec exec = test::each_thread_count();
+  const std::string way = GENERATE("batch", "grouped ahead", "sparse", "plans", "cached", "grown");
+  CAPTURE(way);
+  MaxModel model;
+  MaxTrainer own(exec, model,
+                 way == "cached"
+                     ? test::cached(MaxModel::config(), Placement::managed, MaxModel::rows)
+                     : MaxModel::config());
+  const auto a = model.forward(1, 4), b = model.forward(2, 9, /*weighted=*/true);
+  const auto ids = b.batch().to(exec);
+  const auto grouped = group_ids(exec, own.tables, ids);
+  own.forward(a);
+  if (way == "plans") {
+    pooled_lookup(exec, std::as_const(own.tables).bind(exec, {"t"}), ids);
+  } else {
+    own.forward(b);
+  }
+  own.step(a), model.step(a);
+  REQUIRE(model.forward(2, 9, true).winners != b.winners);
+
+  if (way == "grown") grow(exec, own.tables, own.optimizer, "t", 50);
+  if (way == "grouped ahead") {
+    own.optimizer.step(exec, own.tables, grouped, own.grad(b));
+  } else if (way == "sparse") {
+    backward(exec, own.tables, ids, own.grad(b));  // which leaves the winners for another
+    own.optimizer.step(exec, own.tables, backward(exec, own.tables, ids, own.grad(b)));
+  } else if (way == "plans") {
+    own.optimizer.step(exec, own.tables.bind(exec, {"t"}), ids, own.grad(b));
+  } else {
+    own.step(b);
+  }
+  model.step(b);
+  CHECK(own.table() == model.table);
+
+  // That used the forward up, so the next step finds its own.
+  const auto again = model.forward(2, 9, true);
+  own.step(b), model.step(again);
+  CHECK(own.table() == model.table);
+}
+
+TEST_CASE("plans over the same memory share its winners, whatever the batch's layout") {
+  const Exec exec = test::make_executor();
+  MaxModel model;
+  test::Placed<float> table(exec, model.table, MaxModel::dim);
+  const LookupPlan<Formats<float>, Space> first(exec, {table.view()}, {{"t", 0, Pooling::max}},
+                                                {"unused", "t"}),
+      second(exec, {table.view()}, {{"t", 0, Pooling::max}}, {"t"});
+  Optimizer optimizer(exec, second, Sgd{.learning_rate = 1});
+  const auto a = model.forward(1, 4), b = model.forward(2, 9);
+  V ids{7}, lengths{1};
+  for (const V& bag : b.bags)
+    ids.insert(ids.end(), bag.begin(), bag.end()), lengths.push_back(std::ssize(bag));
+  const KeyedJaggedTensor<Index> variable({"unused", "t"}, Strides::variable(2, 2, {1, 0, 4, 5}),
+                                          JaggedTensor<Index>::from_lengths(ids, lengths));
+  pooled_lookup_flat(exec, first, variable.to(exec));
+  for (const auto& pass : {a, b})
+    optimizer.step(exec, second, pass.batch().to(exec), pass.gradient(exec)), model.step(pass);
+  CHECK(test::to_rows(exec, table.view()) == model.table);
+}
+
+TEST_CASE("the gradient of a maximum's weights goes to its forward's winners") {
+  const Exec exec = test::make_executor();
+  MaxModel model;
+  MaxTrainer own(exec, model);
+  const auto a = model.forward(1, 4), b = model.forward(2, 9, /*weighted=*/true);
+  own.forward(a), own.forward(b);
+  own.step(a), model.step(a);
+  CHECK(test::to_vector(exec, id_weights_backward(exec, own.tables, b.batch().to(exec),
+                                                  own.grad(b))) == model.weight_gradients(b));
+  own.step(b), model.step(b);
+  CHECK(own.table() == model.table);
+}
+
+TEST_CASE("each forward of a batch serves one step, and a refused step uses none") {
+  const Exec exec = test::make_executor();
+  MaxModel model;
+  MaxTrainer own(exec, model);
+  const auto a = model.forward(1, 4), b = model.forward(2, 9);
+  own.forward(b), own.forward(a), own.forward(b);
+  auto infinite = own.grad(b);
+  fill(exec, infinite, INFINITY);
+  CHECK_KERNEL_ERROR(exec, ValueError,
+                     own.optimizer.step(exec, own.tables, b.batch().to(exec), infinite),
+                     "not be finite");
+  for (const auto& pass : {a, b, b}) own.step(pass), model.step(pass);
+  CHECK(own.table() == model.table);
+}
+
+TEST_CASE(
+    "a step whose winners were dropped, and are others now, is an error that changes nothing") {
+  const Exec exec = test::make_executor();
+  const Index later = GENERATE(7, 8, 20);
+  CAPTURE(later);
+  MaxModel model;
+  MaxTrainer own(exec, model);
+  const auto a = model.forward(1, 4), b = model.forward(2, 9);
+  own.forward(a), own.forward(b);
+  for (Index i = 0; i < later; ++i) own.forward(model.forward(10 + i, 5 + i));
+  own.step(a), model.step(a);  // whose winners are still those of the table
+  if (later == 7) {
+    own.step(b), model.step(b);
+  } else {
+    CHECK_KERNEL_ERROR(exec, CapacityError, own.step(b), "key 't' in table 't'", "last 8 forwards");
+    CHECK(own.table() == model.table);
+    CHECK(own.optimizer.read_progress(exec).steps == 1);
+    own.forward(b), own.step(b), model.step(model.forward(2, 9));
+  }
+  CHECK(own.table() == model.table);
+}
+
+TEST_CASE("forwards with no step take no more memory, and leave later training right") {
+  const auto memory = std::make_shared<test::CountingResource>();
+  const Exec exec = test::make_executor({.results = memory, .scratch = memory});
+  MaxModel model;
+  MaxTrainer own(exec, model);
+  own.forward(model.forward(2, 9));
+  own.step(model.forward(1, 4)), model.step(model.forward(1, 4));
+  const Index warm = memory->live_bytes;
+  for (Index i = 0; i < (on_host<Space> ? 5000 : 12); ++i) own.forward(model.forward(10 + i, 9));
+  CHECK(memory->live_bytes == warm);
+  const auto a = model.forward(10, 9), b = model.forward(2, 9);
+  own.forward(a), own.forward(b);
+  for (const auto& pass : {a, b}) own.step(pass), model.step(pass);
+  CHECK(own.table() == model.table);
+}
+
+TEST_CASE("a maximum over a read-only table keeps nothing") {
+  const auto memory = std::make_shared<test::CountingResource>();
+  const Exec exec = test::make_executor({.results = memory, .scratch = memory});
+  const Matrix<float, Space> table(exec, MaxModel::rows, MaxModel::dim);
+  const LookupPlan<Formats<float>, Space> plan(exec, {table}, {{"t", 0, Pooling::max}}, {"t"});
+  const auto batch = MaxModel().forward(1, 4).batch().to(exec);
+  Matrix<float, Space> out(exec, 4, MaxModel::dim);
+  const Index before = memory->allocations;
+  pooled_lookup(exec, plan, batch, out);
+  CHECK(memory->allocations == before);
 }
 
 TEST_CASE("a padding row starts as zeros, gives a sequence zeros, and keeps no state") {

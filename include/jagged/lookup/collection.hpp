@@ -103,8 +103,8 @@ JAGGED_NOINLINE Shared<const CollectionParts<SpaceFor<Exec>>> make_collection(
     views.push_back(table_of(configs[t], t, parts->owners[t]));
     if (configs[t].padding_id) Access::padding_id(views.back()) = configs[t].padding_id;
   }
-  parts->plan = bind_plan(exec, make_table_set(exec, std::move(views)), parts->features,
-                          distinct_keys(parts->features), options.bad_ids, has_kernel);
+  parts->plan = bind_views(exec, std::move(views), parts->features, distinct_keys(parts->features),
+                           options.bad_ids, has_kernel);
   require_distinct_outputs(parts->plan->columns.keys());
   parts->configs.swap(configs);
   parts->options = options;
@@ -178,27 +178,20 @@ class Collection {
 
   /// One table's rows x dim weights.
   /// @throws KeyError if there is no such table, or ShapeError if it has a cache.
-  MatrixView<T, Space> weights(std::string_view table)
-    requires Floating<T>
-  {
+  MatrixView<T, Space> weights(std::string_view table) requires Floating<T> {
     return weights_of<T>(find(table));
   }
-  MatrixView<const T, Space> weights(std::string_view table) const
-    requires Floating<T>
-  {
+  MatrixView<const T, Space> weights(std::string_view table) const requires Floating<T> {
     return weights_of<const T>(find(table));
   }
 
   /// The same for a table that may have a cache, as `TableView::flushed` gives them.
-  MatrixView<T, Space> weights(const ExecutorFor<Space> auto& exec, std::string_view table)
-    requires Floating<T>
-  {
+  MatrixView<T, Space> weights(const ExecutorFor<Space> auto& exec,
+                               std::string_view table) requires Floating<T> {
     return weights_of<T>(find(table).flushed(exec));
   }
   MatrixView<const T, Space> weights(const ExecutorFor<Space> auto& exec,
-                                     std::string_view table) const
-    requires Floating<T>
-  {
+                                     std::string_view table) const requires Floating<T> {
     return weights_of<const T>(find(table).read_only().flushed(exec));
   }
 
@@ -261,24 +254,22 @@ class CollectionOf : public Collection<T, Space> {
  public:
   /// @throws ShapeError or KeyError for a bad or repeated configuration; OutOfMemory.
   template <ExecutorFor<Space> Exec>
-    requires Floating<T>
-  CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
-               const CollectionOptions& options = {})
+  requires Floating<T> CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
+                                    const CollectionOptions& options = {})
       : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
 
   /// The same, with no vector to compile.
   template <ExecutorFor<Space> Exec>
-    requires Floating<T>
-  CollectionOf(const Exec& exec, std::initializer_list<TableConfig> configs,
-               const CollectionOptions& options = {})
+  requires Floating<T> CollectionOf(const Exec& exec, std::initializer_list<TableConfig> configs,
+                                    const CollectionOptions& options = {})
       : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
 
   /// Shares existing tables, one for each configuration.
   /// @throws ShapeError also if one has another shape, or a format outside `T`.
   template <ExecutorFor<Space> Exec>
-    requires(!Floating<T>)
-  CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
-               const std::vector<Table<Space>>& tables, const CollectionOptions& options = {})
+  requires(!Floating<T>)
+      CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
+                   const std::vector<Table<Space>>& tables, const CollectionOptions& options = {})
       : Collection<T, Space>(share_tables(exec, configs, tables, options, Pooled, T::contains)) {}
 };
 

@@ -24,8 +24,8 @@ class LookupPlan {
   template <ExecutorFor<Space> Exec>
   LookupPlan(const Exec& exec, std::type_identity_t<List<TableView<Space>>> tables,
              List<Feature> features, const Keys& batch_keys, BadIds bad_ids = BadIds::error)
-      : bound_(detail::bind_plan(exec, detail::make_table_set(exec, tables.to_vector()), features,
-                                 batch_keys, bad_ids, FormatList::contains)) {
+      : bound_(detail::bind_views(exec, tables.to_vector(), features, batch_keys, bad_ids,
+                                  FormatList::contains)) {
     if constexpr (!on_host<Space>) {
       bound_->order.after_write(exec);
       bound_->tables->order.order = bound_->order.order;
@@ -64,9 +64,8 @@ concept Tables = requires(const T& tables) {
 
 /// A const plan may view writable tables, as a const Span may; a const collection's are const.
 template <class T, class Space>
-concept WritableTables =
-    Tables<std::remove_cvref_t<T>, Space> &&
-    !(std::is_const_v<std::remove_reference_t<T>> && requires(T& tables) { tables.configs(); });
+concept WritableTables = Tables<std::remove_cvref_t<T>, Space> &&
+    !(std::is_const_v<std::remove_reference_t<T>> && requires(T & tables) { tables.configs(); });
 
 }  // namespace detail
 }  // namespace jagged

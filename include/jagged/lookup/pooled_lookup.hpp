@@ -3,6 +3,7 @@
 
 #include <jagged/backend/args/pooled.hpp>
 #include <jagged/lookup/detail/cached_ids.hpp>
+#include <jagged/lookup/detail/log_forward.hpp>
 #include <jagged/lookup/detail/special_features.hpp>
 #include <jagged/lookup/variable_batch.hpp>
 
@@ -11,12 +12,12 @@ namespace detail {
 
 /// A back end's `run_pooled_lookup` for some LookupTypes.
 template <class Exec>
-using PooledKernel = void (*)(const Exec&, const PooledArgs&);
+using PooledKernel = void (*)(const Exec&, const PooledArgs&, const Winners&);
 
 template <class Exec, class Types>
-void pooled_kernel_of(const Exec& exec, const PooledArgs& args) {
+void pooled_kernel_of(const Exec& exec, const PooledArgs& args, const Winners& winners) {
   run_pooled_lookup<Types>(exec, args);
-  if (args.num_special > 0) pool_special_features(exec, args, Types::out_format);
+  if (args.num_special > 0) pool_special_features(exec, args, Types::out_format, winners);
 }
 
 template <class Space>
@@ -50,26 +51,34 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .widest_special = plan.widest_special};
 }
 
-/// Finds the rows of any raw ids, fetches those of any caches, and pools.
+/// Finds the rows of any raw ids, fetches those of any caches, and pools. The winners of maxima go
+/// to any memory that is `given`, or else to any logs.
 template <class Exec>
 JAGGED_NOINLINE void map_and_pool(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan,
-                                  const IdBatch& batch, PooledArgs& args,
-                                  PooledKernel<Exec> kernel) {
+                                  const IdBatch& batch, PooledArgs& args, PooledKernel<Exec> kernel,
+                                  Winner* given = nullptr) {
   [[maybe_unused]] const Use use(exec, plan.order);
   const auto& caches = plan.tables->caches;
-  if (plan.mapped_tables.empty() && caches.empty()) return kernel(exec, args);
+  const bool logs = given == nullptr && has_winner_logs(plan);
+  Winners winners = winners_at(given, plan, batch.strides);
+  if (plan.mapped_tables.empty() && caches.empty() && !logs) return kernel(exec, args, winners);
   MappedIds<SpaceFor<Exec>> mapped;
   map_batch(exec, plan, batch, mapped);
   const CacheTurn<SpaceFor<Exec>> turn(exec, caches);
   Buffer<Index, SpaceFor<Exec>> slots;
   args.rows = caches.empty() ? mapped.list.rows : fetch_for_lookup(exec, plan, mapped.list, slots);
-  kernel(exec, args);
+  if (!logs) return kernel(exec, args, winners);
+  auto found = scratch<Winner>(exec, count_winners(plan, batch.strides));
+  winners.data = found.data();
+  kernel(exec, args, winners);
+  log_forward(exec, plan, batch, mapped.list, winners);
 }
 
 /// Each rank's part of a feature becomes a feature of its own.
 template <class Exec>
 void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdBatch& batch,
-               const FlatLayout& layout, void* out, PooledKernel<Exec> kernel) {
+               const FlatLayout& layout, void* out, PooledKernel<Exec> kernel,
+               Winner* winners = nullptr) {
   if (layout.size() == 0) return;
   const Strides& strides = batch.strides;
   PooledArgs args = pooled_args(plan, batch, out, 0);
@@ -97,7 +106,7 @@ void pool_flat(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const Id
   const auto run_table = upload(exec, Span(runs.data(), args.num_features));
   args.features = feature_table.data();
   args.runs = run_table.data();
-  map_and_pool(exec, plan, batch, args, kernel);
+  map_and_pool(exec, plan, batch, args, kernel, winners);
 }
 
 /// Returns whether the back end could give each sample its row at once.
@@ -164,7 +173,7 @@ KeyedTensor<Out, Space> pool_into_new(const Exec& exec, const BoundPlan<Space>& 
 /// more launches, but does not wait.
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           detail::SpanLike Out>
-  requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
+requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
 void pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                         const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
   using Types = detail::LookupTypes<FormatList, Id, detail::ValueOf<Out>>;
@@ -199,14 +208,15 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 /// A variable batch needs inverse indices, and gives what `pooled_lookup_flat` and `expand_pooled`
 /// would. It is one launch too, up to 127 keys and 16,384 samples; beyond, it uses scratch. Tables
 /// with id maps add one launch, and scratch for the ids' rows; those with caches add about ten.
-/// Maxima and padding ids add one.
+/// Maxima and padding ids add one. A maximum over a table that can be trained also keeps its
+/// winners for the step, which takes a few more, and memory until it is warm.
 ///
 /// @throws ShapeError if `out` has another shape, or KeyError if the keys are not the plan's.
 /// @throws IndexError for an id outside its table, or OffsetError for offsets that fall or leave
 ///         the ids. A GPU records these two for `synchronize()`. `out` is then unspecified.
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           detail::MatrixLike Out>
-  requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
+requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
 void pooled_lookup(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                    const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
   detail::pool_into<FormatList>(exec, *detail::Access::plan(plan), batch, detail::as_matrix(out));

@@ -8,6 +8,16 @@
 namespace jagged {
 namespace detail {
 
+/// Winners are positions in bags, so those of earlier forwards hold for the new rows too.
+template <class Space>
+void hand_over(WinnerLogs<Space>& before, WinnerLogs<Space>& after) {
+  for (Index f = 0; f < before.each.size(); ++f) {
+    if (before.each[f] == nullptr || before.each[f] == after.each[f]) continue;
+    before.each[f]->swap_rows(*after.each[f]);
+    std::swap(before.each[f], after.each[f]);
+  }
+}
+
 template <class Exec, class Space>
 void grow_whole_table(const Exec& exec, Shared<const CollectionParts<Space>>& parts,
                       TrainingState<Space>& state, std::string_view name, Index rows,
@@ -36,6 +46,7 @@ void grow_whole_table(const Exec& exec, Shared<const CollectionParts<Space>>& pa
                            planes_of(before[grown], state.places[to_size(grown)])};
   move_into(exec, old, before[grown], (*bigger->plan->tables)[grown], states.place());
   states.commit(state);
+  if (before.winner_logs) hand_over(*before.winner_logs, *bigger->plan->tables->winner_logs);
   parts = std::move(bigger);
 }
 

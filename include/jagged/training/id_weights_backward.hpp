@@ -25,7 +25,8 @@ struct AddDots {
 
 template <class Exec>
 void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>& plan,
-                              const IdBatch& batch, const GivenGradient& grad, float* out) {
+                              const IdBatch& batch, const GivenGradient& grad, float* out,
+                              Winner* winners = nullptr) {
   constexpr Label label = "id_weights_backward";
   require_pooling(label, *plan, /*pooled=*/true);
   const auto& tables = *plan->tables;
@@ -38,7 +39,7 @@ void differentiate_id_weights(const Exec& exec, const SharedPlan<SpaceFor<Exec>>
   Grouping<SpaceFor<Exec>> ids;
   const auto listed = write_terms(exec, exec.scratch(), *plan, batch, ids, /*weighs=*/false);
   ids.plan = plan;
-  OutputGradient gradient(label, ids, grad);
+  OutputGradient gradient(label, ids, grad, winners);
   auto gate = open_gate(exec, ids.gate.data(), gradient.entries());
   const Terms terms = ids.terms.terms();
   jagged::fill(exec, Span<float, SpaceFor<Exec>>(out, batch.capacity), 0.0f);

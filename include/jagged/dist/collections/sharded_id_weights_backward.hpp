@@ -59,7 +59,7 @@ void differentiate_sharded_weights(const Exec& exec, const ShardedParts<SpaceFor
   agree_on_success(exec, comm, label, [&] {
     dots = scratch<float>(exec, flight->local->values().size());
     differentiate_id_weights(exec, tables.local.plan, flight->ids(label), outgoing.of_channels(),
-                             dots.data());
+                             dots.data(), flight->winners.data());
     jagged::fill(exec, out, 0.0f);
     const Ends ends = id_ends(*flight);
     back.add(exec, comm, dots.data(), ends.owner, out.data(), ends.sample, Format::fp32);

@@ -33,6 +33,9 @@ struct BoundPlan {
   Index num_special = 0;
   Index widest_special = 0;
   Index widest_max = 0;  // of the features that take a maximum
+  /// If any does, the sum of their widths before each feature, and in all.
+  Buffer<Index> max_columns;
+  Buffer<Index, Space> uploaded_max_columns;
 
   // The features as a lookup's kernels see them: with caches for tables, and for pooling, as the
   // back end cuts them. And where each lies in a sample's row.
@@ -187,6 +190,8 @@ template <class Exec, class Space>
 void set_special_features_apart(const Exec& exec, Span<const Feature> features,
                                 Span<BoundFeature> described, BoundPlan<Space>& plan) {
   auto special = host_table<SpecialFeature>(features.size());
+  auto max_columns = host_table<Index>(features.size() + 1);
+  max_columns[0] = 0;
   for (BoundFeature& feature : described) {
     const TableView<Space>& table = (*plan.tables)[feature.table_number];
     const SpecialFeature& own = special[feature.number] = {
@@ -195,6 +200,7 @@ void set_special_features_apart(const Exec& exec, Span<const Feature> features,
         features[feature.number].pooling == Pooling::max,
         table.has_id_map(),
         table.padding_id()};
+    max_columns[feature.number + 1] = max_columns[feature.number] + (own.takes_max ? own.dim : 0);
     if (!own.is_special()) continue;
     ++plan.num_special;
     plan.widest_special = greater<Index>(plan.widest_special, own.dim);
@@ -207,6 +213,10 @@ void set_special_features_apart(const Exec& exec, Span<const Feature> features,
   }
   if (plan.num_special == 0) return;
   keep_table(exec, special, plan.special);
+  if (plan.widest_max > 0) {
+    keep_table(exec, max_columns, plan.uploaded_max_columns);
+    Access::parts(plan.max_columns).swap(Access::parts(max_columns));
+  }
   if (!plan.pooled) return;
   Index next[] = {0, described.size() - plan.num_special};
   for (const BoundFeature& feature : Buffer<BoundFeature>(described))
@@ -240,6 +250,28 @@ JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
   keep_table(exec, blocks, plan->blocks);
   plan->tiles = lay_out_features(exec, std::move(described));
   keep_table(exec, plan->tiles, plan->uploaded_tiles);
+  return plan;
+}
+
+/// Binds a new set of tables, with a log for each maximum over rows that can be trained.
+template <class Exec>
+JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_views(
+    const Exec& exec, std::vector<TableView<SpaceFor<Exec>>>&& views, Span<const Feature> features,
+    const Keys& keys, BadIds bad_ids, FormatFilter has_kernel) {
+  using Space = SpaceFor<Exec>;
+  auto made = make_table_set(exec, std::move(views));
+  TableSet<Space>& tables = *made;
+  auto plan = bind_plan(exec, std::move(made), features, keys, bad_ids, has_kernel);
+  for (Index f = 0; f < features.size(); ++f) {
+    const TableView<Space>& table = tables[features[f].table];
+    if (features[f].pooling != Pooling::max || table.rows() == 0) continue;
+    if (!tables.winner_logs) {
+      tables.winner_logs = share<WinnerLogs<Space>>(host_table<WinnerLog<Space>*>(features.size()));
+      for (WinnerLog<Space>*& log : tables.winner_logs->each) log = nullptr;
+    }
+    tables.winner_logs->each[f] = WinnerLog<Space>::acquire(
+        exec, Access::parts(table).data, table.dim(), features[f].key, table.is_writable());
+  }
   return plan;
 }
 

@@ -7,7 +7,7 @@
 
 #include <jagged/backend/args/pooled.hpp>
 #include <jagged/backend/detail/prefetch.hpp>
-#include <jagged/lookup/detail/listed_ids.hpp>
+#include <jagged/lookup/detail/winners.hpp>
 
 namespace jagged::detail {
 
@@ -20,20 +20,29 @@ class PooledColumns {
   static constexpr int most = 128, block = 16;  // a fixed count, which compilers vectorize
 #endif
 
-  JAGGED_HOST_DEVICE PooledColumns(const SpecialFeature& feature, Index first, Index last)
+  JAGGED_HOST_DEVICE PooledColumns(const SpecialFeature& feature, Index first, Index last,
+                                   bool keeps_winners)
       : feature_(feature),
         first_(first),
-        count_(static_cast<int>(lesser<Index>(last - first, most))) {
+        count_(static_cast<int>(lesser<Index>(last - first, most))),
+        keeps_winners_(keeps_winners) {
     for (int i = 0; i < count_; i += block) {
       for (int k = 0; k < block; ++k) results_[i + k] = row_[i + k] = 0;
+      for (int k = 0; keeps_winners && k < block; ++k) winners_[i + k] = -1;
     }
   }
 
   /// A `row` of -1 is all zeros.
-  JAGGED_HOST_DEVICE void take(Index row, float weight) {
+  JAGGED_HOST_DEVICE void take(Index row, float weight, Winner position) {
     if (row >= 0) feature_.rows.decode(row, first_, count_, row_);
     for (int i = 0; row < 0 && i < count_; ++i) row_[i] = 0;
     const bool adds = !feature_.takes_max || is_empty_;
+    for (int i = 0; keeps_winners_ && i < count_; i += block) {
+      for (int k = 0; k < block; ++k) {
+        const bool wins = adds | beats(weight * row_[i + k], results_[i + k]);
+        winners_[i + k] = wins ? position : winners_[i + k];
+      }
+    }
     for (int i = 0; adds && i < count_; i += block) {
       for (int k = 0; k < block; ++k) results_[i + k] += weight * row_[i + k];
     }
@@ -57,13 +66,19 @@ class PooledColumns {
     return fits_out;
   }
 
+  JAGGED_HOST_DEVICE void store_winners(Winner* row) const {
+    for (int i = 0; i < count_; ++i) row[first_ + i] = winners_[i];
+  }
+
  private:
   const SpecialFeature& feature_;
   Index first_;
   int count_;
+  bool keeps_winners_;
   bool is_empty_ = true;
   float results_[most];
   float row_[most];
+  Winner winners_[most];
 };
 
 struct PoolSpecialBags {
@@ -71,6 +86,7 @@ struct PoolSpecialBags {
 
   PooledArgs args;
   Format out_format;
+  Winners winners;
 
   /// `item` counts the bags of all the special tiles, as if each had the most.
   JAGGED_HOST_DEVICE void operator()(Index item, Index first, Index last, Faults faults) const {
@@ -85,8 +101,9 @@ struct PoolSpecialBags {
     if (!args.is_bag(begin, end)) return;
 
     const IndexArray rows = args.ids_of(tile);
+    const bool keeps_winners = feature.takes_max && winners.data != nullptr;
     for (last = lesser<Index>(last, feature.dim); first < last; first += PooledColumns::most) {
-      PooledColumns columns(feature, first, last);
+      PooledColumns columns(feature, first, last, keeps_winners);
       Index length = 0;
       for (Index i = begin; i < end; ++i) {
 #ifndef __CUDA_ARCH__
@@ -98,9 +115,11 @@ struct PoolSpecialBags {
         if (feature.padding.is(args.ids[i])) continue;
         ++length;
         const bool found = in_range(rows[i], tile.rows);
-        if (found || feature.has_map)
-          columns.take(found ? rows[i] : -1, args.weights != nullptr ? args.weights[i] : 1);
+        if (!found && !feature.has_map) continue;
+        columns.take(found ? rows[i] : -1, args.weights != nullptr ? args.weights[i] : 1,
+                     static_cast<Winner>(i - begin));
       }
+      if (keeps_winners) columns.store_winners(winners.of(tile.number, run.first_sample + bag));
       const float factor = tile.mean && length > 1 ? 1 / static_cast<float>(length) : 1;
       const bool stored = with_floating(out_format, [&]<class Out>(Out /*element*/) {
         return columns.store(static_cast<Out*>(args.out) + run.out_offset + bag * run.out_stride,
@@ -113,9 +132,9 @@ struct PoolSpecialBags {
 
 template <class Exec>
 JAGGED_NOINLINE void pool_special_features(const Exec& exec, const PooledArgs& args,
-                                           Format out_format) {
+                                           Format out_format, const Winners& winners) {
   for_rows(exec, args.num_special * args.batch_size, args.widest_special, 64,
-           PoolSpecialBags{args, out_format});
+           PoolSpecialBags{args, out_format, winners});
 }
 
 struct ZeroPaddingRows {

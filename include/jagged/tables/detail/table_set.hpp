@@ -4,6 +4,7 @@
 #include <jagged/backend/feature.hpp>
 #include <jagged/backend/optional_calls.hpp>
 #include <jagged/backend/stream_order.hpp>
+#include <jagged/tables/detail/winner_log.hpp>
 #include <jagged/tables/table_view.hpp>
 #include <jagged/tensor/keys.hpp>
 
@@ -19,6 +20,7 @@ struct TableSet {
   Buffer<BoundTable, Space> uploaded;
   Buffer<BoundLedger, Space> ledgers;  // one for each, if any has one
   CacheSet<Space> caches;
+  Shared<WinnerLogs<Space>> winner_logs;  // if any feature takes a maximum
   bool has_versions = false;
   Index widest = 0;
   mutable OrderGuard<Space> order;  // if it is a LookupPlan's
@@ -26,13 +28,23 @@ struct TableSet {
   Index size() const { return names.size(); }
   const TableView<Space>& operator[](Index table) const { return views[to_size(table)]; }
   Index first_serial(Index table) const { return bound[table].first_serial; }
+
+  /// Or null.
+  JAGGED_NOINLINE WinnerLog<Space>* winner_log(Index table, const std::string& key) const {
+    if (!winner_logs) return nullptr;
+    const TableView<Space>& view = (*this)[table];
+    for (WinnerLog<Space>* const log : winner_logs->each) {
+      if (log != nullptr && log->is_of(Access::parts(view).data, view.dim(), key)) return log;
+    }
+    return nullptr;
+  }
 };
 
 template <class Space>
 using SharedTables = Shared<const TableSet<Space>>;
 
 template <class Exec>
-JAGGED_NOINLINE SharedTables<SpaceFor<Exec>> make_table_set(
+JAGGED_NOINLINE Shared<TableSet<SpaceFor<Exec>>> make_table_set(
     const Exec& exec, std::vector<TableView<SpaceFor<Exec>>>&& views) {
   auto set = share<TableSet<SpaceFor<Exec>>>();
   const Index count = std::ssize(views);

@@ -92,6 +92,7 @@ struct Grouping {
   TermList<Space> sample_terms;
   Buffer<Contender, Space> contenders;
   Index num_contenders = 0;
+  Buffer<Index, Space> fingerprints;  // of each feature, if any takes a maximum
   bool in_graph = false;
   OrderGuard<Space> order;  // if it is a GroupedIds
 };
@@ -130,7 +131,11 @@ JAGGED_NOINLINE void amend_special_terms(const Exec& exec, const Allocator<Space
     block_bits("backward", 2, count);
     make_room(allocator, out.contenders, count);
     out.num_contenders = count;
-    jagged::fill(exec, out.contenders.view().subspan(0, count), Contender{Contender::spare, 0, 0});
+    jagged::fill(exec, out.contenders.view().subspan(0, count),
+                 Contender{Contender::spare, 0, 0, 0});
+    make_room(allocator, out.fingerprints, list.num_features);
+    fingerprint_maxima(exec, list, weights, winners_at(nullptr, plan, out.strides),
+                       out.fingerprints.view());
   }
   for_rows(
       exec, list.num_features, list.batch_size, 256,

@@ -37,8 +37,10 @@ void store_gradient(const Executor auto& exec, const BackwardArgs& args) {
 template <class Space>
 class OutputGradient {
  public:
-  OutputGradient(std::string_view call, const Grouping<Space>& ids, const GivenGradient& given)
-      : ids_(ids), given_(given) {
+  /// `winners` are the forward's, if the caller has them; if not, the tables' logs may.
+  OutputGradient(std::string_view call, const Grouping<Space>& ids, const GivenGradient& given,
+                 Winner* winners = nullptr)
+      : ids_(ids), given_(given), winners_(winners) {
     if (!ids.plan) fail<ShapeError>(call, ": the GroupedIds are empty; group_ids() fills them");
     const BoundPlan<Space>& bound = *ids.plan;
     if (!bound.pooled) {
@@ -74,6 +76,12 @@ class OutputGradient {
     GradientRows rows = rows_of_bags(exec, gate, limit);
     if (ids_.plan->widest_max > 0) share_out_maxima(exec, tables, gate, rows);
     return rows;
+  }
+
+  /// After `rows`: unless the `gate` has closed, the forward no longer waits for its gradient.
+  void use_up_forward(const Executor auto& exec, const TableSet<Space>& tables, const Gate* gate,
+                      UsedUp when) {
+    if (ids_.plan->widest_max > 0) winners_.use_up(exec, *ids_.plan, tables, gate, when);
   }
 
  private:
@@ -127,10 +135,13 @@ class OutputGradient {
     }
     const Index size = element_bytes(rows.format), pitch = round_up<Index>(bound.widest_max, 16);
     own_rows_ = scratch<std::byte>(exec, checked_product("backward", count, pitch * size));
-    for_rows(
-        exec, count, pitch / ShareOutMaxima<Space>::columns, 256,
-        ShareOutMaxima<Space>{ids_.contenders.data(), count, bound.features.data(), ranks,
-                              tables.uploaded.data(), rows, own_rows_.data(), pitch * size, gate});
+    const Winners recalled =
+        winners_.recall(exec, bound, tables, ids_.strides, ids_.fingerprints.data());
+    for_rows(exec, count, pitch / ShareOutMaxima<Space>::columns, 256,
+             ShareOutMaxima<Space>{ids_.contenders.data(), count, bound.features.data(), ranks,
+                                   tables.uploaded.data(), rows, own_rows_.data(), pitch * size,
+                                   recalled, winners_.recalls(), gate});
+    winners_.check(exec, bound, gate);
 
     all_blocks_ = scratch<GradientBlock>(exec, Index{1} << rows.block_bits);
     const auto distance = static_cast<Index>(address_of(own_rows_.data()) - address_of(rows.data));
@@ -193,6 +204,7 @@ class OutputGradient {
 
   const Grouping<Space>& ids_;
   GivenGradient given_;
+  RecalledWinners<Space> winners_;
   Buffer<float, Space> bag_sums_;
   Buffer<GradientBlock, Space> blocks_;
   Buffer<std::byte, Space> own_rows_;

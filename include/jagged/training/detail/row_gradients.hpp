@@ -139,8 +139,8 @@ void add_sums(const Exec& exec, const Allocator<SpaceFor<Exec>>& allocator,
 template <class Exec>
 void add_lookup(const Exec& exec, const Allocator<SpaceFor<Exec>>& allocator,
                 RowGradients<SpaceFor<Exec>>& sums, const Grouping<SpaceFor<Exec>>& ids,
-                const GivenGradient& grad) {
-  OutputGradient gradient("SparseGradient::add", ids, grad);
+                const GivenGradient& grad, Winner* winners = nullptr) {
+  OutputGradient gradient("SparseGradient::add", ids, grad, winners);
   require_same_tables("SparseGradient::add", *sums.tables, *ids.plan->tables);
   [[maybe_unused]] const Use<SpaceFor<Exec>> uses[] = {{exec, ids.plan->order}, {exec, ids.order}};
   auto pass = open_gate(exec, ids.gate.data(), gradient.entries());
@@ -151,6 +151,7 @@ void add_lookup(const Exec& exec, const Allocator<SpaceFor<Exec>>& allocator,
                           pass.data()};
   add_part(exec, allocator, sums, pass.data(),
            [&](auto& part) { sum_rows(exec, allocator, *sums.tables, sums.unit, args, part); });
+  gradient.use_up_forward(exec, tables, pass.data(), UsedUp::by_next_step);
 }
 
 }  // namespace jagged::detail

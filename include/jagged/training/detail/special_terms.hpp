@@ -5,7 +5,7 @@
 // zeros.
 #pragma once
 
-#include <jagged/lookup/detail/listed_ids.hpp>
+#include <jagged/training/detail/recalled_winners.hpp>
 #include <jagged/training/detail/term_list.hpp>
 
 namespace jagged::detail {
@@ -16,6 +16,7 @@ struct Contender {
   static constexpr Index zeros = -1, absent = -2, spare = -3;
 
   Index row;
+  Index bag;  // among those of its key
   std::uint32_t bag_source;
   float weight;
 };
@@ -60,10 +61,10 @@ struct AmendSpecialTerms {
     const Index key = list.features[f].key, first_bag = list.first_bag(key);
     const Index last_bag = lesser(first_bag + last, list.first_bag(key + 1));
     for (Index bag = first_bag + first; bag < last_bag; ++bag)
-      amend(f, list.offset(bag), list.offset(bag + 1));
+      amend(f, bag - first_bag, list.offset(bag), list.offset(bag + 1));
   }
 
-  JAGGED_HOST_DEVICE void amend(Index f, Index begin, Index end) const {
+  JAGGED_HOST_DEVICE void amend(Index f, Index bag, Index begin, Index end) const {
     const BoundFeature& feature = list.features[f];
     const SpecialFeature& rule = special[f];
     const Index shift = list.shift(f);
@@ -82,7 +83,7 @@ struct AmendSpecialTerms {
       if (rule.takes_max) {
         const Index no_row = rule.has_map && !is_padding ? Contender::zeros : Contender::absent;
         const Index own = first_contenders[f] + entry - list.starts[f];
-        contenders[own] = {row < feature.rows ? row : no_row, term.source, weight};
+        contenders[own] = {row < feature.rows ? row : no_row, bag, term.source, weight};
         term.source = source_of_own_row(own, block_bits);
       }
       out.set(entry, feature.first_serial + row, term.source, term.factor);
@@ -104,6 +105,8 @@ struct ShareOutMaxima {
   GradientRows bags;
   std::byte* out;
   Index out_stride;  // in bytes
+  Winners recalled;
+  Recall* recalls;  // of each feature
   const Gate* gate;
 
   JAGGED_HOST_DEVICE bool are_together(Index a, Index b) const {
@@ -126,13 +129,17 @@ struct ShareOutMaxima {
   JAGGED_HOST_DEVICE void share_out(const BoundFeature& feature, Index begin, Index col,
                                     int width) const {
     const Index size = element_bytes(bags.format);
+    const Index bag = contenders[begin].bag;
+    Recall& recall = recalls[feature.number];
+    const bool is_kept = recall.outcome == Recall::kept;
     float best[columns] = {};
-    Index winners[columns];
-    for (Index& winner : winners) winner = -1;
-    for (Index i = begin; are_together(begin, i); ++i) {
-      __builtin_memset(out + i * out_stride + col * size, 0, to_size(width * size));
-      const Contender own = contenders[i];
-      if (own.row == Contender::absent) continue;
+    Winner winners[columns];
+    for (Winner& winner : winners) winner = -1;
+    Index length = 0;
+    for (; are_together(begin, begin + length); ++length) {
+      __builtin_memset(out + (begin + length) * out_stride + col * size, 0, to_size(width * size));
+      const Contender own = contenders[begin + length];
+      if (is_kept || own.row == Contender::absent) continue;
       float values[columns] = {};
       if (own.row >= 0) {
         const StoredRows stored{tables[feature.table_number].row(own.row), 0, feature.format,
@@ -141,14 +148,20 @@ struct ShareOutMaxima {
       }
       for (int k = 0; k < columns; ++k) {
         const float value = own.weight * values[k];
-        if (winners[k] < 0 || beats(value, best[k])) best[k] = value, winners[k] = i;
+        if (winners[k] < 0 || beats(value, best[k]))
+          best[k] = value, winners[k] = static_cast<Winner>(length);
       }
     }
     const std::byte* const gradient = bags.row(contenders[begin].bag_source);
-    for (int k = 0; k < width && winners[k] >= 0; ++k) {
+    for (int k = 0; k < width; ++k) {
+      const Winner winner = is_kept ? recalled.of(feature.number, bag)[col + k] : winners[k];
+      if (!in_range(winner, length)) continue;
+      if (recall.outcome == Recall::dropped)
+        fetch_add(recall.found_digest,
+                  static_cast<Index>(digest_of(bag * feature.dim + col + k, winner)));
       const Index at = (col + k) * size;
       for (Index half = 0; half < size; half += 2)
-        __builtin_memcpy(out + winners[k] * out_stride + at + half, gradient + at + half, 2);
+        __builtin_memcpy(out + (begin + winner) * out_stride + at + half, gradient + at + half, 2);
     }
   }
 };

@@ -173,6 +173,7 @@ void take_step(const Exec& exec, TrainingState<Space>& state, const TableSet<Spa
   for_groups(state, args, update, {});
   if (tables.has_versions)
     for_each_index(exec, args.terms.count, MarkUpdatedRows{args, tables.ledgers.data()}, 32);
+  if (tables.winner_logs) log_step(exec, *tables.winner_logs, args.gate);
 }
 
 /// The rest of a step in which no other rank has a say.
@@ -202,6 +203,7 @@ void step_from_lookup(const Exec& exec, TrainingState<SpaceFor<Exec>>& state,
   args.gradient = gradient.rows(exec, *tables, &state.schedule.data()->gate,
                                 state.options.max_gradient.value_or(0));
   finish_step(exec, state, *tables, args, update);
+  gradient.use_up_forward(exec, *tables, args.gate, UsedUp::now);
 }
 
 /// Begins a step from the rows' own gradients, which `merged` may come to hold. None is clamped.

@@ -77,6 +77,7 @@ struct BatchInFlight {
   std::optional<DistinctIds<Space>> distinct;  // which are then all that is routed
   Routed<Space> routed;
   std::optional<SenderMaxima<Space>> maxima;
+  Buffer<Winner, Space> winners;  // of the maxima that this rank's shards took, after a forward
   std::optional<PendingBatch<LocalId, Space, LocalId>> pending;
   std::optional<ReceivedBatch<LocalId, Space, LocalId>> received;
   // If the layout drops bags: of those that were sent, and of those that came.

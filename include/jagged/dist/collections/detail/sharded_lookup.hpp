@@ -249,8 +249,11 @@ void sharded_forward(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& table
                                       trip->end_for(*flight, out.data()), traffic);
     if (flight->pooled ? trip->blocks.leaves_gaps() : flight->routed.unsent_ids > 0)
       flight->shared_bags ? jagged::fill(exec, trip->bags, 0.0f) : jagged::fill(exec, out, 0.0f);
-    pool_flat(exec, *tables.local.plan, flight->ids("sharded lookup"), trip->flat,
-              trip->channels.data(), kernel);
+    const BoundPlan<Space>& plan = *tables.local.plan;
+    const IdBatch ids = flight->ids("sharded lookup");
+    Buffer<Winner, Space> winners(exec, count_winners(plan, ids.strides), uninitialized);
+    pool_flat(exec, plan, ids, trip->flat, trip->channels.data(), kernel, winners.data());
+    flight->winners = std::move(winners);
     trip->legs.pack(exec);
     proposal.tell_all(flight->shared_bags.has_value());
   };

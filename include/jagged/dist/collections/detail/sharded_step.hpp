@@ -142,7 +142,7 @@ void sharded_step(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables,
   std::optional<OutputGradient<Space>> gradient;
   const auto begin = [&] {
     group_by_row(exec, exec.scratch(), plan, flight->ids("backward"), ids);
-    gradient.emplace(sharded_step_call, ids, outgoing.of_channels());
+    gradient.emplace(sharded_step_call, ids, outgoing.of_channels(), flight->winners.data());
     BackwardArgs args = begin_step(exec, state, *plan->tables, input_of(ids, *gradient));
     args.gradient = gradient->rows(exec, *plan->tables, &state.schedule.data()->gate, 0);
     return args;
@@ -188,7 +188,7 @@ void add_to_shards(const Exec& exec, const ShardedParts<SpaceFor<Exec>>& tables,
   agree_on_success(exec, *tables.comm, call, [&] {
     add_lookup(exec, exec.allocator(), gradient.sums,
                grouped_by_row(exec, tables.local.plan, flight->ids("backward")),
-               outgoing.of_channels());
+               outgoing.of_channels(), flight->winners.data());
   });
   gradient.whole = true;
 }

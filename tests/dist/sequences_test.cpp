@@ -1,6 +1,7 @@
 // Maxima, padding ids, deduplication and search when sharded, against one process.
 #include <jagged/storage.hpp>
 
+#include "support/max_model.hpp"
 #include "support/online.hpp"
 #include "support/ranks.hpp"
 
@@ -89,6 +90,50 @@ TEST_CASE("sharded maxima and padding ids are one process's, ties included") {
   optimizer.step(exec, tables, input, grad, {.gradient_scale = 1 / static_cast<float>(ranks())});
   twin.step(exec, whole, shared, grad);
   CHECK(test::same_shards(exec, tables, optimizer, whole, twin, tolerance));
+}
+
+TEST_CASE("a sharded maximum's gradient goes to its forward's winners under every plan") {
+  const test::Exec exec = test::make_executor();
+  const Sharding kind = each_sharding();
+  const bool accumulates = GENERATE(false, true);
+  CAPTURE(kind, accumulates);
+  const std::vector<TableConfig> configs{test::MaxModel::config()};
+  ShardedEmbeddingBagCollection<float, Space> tables(exec, world(), configs,
+                                                     test::make_plan(configs, {kind}));
+  ShardedOptimizer optimizer(exec, tables, Sgd{.learning_rate = 1});
+  test::MaxModel model;
+  auto each_row = tables.start(exec, test::one_each({"t"}, test::ids_from(0, model.rows)).to(exec));
+  const auto table = [&] { return to_rows(exec, tables.forward(exec, each_row).values()); };
+  test::Placed<float> start(exec, model.table, model.dim);
+  table();
+  optimizer.step(exec, tables, each_row, start.view(),
+                 {.gradient_scale = rank() == 0 ? -1.0f : 0.0f});
+  REQUIRE(table() == model.table);
+
+  std::vector<test::MaxModel::Pass> as, bs;
+  for (Index r = 0; r < ranks(); ++r)
+    as.push_back(model.forward(2 * r + 1, 4)),
+        bs.push_back(model.forward(2 * r + 2, 9 - r % 3, true));
+  const auto &a = as[rank()], &b = bs[rank()];
+  auto first = tables.start(exec, a.batch().to(exec)),
+       second = tables.start(exec, b.batch().to(exec));
+  tables.forward(exec, first), tables.forward(exec, second);
+  const auto first_grad = a.gradient(exec);
+  optimizer.step(exec, tables, first, first_grad);
+  for (const auto& pass : as) model.step(pass);
+
+  const auto grad = b.gradient(exec);
+  CHECK(test::to_vector(exec, id_weights_backward(exec, tables, second, grad)) ==
+        model.weight_gradients(b));
+  if (accumulates) {
+    ShardedGradient sums(exec, tables);
+    sums.add(exec, tables, second, grad);
+    optimizer.step(exec, tables, sums);
+  } else {
+    optimizer.step(exec, tables, second, grad);
+  }
+  for (const auto& pass : bs) model.step(pass);
+  CHECK(table() == model.table);
 }
 
 TEST_CASE("a sharded maximum over an id map takes an unknown id for zeros, and drops padding") {

@@ -178,20 +178,27 @@ class Collection {
 
   /// One table's rows x dim weights.
   /// @throws KeyError if there is no such table, or ShapeError if it has a cache.
-  MatrixView<T, Space> weights(std::string_view table) requires Floating<T> {
+  MatrixView<T, Space> weights(std::string_view table)
+    requires Floating<T>
+  {
     return weights_of<T>(find(table));
   }
-  MatrixView<const T, Space> weights(std::string_view table) const requires Floating<T> {
+  MatrixView<const T, Space> weights(std::string_view table) const
+    requires Floating<T>
+  {
     return weights_of<const T>(find(table));
   }
 
   /// The same for a table that may have a cache, as `TableView::flushed` gives them.
-  MatrixView<T, Space> weights(const ExecutorFor<Space> auto& exec,
-                               std::string_view table) requires Floating<T> {
+  MatrixView<T, Space> weights(const ExecutorFor<Space> auto& exec, std::string_view table)
+    requires Floating<T>
+  {
     return weights_of<T>(find(table).flushed(exec));
   }
   MatrixView<const T, Space> weights(const ExecutorFor<Space> auto& exec,
-                                     std::string_view table) const requires Floating<T> {
+                                     std::string_view table) const
+    requires Floating<T>
+  {
     return weights_of<const T>(find(table).read_only().flushed(exec));
   }
 
@@ -254,22 +261,24 @@ class CollectionOf : public Collection<T, Space> {
  public:
   /// @throws ShapeError or KeyError for a bad or repeated configuration; OutOfMemory.
   template <ExecutorFor<Space> Exec>
-  requires Floating<T> CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
-                                    const CollectionOptions& options = {})
+    requires Floating<T>
+  CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
+               const CollectionOptions& options = {})
       : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
 
   /// The same, with no vector to compile.
   template <ExecutorFor<Space> Exec>
-  requires Floating<T> CollectionOf(const Exec& exec, std::initializer_list<TableConfig> configs,
-                                    const CollectionOptions& options = {})
+    requires Floating<T>
+  CollectionOf(const Exec& exec, std::initializer_list<TableConfig> configs,
+               const CollectionOptions& options = {})
       : Collection<T, Space>(make_tables<Exec, T>(exec, configs, options, Pooled)) {}
 
   /// Shares existing tables, one for each configuration.
   /// @throws ShapeError also if one has another shape, or a format outside `T`.
   template <ExecutorFor<Space> Exec>
-  requires(!Floating<T>)
-      CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
-                   const std::vector<Table<Space>>& tables, const CollectionOptions& options = {})
+    requires(!Floating<T>)
+  CollectionOf(const Exec& exec, const std::vector<TableConfig>& configs,
+               const std::vector<Table<Space>>& tables, const CollectionOptions& options = {})
       : Collection<T, Space>(share_tables(exec, configs, tables, options, Pooled, T::contains)) {}
 };
 

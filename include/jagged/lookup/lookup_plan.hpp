@@ -64,8 +64,9 @@ concept Tables = requires(const T& tables) {
 
 /// A const plan may view writable tables, as a const Span may; a const collection's are const.
 template <class T, class Space>
-concept WritableTables = Tables<std::remove_cvref_t<T>, Space> &&
-    !(std::is_const_v<std::remove_reference_t<T>> && requires(T & tables) { tables.configs(); });
+concept WritableTables =
+    Tables<std::remove_cvref_t<T>, Space> &&
+    !(std::is_const_v<std::remove_reference_t<T>> && requires(T& tables) { tables.configs(); });
 
 }  // namespace detail
 }  // namespace jagged

@@ -173,7 +173,7 @@ KeyedTensor<Out, Space> pool_into_new(const Exec& exec, const BoundPlan<Space>& 
 /// more launches, but does not wait.
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           detail::SpanLike Out>
-requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
+  requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
 void pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                         const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
   using Types = detail::LookupTypes<FormatList, Id, detail::ValueOf<Out>>;
@@ -216,7 +216,7 @@ Buffer<Out, Space> pooled_lookup_flat(const Exec& exec, const LookupPlan<FormatL
 ///         the ids. A GPU records these two for `synchronize()`. `out` is then unspecified.
 template <class Space, ExecutorFor<Space> Exec, class FormatList, IndexType Id, class Offset,
           detail::MatrixLike Out>
-requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
+  requires detail::ArrayOut<Out, Exec> && Floating<detail::ValueOf<Out>>
 void pooled_lookup(const Exec& exec, const LookupPlan<FormatList, Space>& plan,
                    const KeyedJaggedView<Id, Space, Offset>& batch, Out&& out) {
   detail::pool_into<FormatList>(exec, *detail::Access::plan(plan), batch, detail::as_matrix(out));

@@ -54,6 +54,8 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
   /// @throws ShapeError if the tables are not the optimizer's or `grad` has another shape.
   /// @throws IndexError or OffsetError as the lookup does, or ValueError if a weight or state would
   ///         not be finite. A GPU records these. No weight, state or step count has then changed.
+  /// @throws CapacityError, likewise, if a maximum has dropped the winners of the batch's forward,
+  ///         and the table now gives others.
   template <ExecutorFor<Space> Exec, detail::WritableTables<Space> Tables, IndexType Id,
             class Offset, detail::GradientIn<Exec> Grad>
   void step(const Exec& exec, Tables&& tables, const KeyedJaggedView<Id, Space, Offset>& batch,

@@ -190,8 +190,6 @@ template <class Exec, class Space>
 void set_special_features_apart(const Exec& exec, Span<const Feature> features,
                                 Span<BoundFeature> described, BoundPlan<Space>& plan) {
   auto special = host_table<SpecialFeature>(features.size());
-  auto max_columns = host_table<Index>(features.size() + 1);
-  max_columns[0] = 0;
   for (BoundFeature& feature : described) {
     const TableView<Space>& table = (*plan.tables)[feature.table_number];
     const SpecialFeature& own = special[feature.number] = {
@@ -200,7 +198,6 @@ void set_special_features_apart(const Exec& exec, Span<const Feature> features,
         features[feature.number].pooling == Pooling::max,
         table.has_id_map(),
         table.padding_id()};
-    max_columns[feature.number + 1] = max_columns[feature.number] + (own.takes_max ? own.dim : 0);
     if (!own.is_special()) continue;
     ++plan.num_special;
     plan.widest_special = greater<Index>(plan.widest_special, own.dim);
@@ -214,8 +211,11 @@ void set_special_features_apart(const Exec& exec, Span<const Feature> features,
   if (plan.num_special == 0) return;
   keep_table(exec, special, plan.special);
   if (plan.widest_max > 0) {
-    keep_table(exec, max_columns, plan.uploaded_max_columns);
-    Access::parts(plan.max_columns).swap(Access::parts(max_columns));
+    Buffer<Index>& columns = plan.max_columns = host_table<Index>(features.size() + 1);
+    columns[0] = 0;
+    for (Index f = 0; f < features.size(); ++f)
+      columns[f + 1] = columns[f] + (special[f].takes_max ? special[f].dim : 0);
+    keep_table(exec, columns, plan.uploaded_max_columns);
   }
   if (!plan.pooled) return;
   Index next[] = {0, described.size() - plan.num_special};

@@ -39,7 +39,7 @@ class PooledColumns {
     const bool adds = !feature_.takes_max || is_empty_;
     for (int i = 0; keeps_winners_ && i < count_; i += block) {
       for (int k = 0; k < block; ++k) {
-        const bool wins = adds | beats(weight * row_[i + k], results_[i + k]);
+        const bool wins = adds | beats(weight * row_[i + k], results_[i + k]);  // with no branch
         winners_[i + k] = wins ? position : winners_[i + k];
       }
     }

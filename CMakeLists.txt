@@ -4,13 +4,15 @@ file(STRINGS include/jagged/core/config.hpp version REGEX "^#define JAGGED_VERSI
 list(TRANSFORM version REPLACE "^.* " "")
 list(JOIN version . version)
 project(jagged VERSION ${version} LANGUAGES CXX
-        DESCRIPTION "Keyed jagged tensors and embedding kernels for CPU and CUDA")
+        DESCRIPTION "Keyed jagged tensors and embedding kernels for CPU and GPU")
 
 option(JAGGED_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(JAGGED_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(JAGGED_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(JAGGED_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 option(JAGGED_WITH_CUDA "Provide jagged::gpu if the CUDA Toolkit is found" ON)
+option(JAGGED_WITH_SYCL "Provide jagged::sycl if the C++ compiler has SYCL" ON)
+option(JAGGED_WITH_HIP "Provide jagged::hip if HIP and rocPRIM are found" ON)
 option(JAGGED_WITH_MPI "Provide jagged::mpi if MPI is found" ON)
 
 include(GNUInstallDirs)
@@ -19,6 +21,8 @@ add_library(jagged::jagged ALIAS jagged)
 target_compile_features(jagged INTERFACE cxx_std_20)
 target_include_directories(jagged INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# By default icpx reorders sums, and rounds quotients and roots loosely.
+target_compile_options(jagged INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,IntelLLVM>:-fp-model=precise>)
 
 set_property(GLOBAL PROPERTY JAGGED_INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
 include(cmake/jaggedComponents.cmake)
@@ -29,9 +33,12 @@ if(JAGGED_WITH_CUDA)
   jagged_find_component(gpu missing)
   jagged_find_component(nccl missing)
 endif()
-if(JAGGED_WITH_MPI)
-  jagged_find_component(mpi missing)
-endif()
+foreach(component sycl hip mpi)
+  string(TOUPPER ${component} name)
+  if(JAGGED_WITH_${name})
+    jagged_find_component(${component} missing)
+  endif()
+endforeach()
 
 if(JAGGED_INSTALL)
   include(cmake/Install.cmake)

@@ -20,11 +20,39 @@ if(TARGET jagged::gpu)
   enable_language(CUDA)
 endif()
 
+# CUDA is built beside the CPU. Each other vendor needs a compiler, and so a build, of its own.
+set(JAGGED_VENDOR "" CACHE STRING "Also build the GPU programs for this back end: sycl or hip")
+if(JAGGED_VENDOR)
+  jagged_find_component(${JAGGED_VENDOR} missing)
+  if(missing)
+    message(FATAL_ERROR "${missing}")
+  endif()
+endif()
+
+# Writes a file that includes the others, so that a compiler takes them as one, in its own language.
+function(jagged_join_sources output)
+  list(TRANSFORM ARGN REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE lines)
+  string(JOIN "" text ${lines})
+  file(CONFIGURE OUTPUT ${output} CONTENT "${text}")
+endfunction()
+
+# Gives a target one source for that vendor's compiler, made of these files.
+function(jagged_add_vendor_source target name)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${JAGGED_VENDOR}_${name}.cpp)
+  jagged_join_sources(${source} ${ARGN})
+  target_sources(${target} PRIVATE ${source})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE jagged_program jagged::${JAGGED_VENDOR})
+endfunction()
+
 set(cxx_warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
 add_library(jagged_program INTERFACE)
 target_link_libraries(jagged_program INTERFACE jagged::jagged)
 target_compile_options(jagged_program INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:${cxx_warnings}>"
+    # Kernels index with an `int` beside the unsigned numbers of threads and blocks.
+    # A new clang also warns of what libstdc++ 12's stable_sort calls.
+    "$<$<BOOL:${JAGGED_VENDOR}>:-Wno-sign-conversion;-Wno-deprecated-declarations>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
 if(JAGGED_WERROR)
   target_compile_options(jagged_program INTERFACE

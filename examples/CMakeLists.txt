@@ -40,6 +40,11 @@ if(TARGET jagged::gpu)
   target_link_libraries(criteo_lookup_gpu PRIVATE criteo_lookup_parts jagged::gpu)
 endif()
 
+if(TARGET jagged::sycl)
+  add_executable(criteo_lookup_sycl criteo_lookup/on_sycl.cpp)
+  target_link_libraries(criteo_lookup_sycl PRIVATE criteo_lookup_parts jagged::sycl)
+endif()
+
 if(TARGET jagged::mpi AND TARGET jagged::storage)
   add_subdirectory(dlrm)
 endif()

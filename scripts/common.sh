@@ -32,7 +32,7 @@ has() {
     iproute2) command -v ip >/dev/null ;;
     libopenmpi-dev) command -v mpicxx >/dev/null && mpicxx -E -include mpi.h -x c++ /dev/null >/dev/null 2>&1 ;;
     openmpi-bin) command -v mpirun >/dev/null ;;
-    g++-aarch64-linux-gnu | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
+    librocprim-dev | clang-tools-19 | g++-aarch64-linux-gnu | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
     python3-dev) has_header "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) command -v "$1" >/dev/null ;;
@@ -60,6 +60,62 @@ need() {
 need_for_tests() {
   need g++ make ninja-build cmake git catch2 libcli11-dev libdlpack-dev nlohmann-json3-dev python3 \
     libeigen3-dev libopenmpi-dev openmpi-bin zlib1g-dev iproute2 libboost1.81-dev librocksdb-dev
+}
+
+# Makes icpx the compiler: the one on the PATH, or else conda-forge's, with Intel's OpenCL runtime for
+# CPUs.
+use_sycl() {
+  local env=$cache/dpcpp
+  CXX=icpx
+  if ! command -v icpx >/dev/null; then
+    if [[ ! -f $env/installed.txt ]]; then
+      command -v micromamba >/dev/null ||
+        die "SYCL needs Intel's icpx on the PATH, or micromamba to install it from conda-forge"
+      echo "Installing DPC++ (3.4 GB) into $env" >&2
+      micromamba create --yes --quiet --prefix "$env" --channel conda-forge dpcpp_linux-64=2025.3 \
+        intel-opencl-rt </dev/null >&2 || die "DPC++ did not install, for the reason above"
+      touch "$env/installed.txt"
+    fi
+    CXX=$env/bin/icpx
+    # The system's standard library, which its other libraries were built with.
+    CXXFLAGS="${CXXFLAGS:-} --gcc-install-dir=$(dirname "$(g++ -print-libgcc-file-name)")"
+    export CXXFLAGS LDFLAGS="${LDFLAGS:-} -Wl,-rpath,$env/lib"
+    export OCL_ICD_VENDORS=${OCL_ICD_VENDORS:-$env/etc/OpenCL/vendors}
+  fi
+  # The runtime compiles each kernel on first use, which takes a CPU up to a minute.
+  export CXX SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=${SYCL_CACHE_DIR:-$root/build/sycl/kernels}
+}
+
+# Makes the compiler one for HIP: ROCm's own, or else clang 19 over Debian's HIP, as the clang 15
+# that its hipcc calls crashes on concepts. JAGGED_HIP_ARCH is the GPU that is there, or gfx90a.
+use_hip() {
+  local rocm=${ROCM_PATH:-/opt/rocm} found=
+  if [[ -x $rocm/llvm/bin/clang++ ]]; then
+    CXX=$rocm/llvm/bin/clang++
+    export LDFLAGS="${LDFLAGS:-} -L$rocm/lib"
+  else
+    need hipcc librocprim-dev clang-19 lld-19 clang-tools-19
+    CXX=clang++-19
+    HIPFLAGS="${HIPFLAGS:-} --rocm-path=/usr -mcode-object-version=4"
+    HIPFLAGS+=" --rocm-device-lib-path=/usr/lib/$(g++ -dumpmachine)/amdgcn/bitcode"
+  fi
+  if [[ -e /dev/kfd ]]; then found=$(rocm_agent_enumerator | grep -vm1 gfx000 || true); fi
+  export CXX HIPFLAGS JAGGED_HIP_ARCH=${JAGGED_HIP_ARCH:-${found:-gfx90a}}
+}
+
+# Chooses the compiler for JAGGED_GPU_VENDOR: by default that of the GPU that is there, or else cuda.
+use_vendor() {
+  local found=cuda
+  if [[ $(nvidia-smi -L 2>/dev/null) != GPU* ]]; then
+    if grep -qs 0x8086 /sys/class/drm/renderD*/device/vendor; then found=sycl; fi
+    if [[ -e /dev/kfd ]]; then found=hip; fi
+  fi
+  export JAGGED_GPU_VENDOR=${JAGGED_GPU_VENDOR:-$found}
+  case $JAGGED_GPU_VENDOR in
+    cuda) ;;
+    sycl | hip) "use_$JAGGED_GPU_VENDOR" ;;
+    *) die "JAGGED_GPU_VENDOR is '$JAGGED_GPU_VENDOR', but must be cuda, sycl or hip" ;;
+  esac
 }
 
 # build PRESET [TARGET...]: configures build/PRESET and builds the targets, or everything.

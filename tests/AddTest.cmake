@@ -11,7 +11,7 @@ set(gpu_tests
 list(TRANSFORM gpu_tests PREPEND gpu/)
 
 function(jagged_add_test name)
-  string(REGEX REPLACE "/.*" "" label ${name})
+  string(REGEX REPLACE "[0-9]*/.*" "" label ${name})
   if(label STREQUAL "gpu" AND NOT name IN_LIST gpu_tests)
     message(FATAL_ERROR "${name} must be listed in tests/AddTest.cmake")
   endif()

@@ -11,14 +11,12 @@
 #include <string>
 #include <vector>
 
-#include <jagged/gpu.cuh>
+#include "vendor.cuh"
 
 namespace bench {
 
 using jagged::Device;
 using jagged::Index;
-using jagged::detail::check_cuda;
-using Executor = jagged::gpu::Executor;
 using Integers = std::vector<std::int32_t>;
 
 struct Case {

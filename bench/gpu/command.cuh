@@ -1,6 +1,7 @@
-// The commands of our side of the GPU benchmark, which program.py gives. Each prints a JSON object.
+// The commands of our side of the GPU benchmark, which program.py gives. A case prints JSON.
 //
 //   gpu_bench                              the names of the cases
+//   gpu_bench gpu                          the device's name, if it is a GPU
 //   gpu_bench CASE small|full count CALLS  only makes the calls, for an interpreter or a profiler
 //   gpu_bench CASE small|full time FOLDER  checks it, and leaves the peers' inputs there. Then it
 //                                          says "ready", and times it when a line comes in; so
@@ -15,25 +16,25 @@
 #include <string>
 #include <vector>
 
+#include "case.cuh"
+#ifdef JAGGED_CUDA_COMPILER
 #include "graph.cuh"
+#endif
 
 namespace bench {
 
 /// The median. All calls are queued before any is waited for, so the host runs ahead.
 inline double seconds_of(const Executor& exec, const std::function<void()>& call, int calls) {
-  std::vector<cudaEvent_t> events(calls + 1);
-  for (cudaEvent_t& event : events) check_cuda(cudaEventCreate(&event), "cudaEventCreate");
-  for (cudaEvent_t event : events) {
+  std::vector<Moment> ends(calls + 1);
+  for (Moment& end : ends) {
     call();
-    check_cuda(cudaEventRecord(event, exec.stream()), "cudaEventRecord");
+    end.record(exec);
   }
   exec.synchronize();
-  std::vector<float> times(calls);
-  for (int i = 0; i < calls; ++i)
-    check_cuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]), "cudaEventElapsedTime");
-  for (cudaEvent_t event : events) check_cuda(cudaEventDestroy(event), "cudaEventDestroy");
+  std::vector<double> times(calls);
+  for (int i = 0; i < calls; ++i) times[i] = ends[i + 1].seconds_after(ends[i]);
   std::ranges::sort(times);
-  return times[calls / 2] / 1e3;
+  return times[calls / 2];
 }
 
 template <class T>
@@ -75,7 +76,9 @@ inline std::string make_calls(const Executor& exec, const Case& work, bool small
   std::ostringstream fields;
   if (!small) return {};
   if (work.imbalance) fields << R"("imbalance": )" << work.imbalance() << ", ";
+#ifdef JAGGED_CUDA_COMPILER
   if (!work.is_graph) fields << R"("graph_nodes": )" << Graph(exec, work.run).nodes() << ", ";
+#endif
   return fields.str();
 }
 
@@ -85,19 +88,23 @@ inline int run_command(const Cases& cases, const std::vector<std::string>& words
     for (const auto& [name, make] : cases) std::cout << name << '\n';
     return 0;
   }
+  if (words[0] == "gpu") {
+    if (const Executor exec = make_executor(); is_gpu(exec))
+      std::cout << exec.device_name() << '\n';
+    return 0;
+  }
   if (words.size() != 4 || !cases.contains(words[0]))
     throw std::invalid_argument("start this through bench/run --gpu");
 
-  const Executor exec{cudaStreamPerThread};
+  const Executor exec = make_executor();
   const bool small = words[1] == "small";
   const Case work = cases.at(words[0])(exec, small);
   const std::string fields = words[2] == "time"
                                  ? measure(exec, work, small, words[3])
                                  : make_calls(exec, work, small, std::stoi(words[3]));
-  cudaDeviceProp device{};
-  check_cuda(cudaGetDeviceProperties(&device, 0), "cudaGetDeviceProperties");
+
   const Index bytes = work.read_bytes + work.written_bytes;
-  std::cout << "{" << fields << R"("device": ")" << device.name << R"(", "read_bytes": )"
+  std::cout << "{" << fields << R"("device": ")" << exec.device_name() << R"(", "read_bytes": )"
             << work.read_bytes << R"(, "bytes": )" << bytes << R"(, "unique_bytes": )"
             << bytes - work.repeated_bytes << "}\n";
   return 0;

@@ -8,10 +8,10 @@ namespace bench {
 class Graph {
  public:
   Graph(const Executor& exec, const std::function<void()>& enqueue) : stream_(exec.stream()) {
-    check_cuda(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal), "capture");
+    JAGGED_CHECKED(StreamBeginCapture, stream_, cudaStreamCaptureModeGlobal);
     enqueue();
-    check_cuda(cudaStreamEndCapture(stream_, &graph_), "capture");
-    check_cuda(cudaGraphInstantiate(&executable_, graph_), "cudaGraphInstantiate");
+    JAGGED_CHECKED(StreamEndCapture, stream_, &graph_);
+    JAGGED_CHECKED(GraphInstantiate, &executable_, graph_);
   }
 
   Graph(const Graph&) = delete;
@@ -24,11 +24,11 @@ class Graph {
 
   std::size_t nodes() const {
     std::size_t count = 0;
-    check_cuda(cudaGraphGetNodes(graph_, nullptr, &count), "cudaGraphGetNodes");
+    JAGGED_CHECKED(GraphGetNodes, graph_, nullptr, &count);
     return count;
   }
 
-  void replay() const { check_cuda(cudaGraphLaunch(executable_, stream_), "cudaGraphLaunch"); }
+  void replay() const { JAGGED_CHECKED(GraphLaunch, executable_, stream_); }
 
  private:
   cudaStream_t stream_;

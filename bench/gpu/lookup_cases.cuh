@@ -5,22 +5,24 @@
 #include <memory>
 
 #include "embeddings.cuh"
+#ifdef JAGGED_CUDA_COMPILER
 #include "graph.cuh"
+#endif
 
 namespace bench {
 
-namespace backend = jagged::detail::gpu_backend;
+namespace backend = jagged::detail::vendor;
 
 /// Counts the ids of each block, as the lookup's kernel would deal them.
-JAGGED_DEFERRED __global__ void count_ids_of_blocks(
-    const __grid_constant__ backend::PooledLaunch args, Index* rows) {
-  alignas(backend::PooledTile) __shared__ std::byte storage[sizeof(backend::PooledTile)];
-  auto& tile = *reinterpret_cast<backend::PooledTile*>(storage);
-  backend::find_tile(args, tile);
-  __syncthreads();
+JAGGED_DEFERRED JAGGED_KERNEL(1)
+void count_ids_of_blocks(JAGGED_IN_PLACE(backend::PooledLaunch) args, Index* rows) {
+  JAGGED_SHARED(backend::RawStorage<backend::PooledTile>, storage);
+  backend::PooledTile& tile = storage.get();
+  if (backend::block_warp() == 0) backend::find_tile(args, tile);
+  backend::sync_block();
   const Index first = tile.run.first_bag, bags = tile.run.bags;
-  if (threadIdx.x == 0)
-    rows[blockIdx.x] = bags > 0 ? args.offsets[first + bags] - args.offsets[first] : 0;
+  if (backend::thread() == 0)
+    rows[backend::block_index()] = bags > 0 ? args.offsets[first + bags] - args.offsets[first] : 0;
 }
 
 /// With the whole batch, on an H100's 132 multiprocessors.
@@ -30,8 +32,8 @@ inline double imbalance(const Executor& exec, Shape shape) {
   const auto planned =
       backend::plan_launch(all.pooled_args(), Index{132} * backend::pooling_blocks<float, float>);
   jagged::Buffer<Index, Device> rows(exec, planned.blocks(), jagged::uninitialized);
-  jagged::detail::launch("imbalance", count_ids_of_blocks<>, rows.size(), backend::warp_threads,
-                         exec.stream(), planned, rows.data());
+  backend::launch<count_ids_of_blocks<>>("imbalance", rows.size(), launch_context(exec).stream,
+                                         planned, rows.data());
   std::vector<float> counts = read_floats(exec, rows.data(), rows.size());
   std::erase(counts, 0);  // spare blocks end at once
   return std::ranges::max(counts) / std::ranges::min(counts);
@@ -56,13 +58,14 @@ MakeCase lookup_case(const Shape& shape, bool weigh_blocks = false) {
   };
 }
 
+#ifdef JAGGED_CUDA_COMPILER
 /// A request as a graph of one copy from pinned memory and one lookup.
 inline MakeCase graph_case(const Shape& shape) {
   return [shape](const Executor& exec, bool small) {
     const auto all = std::make_shared<Embeddings<float>>(exec, shape, small);
     const Integers request = all->request();
     std::int32_t* address = nullptr;
-    check_cuda(cudaMallocHost(&address, request.size() * sizeof *address), "cudaMallocHost");
+    JAGGED_CHECKED(MallocHost, &address, request.size() * sizeof *address);
     const std::shared_ptr<std::int32_t> pinned(address, cudaFreeHost);
     std::ranges::copy(request, address);
     jagged::fill(exec, all->request_there(), -1);  // so that only the graph's copy makes it right
@@ -79,6 +82,7 @@ inline MakeCase graph_case(const Shape& shape) {
     return made;
   };
 }
+#endif
 
 inline Cases lookup_cases() {
   // When small, these are the shapes of cuEmbed's counters in targets.py.
@@ -92,19 +96,23 @@ inline Cases lookup_cases() {
     shape.one_user = one_user;
     return shape;
   };
-  return {{"lookup/mlperf_uniform_fp32", lookup_case<float>(mlperf_shape(), /*weigh_blocks=*/true)},
-          {"lookup/mlperf_uniform_fp16", lookup_case<jagged::Half>(mlperf_shape())},
-          {"lookup/mlperf_power_law_fp32", lookup_case<float>(power_law_shape())},
-          {"lookup/mixed_widths", lookup_case<float>(mixed_shape())},
-          {"lookup/skewed_bags", lookup_case<float>(skewed_shape())},
-          {"lookup/d128_length_20", one_table(128, 20)},
-          {"lookup/d128_length_1", one_table(128, 1)},
-          {"lookup/d16_length_20", one_table(16, 20)},
-          {"request/batch_1", lookup_case<float>(request(1))},
-          {"request/batch_64", lookup_case<float>(request(64))},
-          {"request/batch_500", lookup_case<float>(request(500))},
-          {"request/variable_500", lookup_case<float>(request(500, /*one_user=*/true))},
-          {"request/graph_64", graph_case(request(64))}};
+  Cases cases{
+      {"lookup/mlperf_uniform_fp32", lookup_case<float>(mlperf_shape(), /*weigh_blocks=*/true)},
+      {"lookup/mlperf_uniform_fp16", lookup_case<jagged::Half>(mlperf_shape())},
+      {"lookup/mlperf_power_law_fp32", lookup_case<float>(power_law_shape())},
+      {"lookup/mixed_widths", lookup_case<float>(mixed_shape())},
+      {"lookup/skewed_bags", lookup_case<float>(skewed_shape())},
+      {"lookup/d128_length_20", one_table(128, 20)},
+      {"lookup/d128_length_1", one_table(128, 1)},
+      {"lookup/d16_length_20", one_table(16, 20)},
+      {"request/batch_1", lookup_case<float>(request(1))},
+      {"request/batch_64", lookup_case<float>(request(64))},
+      {"request/batch_500", lookup_case<float>(request(500))},
+      {"request/variable_500", lookup_case<float>(request(500, /*one_user=*/true))}};
+#ifdef JAGGED_CUDA_COMPILER
+  cases["request/graph_64"] = graph_case(request(64));
+#endif
+  return cases;
 }
 
 }  // namespace bench

@@ -7,9 +7,11 @@
 
 #include "case.cuh"
 
-#include <jagged/gpu/cuda/detail/scan.cuh>
+#ifdef JAGGED_CUDA_COMPILER
+#include <jagged/gpu/cuda/scan.cuh>
 
 #include <cub/device/device_segmented_reduce.cuh>
+#endif
 
 namespace bench {
 
@@ -109,13 +111,16 @@ inline Case segment_sum_case(const SharedBags& bags) {
   made.run = [=] {
     jagged::segment_sum(bags->exec, jagged::JaggedView(*values, bags->there), *out);
   };
+#ifdef JAGGED_CUDA_COMPILER
   made.cub = [=] {
-    jagged::detail::gpu_backend::run_cub(bags->exec, "CUB", [&](void* storage, std::size_t& bytes) {
-      return cub::DeviceSegmentedReduce::Sum(storage, bytes, values->data(), out->data(),
-                                             bags->size(), bags->there.data(),
-                                             bags->there.data() + 1, bags->exec.stream());
-    });
+    jagged::detail::vendor::run_with_storage(
+        bags->exec, "CUB", [&](void* storage, std::size_t& bytes) {
+          return cub::DeviceSegmentedReduce::Sum(storage, bytes, values->data(), out->data(),
+                                                 bags->size(), bags->there.data(),
+                                                 bags->there.data() + 1, bags->exec.stream());
+        });
   };
+#endif
   made.check = [=] {
     return bags->check(*out, [&](Index bag, const auto& put) {
       double sum = 0;

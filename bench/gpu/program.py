@@ -1,8 +1,9 @@
-"""Builds and runs main.cu. Needs only nvcc, so that it works on a machine with no network."""
+"""Builds and runs main.cu. It needs only a compiler, so that it works with no network."""
 
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 TUNING = Path("jagged/gpu/tuning.cuh")
 CASE_SECONDS = 120
+VENDOR = os.environ.get("JAGGED_GPU_VENDOR", "cuda")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class Program:
             listed = "\n  ".join(names)
             sys.exit(f"no case has '{pattern.pattern}' in its name; the cases are:\n  {listed}")
         return chosen
+
+    def finds_gpu(self) -> bool:
+        return bool(subprocess.run([self.path, "gpu"], stdout=subprocess.PIPE).stdout)
 
     def count(self, launcher: str, case: str, calls: int, **environment: str) -> dict[str, Any]:
         done = subprocess.run(
@@ -76,12 +81,15 @@ class Timing:
 
 
 def free_gibibytes() -> float:
+    """Or 0, where nvidia-smi cannot tell."""
+    if VENDOR != "cuda":
+        return 0
     query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
     reported = re.findall(r"\d+", subprocess.check_output(query, text=True))
     return min(map(int, reported), default=0) / 1024
 
 
-def has_gpu() -> bool:
+def has_nvidia_gpu() -> bool:
     if shutil.which("nvidia-smi") is None:
         return False
     return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")
@@ -98,10 +106,25 @@ def tuned(constants: dict[str, str]) -> str:
     return text
 
 
+def compiler() -> list[str]:
+    """scripts/common.sh has chosen those of SYCL and HIP."""
+
+    def setting(*names: str) -> list[str]:
+        return [word for name in names for word in shlex.split(os.environ.get(name, ""))]
+
+    if VENDOR == "sycl":
+        flags = ["-fsycl", "-fsycl-device-code-split=per_kernel", "-fp-model=precise", "-xc++"]
+        return [*setting("CXX", "CXXFLAGS", "LDFLAGS"), *flags]
+    if VENDOR == "hip":
+        architecture = f"--offload-arch={os.environ['JAGGED_HIP_ARCH']}"
+        return [*setting("CXX", "HIPFLAGS", "LDFLAGS"), architecture, "-lamdhip64", "-xhip"]
+    nvcc = shutil.which("nvcc") or sys.exit("the GPU benchmark needs nvcc on the PATH")
+    runtime = f"-Xlinker=-rpath={Path(nvcc).resolve().parents[1] / 'lib64'}"
+    return [nvcc, "-cudart=shared", runtime, "-Xptxas=-v", "--threads=0"]
+
+
 def build(name: str, flags: list[str], tuning: str) -> Program:
     """Compiles with `tuning` in place of the library's header, unless nothing has changed."""
-    if shutil.which("nvcc") is None:
-        sys.exit("the GPU benchmark needs nvcc on the PATH")
     folder = ROOT / "build" / "gpu_bench" / name
     path, log, header = folder / "gpu_bench", folder / "ptxas.log", folder / TUNING
     header.parent.mkdir(parents=True, exist_ok=True)
@@ -110,22 +133,8 @@ def build(name: str, flags: list[str], tuning: str) -> Program:
     sources = [header, *Path(__file__).parent.glob("*.cu*"), *(ROOT / "include").rglob("*.*")]
     if not log.exists() or any(file.stat().st_mtime > log.stat().st_mtime for file in sources):
         print(f"Building {path.relative_to(ROOT)}", file=sys.stderr)
-        command = [
-            "nvcc",
-            "-std=c++20",
-            "-O2",
-            "-cudart=shared",
-            "-Xptxas=-v",
-            "--threads=0",
-            *flags,
-        ]
-        command += [
-            f"-I{folder}",
-            f"-I{ROOT / 'include'}",
-            str(Path(__file__).with_name("main.cu")),
-        ]
-        toolkit = Path(str(shutil.which("nvcc"))).resolve().parents[1]
-        command += [f"-Xlinker=-rpath={toolkit / 'lib64'}", "-o", str(path)]
+        command = [*compiler(), "-std=c++20", "-O2", *flags, f"-I{folder}", f"-I{ROOT / 'include'}"]
+        command += [str(Path(__file__).with_name("main.cu")), "-o", str(path)]
         done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr)

@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NoReturn
 
-from program import Program, Timing, build, free_gibibytes, has_gpu, tuned
+from program import VENDOR, Program, Timing, build, free_gibibytes, has_nvidia_gpu, tuned
 from results import Row, describe, goal_of, row_of, table
 
 TimePeers = Callable[[str, Path], dict[str, float]]
@@ -69,10 +70,13 @@ def programs(arguments: argparse.Namespace) -> dict[str, Program]:
     headers = {"": tuned({})}
     for constants in (each for sweep in arguments.sweep for each in sweep):
         headers[",".join(map("=".join, constants.items()))] = tuned(constants)
-    arch = "native" if has_gpu() else "compute_90"
+    target, flags = VENDOR, []
+    if VENDOR == "cuda":
+        target = "native" if has_nvidia_gpu() else "compute_90"
+        flags = [f"-arch={target}"]
 
     def build_one(name: str) -> Program:
-        return build(re.sub(r"\W", "_", f"{arch} {name}".strip()), [f"-arch={arch}"], headers[name])
+        return build(re.sub(r"\W", "_", f"{target} {name}".strip()), flags, headers[name])
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return dict(zip(headers, pool.map(build_one, headers), strict=True))
@@ -104,14 +108,19 @@ def time_ours(
             yield row_of(case, tuning, timing.finish(), timed=not small)
 
 
+def skip(reason: str) -> NoReturn:
+    print(reason, file=sys.stderr)
+    sys.exit(77)
+
+
 def main() -> None:
     arguments = parse_arguments()
-    if not has_gpu() and not (arguments.small and os.environ.get("JAGGED_GPU_LAUNCHER")):
-        print(
-            "nvidia-smi finds no GPU. --small can run under $JAGGED_GPU_LAUNCHER.", file=sys.stderr
-        )
-        sys.exit(77)
+    interprets = arguments.small and os.environ.get("JAGGED_GPU_LAUNCHER")
+    if VENDOR == "cuda" and not has_nvidia_gpu() and not interprets:
+        skip("nvidia-smi finds no GPU. --small can run under $JAGGED_GPU_LAUNCHER.")
     variants = programs(arguments)
+    if VENDOR != "cuda" and not arguments.small and not variants[""].finds_gpu():
+        skip(f"{VENDOR} finds no GPU. --small can run on SYCL's device for CPUs.")
     # A run may be cut short, so what has a goal goes first, and the peers last.
     cases = sorted(variants[""].cases(arguments.filter), key=lambda case: goal_of(case) is None)
     rows: list[Row] = []
@@ -125,7 +134,7 @@ def main() -> None:
             rows.append(row)
             print(describe(row), file=sys.stderr)
             save()
-        if not arguments.no_peers:
+        if not arguments.no_peers and VENDOR != "sycl":  # they run on torch.cuda
             time_peers = load_peers(arguments.small)
             for row in rows:
                 if not row["tuning"] and "error" not in row:

@@ -25,7 +25,7 @@ Usage: criteo_lookup [OPTIONS] [FILE]
   --num_embeddings_per_feature N  Rows of every table, or 26 numbers with commas between; by
                                   default 10000
   --threads N                     CPU threads; by default, all
-  --device cpu|gpu                Where the tables live; by default cpu
+  --device cpu|gpu|sycl           Where the tables live; gpu is CUDA. By default cpu
   --output FILE                   Write the pooled embeddings to this .npy file: float32,
                                   rows x (26 x width)
   -h, --help                      Print this
@@ -69,8 +69,9 @@ inline Settings parse_flags(int argc, char** argv) {
     if (code == 'd') settings.device = optarg;
     if (code == 'o') settings.output = optarg;
   }
-  if (settings.device != "cpu" && settings.device != "gpu") {
-    throw std::invalid_argument("--device is '" + settings.device + "', but must be cpu or gpu");
+  if (settings.device != "cpu" && settings.device != "gpu" && settings.device != "sycl") {
+    throw std::invalid_argument("--device is '" + settings.device +
+                                "', but must be cpu, gpu or sycl");
   }
   if (argc - optind > 1) throw std::invalid_argument("there is more than one FILE");
   if (optind < argc) settings.file = argv[optind];

@@ -21,7 +21,7 @@ int main(int argc, char** argv) try {
     settings.file = sample.emplace().path();
     std::puts("input: synthetic sample (give a FILE to read real data)");
   }
-  (settings.device == "gpu" ? run_on_gpu : run_on_cpu)(settings);
+  (settings.device == "cpu" ? run_on_cpu : run_on_gpu)(settings);
   if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
   return 0;
 } catch (const std::exception& error) {

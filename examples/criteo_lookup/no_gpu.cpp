@@ -1,7 +1,3 @@
-#include <stdexcept>
-
 #include "settings.hpp"
 
-void run_on_gpu(const Settings& /*settings*/) {
-  throw std::invalid_argument("this program was built without CUDA; run criteo_lookup_gpu");
-}
+void run_on_gpu(const Settings& settings) { refuse_device(settings); }

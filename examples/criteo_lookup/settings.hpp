@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -17,3 +18,10 @@ struct Settings {
 
 void run_on_cpu(const Settings& settings);
 void run_on_gpu(const Settings& settings);
+
+/// Each device has a program of its own, as each needs another compiler.
+[[noreturn]] inline void refuse_device(const Settings& settings) {
+  throw std::invalid_argument(std::string("this program was built without ") +
+                              (settings.device == "gpu" ? "CUDA" : "SYCL") +
+                              "; run criteo_lookup_" + settings.device);
+}

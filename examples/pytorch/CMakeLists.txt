@@ -28,13 +28,18 @@ if(JAGGED_WERROR)
   target_compile_options(_cpu PRIVATE -Wall -Wextra -Wconversion -Wshadow -Werror)
 endif()
 
+if(TARGET jagged::sycl)  # as it is with CXX=icpx
+  add_backend(_xpu ${sources})
+  target_link_libraries(_xpu PRIVATE jagged::sycl)
+endif()
+
 if(JAGGED_TORCH_CUDA STREQUAL "AUTO")
   find_package(CUDAToolkit 12.4 QUIET)
 elseif(JAGGED_TORCH_CUDA)
   find_package(CUDAToolkit 12.4 REQUIRED)
 endif()
 if(NOT JAGGED_TORCH_CUDA OR NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
-  message(STATUS "jagged_torch: building for the CPU only")
+  message(STATUS "jagged_torch: building without CUDA")
   return()
 endif()
 

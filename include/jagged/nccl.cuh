@@ -53,7 +53,7 @@ class NcclCommunicator final : public Communicator {
     receipts_only.wait(stream_);
   }
 
-  ~NcclCommunicator() override { detail::ignore_cuda(cudaStreamDestroy(stream_)); }
+  ~NcclCommunicator() override { detail::vendor::ignore_failure(cudaStreamDestroy(stream_)); }
 
   Index rank() const override { return rank_; }
   Index size() const override { return size_; }
@@ -97,7 +97,7 @@ class NcclCommunicator final : public Communicator {
         if (under_way) comm.finish(*this);
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call throws it
       }
-      detail::ignore_cuda(cudaEventDestroy(event));
+      detail::vendor::ignore_failure(cudaEventDestroy(event));
     }
 
     void wait(StreamHandle /*stream*/) override {
@@ -113,7 +113,7 @@ class NcclCommunicator final : public Communicator {
   };
 
   struct FreeDevice {
-    void operator()(char* bytes) const { detail::ignore_cuda(cudaFree(bytes)); }
+    void operator()(char* bytes) const { detail::vendor::ignore_failure(cudaFree(bytes)); }
   };
 
   static std::vector<Index> peers_of(Span<const Message> messages) {
@@ -193,10 +193,10 @@ class NcclCommunicator final : public Communicator {
     std::vector<char> came(detail::to_size(size_));
     cudaStream_t aside = nullptr;
     if (cudaStreamCreateWithFlags(&aside, cudaStreamNonBlocking) == cudaSuccess) {
-      detail::ignore_cuda(cudaMemcpyAsync(came.data(), receipts_.get(), came.size(),
-                                          cudaMemcpyDeviceToHost, aside));
-      detail::ignore_cuda(cudaStreamSynchronize(aside));
-      detail::ignore_cuda(cudaStreamDestroy(aside));
+      detail::vendor::ignore_failure(cudaMemcpyAsync(came.data(), receipts_.get(), came.size(),
+                                                     cudaMemcpyDeviceToHost, aside));
+      detail::vendor::ignore_failure(cudaStreamSynchronize(aside));
+      detail::vendor::ignore_failure(cudaStreamDestroy(aside));
     }
     std::vector<Index> silent = group.from;
     std::erase_if(silent, [&](Index peer) { return came[detail::to_size(peer)] != 0; });
@@ -209,7 +209,9 @@ class NcclCommunicator final : public Communicator {
                                        "; it has been aborted, so end the job");
   }
 
-  static void check_cuda(cudaError_t error) { detail::check_cuda(error, "NcclCommunicator"); }
+  static void check_cuda(cudaError_t error) {
+    detail::vendor::check_call(error, "NcclCommunicator");
+  }
 
   void check(ncclResult_t result, const char* call) const {
     if (result != ncclSuccess) abort_with(detail::message(call, ": ", ncclGetErrorString(result)));

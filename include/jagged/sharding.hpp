@@ -15,7 +15,7 @@
 JAGGED_PLANNER(JAGGED_DECLARE)
 JAGGED_SHARDING(JAGGED_DECLARE, cpu::Executor)
 #endif
-#if defined(JAGGED_GPU_COMPILED) && defined(__CUDACC__)
+#if defined(JAGGED_GPU_COMPILED) && defined(JAGGED_GPU_COMPILER)
 #include <jagged/gpu.cuh>
 JAGGED_SHARDING(JAGGED_DECLARE, gpu::Executor)
 #endif

@@ -17,7 +17,7 @@
 #if defined(JAGGED_STORAGE_COMPILED) && defined(JAGGED_HAS_POSIX)
 JAGGED_FILES(JAGGED_DECLARE)
 JAGGED_STORAGE(JAGGED_DECLARE, cpu::Executor)
-#if defined(JAGGED_GPU_COMPILED) && defined(__CUDACC__)
+#if defined(JAGGED_GPU_COMPILED) && defined(JAGGED_GPU_COMPILER)
 JAGGED_STORAGE(JAGGED_DECLARE, gpu::Executor)
 #endif
 #else  // all that needs JSON, which is slow to parse

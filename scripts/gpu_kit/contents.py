@@ -14,6 +14,8 @@ BENCH = "bench/gpu_bench"
 LEFT_OUT = {
     "_on_large_grids$": "it repeats a suite for an interpreter",
     "/(interpreted|counters|kit)$": "it is for an interpreter",
+    "^sycl(32|64)/": "it repeats a suite for other widths of sub-group",
+    "/(package|docs)$": "it needs a compiler",
     "/missing$": "it is for a machine with no GPU",
     "/benchmark$": "the benchmark runs at full size instead",
 }
@@ -28,10 +30,16 @@ class Test:
     left_out_because: str = ""
 
 
-def configure_command(source: Path, build: Path, architecture: str) -> list[str]:
-    generator = ["-GNinja"] if shutil.which("ninja") else []
-    options = [f"-DCMAKE_CUDA_ARCHITECTURES={architecture}", "--log-level=NOTICE", *generator]
-    return ["cmake", f"-S{source}", f"-B{build}", "--preset=release", *options]
+def configure_command(source: Path, build: Path, vendor: str, architecture: str) -> list[str]:
+    options = ["--log-level=NOTICE", f"--preset={'release' if vendor == 'cuda' else vendor}"]
+    options += ["-GNinja"] if shutil.which("ninja") else []
+    options += [f"-DCMAKE_{vendor.upper()}_ARCHITECTURES={architecture}"] if architecture else []
+    return ["cmake", f"-S{source}", f"-B{build}", *options]
+
+
+def vendor_of(build: Path) -> str:
+    found = re.search(r"^JAGGED_VENDOR:\w+=(\w+)", (build / "CMakeCache.txt").read_text(), re.M)
+    return found[1] if found else "cuda"
 
 
 def build_command(build: Path, programs: list[str]) -> list[str]:
@@ -42,7 +50,8 @@ def build_command(build: Path, programs: list[str]) -> list[str]:
 
 def list_tests(source: Path, build: Path, wanted: re.Pattern[str]) -> list[Test]:
     """All of CTest's GPU tests."""
-    listing = ["ctest", "--test-dir", str(build), "--show-only=json-v1", "--label-regex", "^gpu$"]
+    label = "^gpu$" if vendor_of(build) == "cuda" else f"^{vendor_of(build)}$"
+    listing = ["ctest", "--test-dir", str(build), "--show-only=json-v1", "--label-regex", label]
     tests = []
     for test in json.loads(subprocess.check_output(listing, timeout=60))["tests"]:
         name = test["name"]

@@ -3,6 +3,7 @@
 import argparse
 import json
 import lzma
+import os
 import re
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MOST_MEBIBYTES = 48
 COMPRESSION = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 2**25}
 """Quick, and reaching back to the program before, which holds the same kernels."""
+ARCHITECTURES = {"cuda": r"\d+", "hip": r"gfx\w+", "sycl": ""}
 HEADERS = {"Catch2": "catch2", "nlohmann_json": "nlohmann", "dlpack": "dlpack"}
 LAUNCHER = """#!/usr/bin/env bash
 exec python3 -B "$(dirname "${BASH_SOURCE[0]}")/runner/run.py" "$@"
@@ -28,13 +30,16 @@ exec python3 -B "$(dirname "${BASH_SOURCE[0]}")/runner/run.py" "$@"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/gpu-kit pack", description="Makes a kit.")
     parser.add_argument("folder", type=Path, metavar="DIR", help="new, empty, or an earlier kit")
-    programs = parser.add_mutually_exclusive_group(required=True)
-    programs.add_argument("--arch", type=int, help="the GPU's, such as 80 (A100) or 90 (H100)")
+    programs = parser.add_mutually_exclusive_group()
+    programs.add_argument("--arch", default="", help="such as 90 (H100) or gfx90a; SYCL has none")
     programs.add_argument("--built", type=Path, metavar="DIR", help="take this build as it is")
     parser.add_argument(
         "--tests", type=re.compile, default="", metavar="PATTERN", help="pack only these"
     )
     arguments = parser.parse_args()
+    arguments.vendor = os.environ.get("JAGGED_GPU_VENDOR", "cuda")
+    if not arguments.built and not re.fullmatch(ARCHITECTURES[arguments.vendor], arguments.arch):
+        parser.error(f"--arch is '{arguments.arch}', which is not one for {arguments.vendor}")
     folder = arguments.folder
     in_use = any(folder.iterdir()) if folder.is_dir() else folder.exists()
     if in_use and not (folder / contents.MANIFEST).exists():
@@ -63,10 +68,10 @@ def package_files(build: Path) -> Iterator[tuple[Path, Path]]:
             yield path, path.relative_to(prefix)
 
 
-def cuda_runtime(program: Path) -> Path:
-    libraries = subprocess.check_output(["ldd", program], text=True)
-    found = re.search(r"libcudart\S* => (/\S+)", libraries)
-    return Path(found[1]) if found else sys.exit(f"{program} finds no libcudart")
+def shared_libraries(build: Path, programs: list[str]) -> set[Path]:
+    """CUDA's runtime, and our own kernels."""
+    listed = subprocess.check_output(["ldd", *programs], cwd=build, text=True)
+    return {Path(path) for path in re.findall(r"lib(?:cudart|kernels_)\S* => (/.*) \(", listed)}
 
 
 def write_payload(path: Path, build: Path, programs: list[str]) -> None:
@@ -80,8 +85,8 @@ def write_payload(path: Path, build: Path, programs: list[str]) -> None:
             payload.add(ROOT / source, f"source/{source}")
         for file, place in package_files(build):
             payload.add(file, f"packages/{place}")
-        runtime = cuda_runtime(build / contents.BENCH)
-        payload.add(runtime, f"lib/{runtime.name}")
+        for library in shared_libraries(build, programs):
+            payload.add(library, f"lib/{library.name}")
         for program in programs:
             subprocess.run(["strip", "-o", stripped.name, build / program], check=True)
             Path(stripped.name).chmod(0o755)
@@ -90,12 +95,13 @@ def write_payload(path: Path, build: Path, programs: list[str]) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    build = (arguments.built or ROOT / "build" / f"kit-{arguments.arch}").resolve()
-    if arguments.arch:
-        subprocess.run(contents.configure_command(ROOT, build, str(arguments.arch)), check=True)
+    build = (arguments.built or ROOT / "build" / f"kit-{arguments.arch or 'sycl'}").resolve()
+    if not arguments.built:
+        configure = contents.configure_command(ROOT, build, arguments.vendor, arguments.arch)
+        subprocess.run(configure, check=True)
     tests = contents.list_tests(ROOT, build, arguments.tests)
     programs = [*contents.programs_of(tests), contents.BENCH]
-    if arguments.arch:
+    if not arguments.built:
         subprocess.run(contents.build_command(build, programs), check=True)
 
     with tempfile.TemporaryDirectory() as name:
@@ -105,7 +111,11 @@ def main() -> None:
         (kit / "run").write_text(LAUNCHER)
         (kit / "run").chmod(0o755)
         commit = git("describe", "--always", "--dirty=, with changes").strip()
-        manifest = {"commit": commit, "tests": [asdict(test) for test in tests]}
+        manifest = {
+            "commit": commit,
+            "vendor": contents.vendor_of(build),
+            "tests": [asdict(test) for test in tests],
+        }
         (kit / contents.MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         size = sum(file.stat().st_size for file in kit.rglob("*")) / 2**20
         if size > MOST_MEBIBYTES:

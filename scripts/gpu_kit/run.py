@@ -60,6 +60,7 @@ def unpack(folder: Path, arguments: argparse.Namespace) -> Kit:
     if os.path.exists(launcher := os.environ.get("JAGGED_GPU_LAUNCHER", "")):
         environment["JAGGED_GPU_LAUNCHER"] = os.path.abspath(launcher)
     manifest = json.loads((HERE / contents.MANIFEST).read_text())
+    environment["JAGGED_GPU_VENDOR"] = manifest["vendor"]
     tests = [contents.Test(**test) for test in manifest["tests"]]
     runner = Runner(folder / "work", folder / "logs", environment)
     return Kit(

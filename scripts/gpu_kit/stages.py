@@ -39,10 +39,6 @@ exec python3 -m pytest -q -p no:cacheprovider "$1/tests/pytorch" -k "cuda or gpu
 """
 
 
-def cuda_tool(name: str) -> str | None:
-    return shutil.which(name, path=os.environ["PATH"] + os.pathsep + "/usr/local/cuda/bin")
-
-
 def output_of(*words: str) -> str:
     return subprocess.run(
         ["env", *words], capture_output=True, text=True, timeout=20
@@ -58,19 +54,27 @@ class Kit:
     cases: str
     runner: Runner
     gpu: str = ""
-    """As nvidia-smi names it, or nothing."""
+    """Its name, or nothing."""
     worst_cases: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.source, self.build = self.unpacked / "source", self.unpacked / "build"
+        self.vendor = self.runner.environment["JAGGED_GPU_VENDOR"]
+
+    def cuda_tool(self, name: str) -> str | None:
+        """Only where it has an NVIDIA GPU to work on."""
+        path = os.environ["PATH"] + os.pathsep + "/usr/local/cuda/bin"
+        return shutil.which(name, path=path) if self.gpu and self.vendor == "cuda" else None
 
     def describe(self, _deadline: float) -> Entries:
-        if output_of("nvidia-smi", "-L").startswith("GPU"):
+        if self.vendor != "cuda":
+            self.gpu = output_of(self.library_path(), f"{self.build}/{contents.BENCH}", "gpu")
+        elif output_of("nvidia-smi", "-L").startswith("GPU"):
             fields = "--query-gpu=name,memory.total,compute_cap,driver_version"
             self.gpu = output_of("nvidia-smi", fields, "--format=csv,noheader").replace("\n", "; ")
-        launcher = "JAGGED_GPU_LAUNCHER" in os.environ
+        launcher = "JAGGED_GPU_LAUNCHER" in os.environ and self.vendor == "cuda"
         absent = "none, but an interpreter" if launcher else "none"
-        yield f"GPU, memory, capability and driver: {self.gpu or absent}."
+        yield f"GPU for {self.vendor}: {self.gpu or absent}."
         yield f"Commit: {self.commit}. Cores: {os.cpu_count()}."
 
     def rebuild_if_needed(self, deadline: float) -> Entries:
@@ -83,15 +87,15 @@ class Kit:
             yield "The packed programs start."
             return
         yield f"The packed programs do not start: `{started.remark.replace('`', '')}`"
-        if not (self.gpu and cuda_tool("nvcc") and shutil.which("cmake")):
-            yield Outcome("rebuild", "skipped", "it needs a GPU, nvcc and cmake")
+        if not (self.cuda_tool("nvcc") and shutil.which("cmake")):
+            yield Outcome("rebuild", "skipped", "it needs an NVIDIA GPU, nvcc and cmake")
             return
         # Not beside the packed runtime, which may be what does not start.
         shutil.rmtree(self.unpacked / "lib")
         build = self.unpacked / "rebuilt"
         configure = [
-            f"CUDACXX={cuda_tool('nvcc')}",
-            *contents.configure_command(self.source, build, "native"),
+            f"CUDACXX={self.cuda_tool('nvcc')}",
+            *contents.configure_command(self.source, build, "cuda", "native"),
         ]
         yield (configured := self.runner.run(Job("configure", configure), deadline))
         if configured.verdict != "passed":
@@ -163,22 +167,22 @@ class Kit:
     def run_checkers(self, deadline: float) -> Entries:
         """PyTorch's check mostly compiles, so it goes beside the sanitizers."""
         jobs = []
-        if not (self.gpu and cuda_tool("nvcc") and shutil.which("cmake")):
-            yield Outcome("PyTorch package", "skipped", "it needs a GPU, nvcc and cmake")
+        if not (self.cuda_tool("nvcc") and shutil.which("cmake")):
+            yield Outcome("PyTorch package", "skipped", "it needs an NVIDIA GPU, nvcc and cmake")
         else:
             script = ["sh", "-c", TEST_PACKAGE, "sh", str(self.source)]
             jobs.append(
                 Job(
                     "PyTorch package",
-                    [f"CUDACXX={cuda_tool('nvcc')}", "JAGGED_TORCH_CUDA=ON", *script],
+                    [f"CUDACXX={self.cuda_tool('nvcc')}", "JAGGED_TORCH_CUDA=ON", *script],
                 )
             )
-        sanitizer = cuda_tool("compute-sanitizer")
+        sanitizer = self.cuda_tool("compute-sanitizer")
         for tool in SANITIZERS:
             for suite in SANITIZED:
                 name, program = f"{tool} {suite}", self.build / "tests" / f"test_{suite}_gpu"
-                if not (self.gpu and sanitizer):
-                    yield Outcome(name, "skipped", "it needs a GPU and compute-sanitizer")
+                if not sanitizer:
+                    yield Outcome(name, "skipped", "it needs an NVIDIA GPU and compute-sanitizer")
                 elif not program.exists():
                     yield Outcome(name, "skipped", "it was not packed or built")
                 else:
@@ -187,7 +191,7 @@ class Kit:
         yield from self.runner.run_all(jobs, deadline)
 
     def run_profiler(self, deadline: float) -> Entries:
-        profiler = cuda_tool("ncu")
+        profiler = self.cuda_tool("ncu")
         if not (profiler and self.worst_cases):
             yield Outcome("ncu", "skipped", "it needs ncu, and times from the benchmark")
             return

@@ -82,16 +82,17 @@ TEST_CASE("scratch is reused, and growing it moves nothing") {
       return Buffer<char, Space>(exec.scratch(), size, uninitialized);
     };
     exec.reserve_scratch(4096);
-    const char* const first = take(1000).data();
+    const auto address = [&](Index bytes) { return detail::address_of(take(bytes).data()); };
+    const std::uintptr_t first = address(1000);
     for (int step = 0; step < 3; ++step) {
       const auto a = take(1000), b = take(3000);
-      CHECK(a.data() == first);
-      CHECK(b.data() >= first + 1000);
+      CHECK(detail::address_of(a.data()) == first);
+      CHECK(detail::address_of(b.data()) >= first + 1000);
     }
     CHECK(counter->allocations == 1);
     take(100000);
     take(100000);
-    CHECK(take(1000).data() == first);
+    CHECK(address(1000) == first);
     CHECK(counter->allocations == 2);
   }
   CHECK(counter->live_bytes == 0);

@@ -32,6 +32,12 @@ if(TARGET jagged::gpu)
   jagged_add_test(gpu/dist_on_2 ${on_ranks} 2 ${on_gpu} $<TARGET_FILE:test_dist_gpu>)
 endif()
 
+foreach(variant IN LISTS variants)
+  jagged_vendor_program(dist ${variant} ${files})
+  target_link_libraries(test_dist_${variant} PRIVATE test_world_mpi)
+  jagged_add_test(${variant}/dist_on_2 ${on_ranks} 2 $<TARGET_FILE:test_dist_${variant}>)
+endforeach()
+
 if(TARGET jagged::nccl)
   add_library(test_world_nccl OBJECT ../support/world_nccl.cu)
   target_link_libraries(test_world_nccl PUBLIC test_support jagged::mpi jagged::gpu_compiled)

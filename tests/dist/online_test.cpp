@@ -99,7 +99,7 @@ struct Whole : test::Trainer<Rules> {
   }
 };
 
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
 #define EACH_SHARDING Sharding::row_wise, Sharding::column_wise
 #else
 #define EACH_SHARDING \

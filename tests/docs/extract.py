@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 folder, *pages = map(Path, sys.argv[1:])
-sources = {"cpp": ([], []), "cuda": (["#include <jagged/gpu.cuh>\n"], [])}
+sources = {"cpp": ([], []), "cuda": (["#include <jagged/gpu.cuh>\n"], []), "sycl": ([], [])}
 
 for page in pages:
     text = page.read_text()
@@ -31,7 +31,7 @@ for page in pages:
                 body = f"void run() {{\n{body}}}\n"
             bodies.append(f"namespace docs::{language}_{len(bodies)} {{\n{body}}}\n")
 
-for language, suffix in [("cpp", "cpp"), ("cuda", "cu")]:
+for language, suffix in [("cpp", "cpp"), ("cuda", "cu"), ("sycl", "sycl.cpp")]:
     includes, bodies = sources[language]
     assert bodies, f"there is no block of {language}"
     (folder / f"blocks.{suffix}").write_text(

@@ -1,4 +1,4 @@
-// The CUDA entry points of examples/pytorch, with this test in PyTorch's place.
+// The CUDA and SYCL entry points of examples/pytorch, with this test in PyTorch's place.
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "examples/pytorch/native/computing.cpp"
 #include "examples/pytorch/native/copying.cpp"
@@ -22,8 +22,7 @@ struct Torch {
   void* take(std::size_t bytes) {
     jagged::Buffer<std::uint8_t, Space> block(exec, static_cast<Index>(bytes) + 1);
     void* const address = block.data();
-    blocks[address] = std::move(block);
-    return address;
+    return blocks.emplace(address, std::move(block)).first->first;
   }
 
   /// A list, or a matrix of so many columns.
@@ -56,7 +55,8 @@ struct Torch {
   Exec exec = test::make_executor();
   std::map<void*, jagged::Buffer<std::uint8_t, Space>> blocks;
   Session session{1,
-                  reinterpret_cast<std::uintptr_t>(exec.stream()),
+                  0,
+                  reinterpret_cast<std::uintptr_t>(exec.allocator().stream),
                   {[this](std::size_t bytes) { return take(bytes); },
                    [this](void* block) { blocks.erase(block); }}};
 };
@@ -170,11 +170,16 @@ TEST_CASE("the package refuses a tensor of another type or device, and knows man
   const Array out = torch.ints({0});
   CHECK_ERROR(ShapeError, cumsum(torch.session, torch.floats({1}), true, out), "float32, but must");
   in.gpu = 1;
-  CHECK_ERROR(ShapeError, cumsum(torch.session, in, true, out), "on cuda:1, but", "on cuda:0");
   CHECK(!is_managed(in));
+#ifdef JAGGED_SYCL_COMPILER
+  CHECK_ERROR(ShapeError, cumsum(torch.session, in, true, out), "on xpu:1, but", "on xpu:0");
+  CHECK_ERROR(ShapeError, allocate_managed(8), "only CUDA");
+#else
+  CHECK_ERROR(ShapeError, cumsum(torch.session, in, true, out), "on cuda:1, but", "on cuda:0");
   const auto managed = allocate_managed(8);
   in.data = managed.get();
   CHECK(is_managed(in));
+#endif
 }
 
 #undef RESULT

@@ -96,10 +96,10 @@ TEST_CASE("rows farther apart than CUDA's largest pitch are copied") {
 }
 
 TEST_CASE("what is missing is reported by name") {
-  using detail::check_cuda;
-  CHECK_ERROR(DeviceError, check_cuda(cudaErrorNoDevice, "call"), "finds no GPU");
-  CHECK_ERROR(DeviceError, check_cuda(cudaErrorInsufficientDriver, "call"), "driver supports CUDA");
-  CHECK_ERROR(DeviceError, check_cuda(cudaErrorNoKernelImageForDevice, "call"),
+  using detail::vendor::check_call;
+  CHECK_ERROR(DeviceError, check_call(cudaErrorNoDevice, "call"), "finds no GPU");
+  CHECK_ERROR(DeviceError, check_call(cudaErrorInsufficientDriver, "call"), "driver supports CUDA");
+  CHECK_ERROR(DeviceError, check_call(cudaErrorNoKernelImageForDevice, "call"),
               "compile with -arch=sm_");
 }
 

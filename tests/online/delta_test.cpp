@@ -178,7 +178,7 @@ TEST_CASE("tables that do not track their changes have no deltas") {
   CHECK_ERROR(ShapeError, Live(exec, Checkpoint(folder / "base")), "track_changes");
 }
 
-#ifndef __CUDACC__
+#ifndef JAGGED_GPU_COMPILER
 TEST_CASE("a lookup during a delta sees one version whole, and allocates nothing") {
   const test::Exec exec = test::make_executor();
   Publisher trainer(exec);

@@ -46,7 +46,7 @@ TEST_CASE("a map is its model's under every policy, whatever the order of the id
   CHECK(trainer.stats("often").deferrals > 0);
 }
 
-#ifndef __CUDACC__
+#ifndef JAGGED_GPU_COMPILER
 TEST_CASE("a large map is the same on any threads, and finds its ids at any load") {
   const std::vector<TableConfig> configs{mapped("a", 20'000, {.eviction = Eviction::lfu}, 1),
                                          mapped("b", 3'000, {.min_sightings = 2}, 1)};

@@ -109,7 +109,7 @@ TEST_CASE("an exchange, for every world size, stagger and kind of batch") {
   reference::Random random(1);
   Index exchanges = 0;
   for (Index world = 1; world <= 12; ++world) {
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
     if (world != 6) continue;
 #endif
     V all_on_last(world), some(world);

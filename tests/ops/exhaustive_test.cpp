@@ -11,7 +11,7 @@ using namespace test;
 using reference::each_list;
 
 // Interpreters and sanitizers are many times slower.
-#if defined(__CUDACC__) || defined(__SANITIZE_ADDRESS__)
+#if defined(JAGGED_GPU_COMPILER) || defined(__SANITIZE_ADDRESS__)
 constexpr Index box = 2;
 #else
 constexpr Index box = 3;

@@ -1,7 +1,7 @@
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 
 # Every header compiles alone, with the project's warnings.
-set(skipped_headers "^$")
+set(skipped_headers "/(sycl|hip)[/.]|plain_intrinsics")  # which their own compilers take
 set(components openmp storage dlpack mpi nccl)
 set(their_headers openmp "storage|json|safetensors_header" dlpack "/mpi" nccl)
 foreach(component pattern IN ZIP_LISTS components their_headers)
@@ -34,5 +34,9 @@ foreach(way IN LISTS ways)
   jagged_add_test(package/${way} ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER}
                   CUDACXX=${CMAKE_CUDA_COMPILER} ${here}/consume ${way})
 endforeach()
+
+if(JAGGED_VENDOR STREQUAL "sycl")
+  jagged_add_test(sycl/package ${here}/consume sycl_component)
+endif()
 
 add_subdirectory(modes)

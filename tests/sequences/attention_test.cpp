@@ -242,7 +242,7 @@ TEST_CASE("a candidate's result is the same alone as among others") {
   expect_close({one.run(exec)[0]}, {Nested{{together[0][0][77]}}}, 1e-6);
 }
 
-#ifndef __CUDACC__
+#ifndef JAGGED_GPU_COMPILER
 TEST_CASE("attention has the same bits on any number of threads, and linear scratch") {
   const Problem problem({150, 9, 300}, {150, 70, 300}, 8, 8, {.heads = 3, .causal = true}, 7);
   CHECK(problem.run(Exec()) == problem.run(Exec({.threads = test::plain_threads(3)})));

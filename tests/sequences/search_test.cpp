@@ -105,7 +105,7 @@ TEST_CASE("the best of fewer are the first of more, even where the order of a su
   CHECK(best(1) == best(2));
 }
 
-#ifndef __CUDACC__
+#ifndef JAGGED_GPU_COMPILER
 TEST_CASE("more queries and rows than are ranked at a time") {
   const Exec exec = test::each_thread_count();
   Matrix<float> table(exec, 4'200'000, 1), queries(exec, 65, 1);

@@ -1,4 +1,4 @@
-// The back end of this translation unit: the GPU under nvcc, else the CPU.
+// The back end of this translation unit: its compiler's GPU, or else the CPU.
 #pragma once
 
 #include <atomic>
@@ -8,10 +8,9 @@
 #include <thread>
 #include <vector>
 
-#ifdef __CUDACC__
-#include <jagged/gpu.cuh>
-#else
 #include <jagged/jagged.hpp>
+#ifdef JAGGED_GPU_COMPILER
+#include <jagged/gpu.cuh>
 #endif
 
 #include "support/catch.hpp"
@@ -32,17 +31,25 @@ inline jagged::cpu::Threads plain_threads(int count) {
           }};
 }
 
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
 using Exec = jagged::gpu::Executor;
 using Options = jagged::gpu::Options;
 
-inline cudaStream_t stream() {
-  static cudaStream_t made = nullptr;
-  if (made == nullptr) REQUIRE(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking) == 0);
+#ifdef JAGGED_SYCL_COMPILER
+inline const ::sycl::queue& stream() {
+  static const ::sycl::queue made = jagged::sycl::make_queue();
   return made;
 }
+#else
+inline JAGGED_API(Stream_t) stream() {
+  static JAGGED_API(Stream_t) made = nullptr;
+  if (made == nullptr)
+    REQUIRE(JAGGED_API(StreamCreateWithFlags)(&made, JAGGED_API(StreamNonBlocking)) == 0);
+  return made;
+}
+#endif
 
-inline Exec make_executor(Options options = {}) { return Exec(stream(), std::move(options)); }
+inline Exec make_executor(const Options& options = {}) { return Exec(stream(), options); }
 inline Exec each_executor() { return make_executor(); }
 inline Exec each_thread_count() { return make_executor(); }
 inline auto default_resource() { return std::make_shared<jagged::gpu::PoolResource>(); }

@@ -257,12 +257,11 @@ class BagChecks {
     return items;
   }
 
-  static T narrow(double x) {
-    return static_cast<T>(static_cast<jagged::detail::Accumulator<T>>(x));
-  }
+  using A = std::conditional_t<std::integral<T>, __int128_t, jagged::detail::Accumulator<T>>;
+
+  static T narrow(double x) { return static_cast<T>(static_cast<A>(x)); }
 
   static double divided(double x, Index n) {
-    using A = jagged::detail::Accumulator<T>;
     const A quotient = static_cast<A>(x) / static_cast<A>(n);
     return static_cast<double>(quotient);
   }

@@ -1,7 +1,7 @@
 // Linked into every GPU test, so that with no GPU it is skipped as a whole, never passed.
 #include <string>
 
-#include <cuda_runtime.h>
+#include <jagged/gpu/cuda_hip/runtime.cuh>
 
 namespace test {
 
@@ -9,7 +9,7 @@ namespace test {
 
 const bool have_gpu = [] {
   int count = 0;
-  if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0) {
+  if (JAGGED_API(GetDeviceCount)(&count) != JAGGED_API(Success) || count == 0) {
     skip_all("there is no GPU, and JAGGED_GPU_LAUNCHER does not stand in for one");
   }
   return true;

@@ -242,7 +242,7 @@ TEST_CASE("a very frequent id has the same bits every time") {
   };
   const reference::Vector first = sum(test::make_executor());
   test::check_close(first, reference::Vector{12.090146, 12.090146}, 1e-5);
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
   CHECK(sum(test::make_executor()) ==
         first);  // test_interpreted.py tries other orders of execution
 #else

@@ -59,11 +59,12 @@ def report() -> int:
 
     from .kernels import sessions
 
-    devices = ["cpu", *(f"cuda:{gpu}" for gpu in range(torch.cuda.device_count()))]
+    counts = {"cuda": torch.cuda.device_count(), "xpu": torch.xpu.device_count()}
+    devices = ["cpu", *(f"{kind}:{gpu}" for kind, count in counts.items() for gpu in range(count))]
     results = [passes(device, partial(trains_on, device)) for device in devices]
-    if len(devices) == 1:
-        built = "not built" if sessions.lacks_kernels(torch.device("cuda")) else "built"
-        print(f"cuda: PyTorch finds no GPU; the kernels are {built}")
+    for kind in counts if len(devices) == 1 else []:
+        built = "not built" if sessions.lacks_kernels(torch.device(kind)) else "built"
+        print(f"{kind}: PyTorch finds no GPU; the kernels are {built}")
     if importlib.util.find_spec("torchrec") is None:
         print("torchrec: not installed")
     else:

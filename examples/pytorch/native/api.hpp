@@ -1,5 +1,5 @@
-// What Python calls. g++ compiles the files behind this for the CPU, and nvcc for the GPU. None of
-// them knows of Python or PyTorch, so C++ tests can stand in for both.
+// What Python calls. The files behind this are compiled for the CPU, and again for CUDA or SYCL.
+// None of them knows of Python or PyTorch, so C++ tests can stand in for both.
 //
 // The caller allocates every result, whose spare rows become zeros. Offsets have 64 bits, but for
 // those of `expand_permutation` and `positions_in_bags`, which have the width of the result.
@@ -44,7 +44,8 @@ struct Lender {
 /// One thread's executor: over so many threads, or over a stream and a lender's memory.
 class Session {
  public:
-  Session(int threads, std::uintptr_t stream, const Lender& lender);
+  /// `gpu` is its number, or -1. A SYCL `stream` is the address of a queue.
+  Session(int threads, int gpu, std::uintptr_t stream, const Lender& lender);
   ~Session();
 
   /// Throws an error that a GPU has recorded, after waiting for it or not.

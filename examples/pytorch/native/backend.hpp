@@ -2,7 +2,7 @@
 #pragma once
 
 #include <jagged/jagged.hpp>
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
 #include <jagged/gpu.cuh>
 #endif
 
@@ -10,7 +10,7 @@
 
 namespace jagged_torch {
 
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
 using Exec = jagged::gpu::Executor;
 #else
 using Exec = jagged::cpu::Executor;
@@ -21,6 +21,7 @@ using jagged::Half;
 using jagged::ShapeError;
 
 struct Session::State {
+  int gpu;
   Exec exec;
   /// Records bad ids that are no error, apart from those that are.
   Exec watcher;
@@ -78,7 +79,7 @@ void with_word(const Array& array, const auto& action) {
 /// Checks Arrays against a session's device, and views them.
 class Views {
  public:
-  explicit Views(const Session& session) : exec(session.state->exec) {}
+  explicit Views(const Session& session) : exec(session.state->exec), gpu_(session.state->gpu) {}
 
   /// Whatever its type, in words of T.
   template <class T>
@@ -146,6 +147,8 @@ class Views {
 
  private:
   void require_here(const Array& array) const;
+
+  int gpu_;
 };
 
 }  // namespace jagged_torch

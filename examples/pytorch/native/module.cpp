@@ -34,7 +34,8 @@ Array view_tensor(nb::handle tensor) noexcept try {
   if (given.size() > 0 && (!packed || stride < cols))
     return unusable("a tensor's rows are not contiguous");
   if (given.size() > 0 && given.data() == nullptr) return unusable("a tensor has no memory");
-  const bool on_gpu = given.device_type() == nb::device::cuda::value;
+  const bool on_gpu = given.device_type() == nb::device::cuda::value ||
+                      given.device_type() == nb::device::oneapi::value;
   return {const_cast<void*>(given.data()),
           static_cast<Kind>(given.dtype().code),
           given.dtype().bits / 8,
@@ -114,8 +115,9 @@ NB_MODULE(JAGGED_TORCH_MODULE, module) {
   nb::class_<Session>(module, "Session")
       .def(
           "__init__",
-          [](Session* session, int threads, std::uintptr_t stream, const nb::callable& allocate) {
-            new (session) Session(threads, stream, lender_of(allocate));
+          [](Session* session, int threads, int gpu, std::uintptr_t stream,
+             const nb::callable& allocate) {
+            new (session) Session(threads, gpu, stream, lender_of(allocate));
           },
           nb::keep_alive<1, 4>())
       .def("raise_errors", &Session::raise_errors, Unlocked())

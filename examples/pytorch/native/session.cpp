@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "backend.hpp"
-#if defined(_OPENMP) && !defined(__CUDACC__)
+#if defined(_OPENMP) && !defined(JAGGED_GPU_COMPILER)
 #include <jagged/openmp.hpp>
 #endif
 
@@ -14,7 +14,7 @@ namespace {
 
 using ByteRows = jagged::MatrixView<std::uint8_t, Space>;
 
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
 
 class LentMemory final : public jagged::MemoryResource<Space> {
  public:
@@ -34,23 +34,34 @@ class LentMemory final : public jagged::MemoryResource<Space> {
 };
 
 Exec make_executor(int /*threads*/, std::uintptr_t stream, const Lender& lender) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives its stream as a number
-  return Exec(reinterpret_cast<cudaStream_t>(stream),
-              {.results = std::make_shared<LentMemory>(lender)});
+  // NOLINTBEGIN(performance-no-int-to-ptr): PyTorch gives its stream as a number
+#ifdef JAGGED_SYCL_COMPILER
+  const ::sycl::queue& own = *reinterpret_cast<const ::sycl::queue*>(stream);
+#else
+  auto* const own = reinterpret_cast<cudaStream_t>(stream);
+#endif
+  // NOLINTEND(performance-no-int-to-ptr)
+  return Exec(own, {.results = std::make_shared<LentMemory>(lender)});
 }
-
-int gpu_of(const Exec& exec) { return exec.device(); }
 
 template <class Offset>
-__global__ void zero_outside(const Offset* first, const Offset* last, std::uint8_t* out, Index rows,
-                             Index row_bytes) {
-  const auto byte_of = [&](Index row) {
+struct ZeroOutside {
+  const Offset* first;
+  const Offset* last;
+  std::uint8_t* out;
+  Index rows;
+  Index row_bytes;
+  Index threads;
+
+  JAGGED_HOST_DEVICE Index byte_of(Index row) const {
     return (row < 0 ? 0 : row > rows ? rows : row) * row_bytes;
-  };
-  const Index thread = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
-  for (Index i = thread, end = byte_of(*first); i < end; i += threads) out[i] = 0;
-  for (Index i = byte_of(*last) + thread; i < rows * row_bytes; i += threads) out[i] = 0;
-}
+  }
+
+  JAGGED_HOST_DEVICE void operator()(Index thread) const {
+    for (Index i = thread, end = byte_of(*first); i < end; i += threads) out[i] = 0;
+    for (Index i = byte_of(*last) + thread; i < rows * row_bytes; i += threads) out[i] = 0;
+  }
+};
 
 #else
 
@@ -63,16 +74,20 @@ Exec make_executor([[maybe_unused]] int threads, std::uintptr_t /*stream*/,
 #endif
 }
 
-int gpu_of(const Exec& /*exec*/) { return -1; }
-
 #endif
 
-std::string device_name(int gpu) { return gpu < 0 ? "cpu" : "cuda:" + std::to_string(gpu); }
+#ifdef JAGGED_SYCL_COMPILER
+constexpr const char* gpu_prefix = "xpu:";
+#else
+constexpr const char* gpu_prefix = "cuda:";
+#endif
+
+std::string device_name(int gpu) { return gpu < 0 ? "cpu" : gpu_prefix + std::to_string(gpu); }
 
 }  // namespace
 
-Session::Session(int threads, std::uintptr_t stream, const Lender& lender)
-    : state(new State{make_executor(threads, stream, lender),
+Session::Session(int threads, int gpu, std::uintptr_t stream, const Lender& lender)
+    : state(new State{gpu, make_executor(threads, stream, lender),
                       make_executor(threads, stream, lender)}) {}
 
 Session::~Session() = default;
@@ -109,9 +124,9 @@ jagged::Keys numbered_keys(Index count) {
 
 void Views::require_here(const Array& array) const {
   if (array.problem != nullptr) throw ShapeError(array.problem);
-  if (array.gpu == gpu_of(exec)) return;
+  if (array.gpu == gpu_) return;
   throw ShapeError("a tensor is on " + device_name(array.gpu) + ", but the call runs on " +
-                   device_name(gpu_of(exec)));
+                   device_name(gpu_));
 }
 
 void advise_huge_pages(const Array& array) {
@@ -123,34 +138,17 @@ void advise_huge_pages(const Array& array) {
     madvise(first, bytes / page * page, MADV_HUGEPAGE);
 }
 
-#ifdef __CUDACC__
+#ifdef JAGGED_GPU_COMPILER
 
 template <class Offset>
 void zero_spare_rows(const Exec& exec, jagged::Span<const Offset, Space> offsets, ByteRows out) {
-  constexpr Index threads = 256, most_blocks = 256;
-  const Index blocks = std::min(most_blocks, (out.rows() * out.cols() + threads - 1) / threads);
-  if (blocks == 0) return;
-  zero_outside<<<static_cast<unsigned>(blocks), threads, 0, exec.stream()>>>(
-      offsets.data(), offsets.data() + offsets.size() - 1, out.data(), out.rows(), out.cols());
+  const Index threads = std::min<Index>(out.rows() * out.cols(), 1 << 16);
+  for_each_index(exec, threads,
+                 ZeroOutside<Offset>{offsets.data(), offsets.data() + offsets.size() - 1,
+                                     out.data(), out.rows(), out.cols(), threads});
 }
 
-std::string describe_device(const Session& session) {
-  cudaDeviceProp properties{};
-  cudaGetDeviceProperties(&properties, session.state->exec.device());
-  return properties.name;
-}
-
-std::shared_ptr<void> allocate_managed(std::size_t bytes) {
-  return {jagged::gpu::ManagedResource().allocate(bytes, nullptr), [bytes](void* pointer) {
-            jagged::gpu::ManagedResource().deallocate(pointer, bytes, nullptr);
-          }};
-}
-
-bool is_managed(const Array& array) {
-  cudaPointerAttributes memory{};
-  return array.data != nullptr && cudaPointerGetAttributes(&memory, array.data) == cudaSuccess &&
-         memory.type == cudaMemoryTypeManaged;
-}
+std::string describe_device(const Session& session) { return session.state->exec.device_name(); }
 
 #else
 
@@ -168,8 +166,26 @@ std::string describe_device(const Session& session) {
   return simd == Simd::avx512 ? "AVX-512" : simd == Simd::avx2 ? "AVX2" : "portable vectors";
 }
 
+#endif
+
+#ifdef JAGGED_CUDA_COMPILER
+
+std::shared_ptr<void> allocate_managed(std::size_t bytes) {
+  return {jagged::gpu::ManagedResource().allocate(bytes, nullptr), [bytes](void* pointer) {
+            jagged::gpu::ManagedResource().deallocate(pointer, bytes, nullptr);
+          }};
+}
+
+bool is_managed(const Array& array) {
+  cudaPointerAttributes memory{};
+  return array.data != nullptr && cudaPointerGetAttributes(&memory, array.data) == cudaSuccess &&
+         memory.type == cudaMemoryTypeManaged;
+}
+
+#else
+
 std::shared_ptr<void> allocate_managed(std::size_t /*bytes*/) {
-  throw ShapeError("only a GPU has managed memory");
+  throw ShapeError("only CUDA has managed memory");
 }
 
 bool is_managed(const Array& /*array*/) { return false; }

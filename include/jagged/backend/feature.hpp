@@ -122,7 +122,7 @@ JAGGED_HOST_DEVICE inline void check_fp16_row(Faults faults, const BoundFeature&
                                               int step = 1) {
   int infinite = 0, col = first;
   const auto check = [&](int at) { infinite |= (row[at].bits & 0x7fff) == 0x7c00; };
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
   for (; step == 1 && feature.dim - col >= 16; col += 16) {  // which compilers vectorize
     for (int i = 0; i < 16; ++i) check(col + i);
   }

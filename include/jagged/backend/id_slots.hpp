@@ -6,16 +6,13 @@
 #pragma once
 
 #include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/detail/int128.hpp>
 
 namespace jagged::detail {
 
 /// The upper half of the product.
 JAGGED_HOST_DEVICE inline Index scaled_by(std::uint64_t fraction, Index count) {
-#ifdef __CUDA_ARCH__
-  return static_cast<Index>(__umul64hi(fraction, to_size(count)));
-#else
-  return static_cast<Index>(static_cast<__uint128_t>(fraction) * to_size(count) >> 64);
-#endif
+  return static_cast<Index>(upper_product(fraction, to_size(count)));
 }
 
 /// The slots of a table, or of a band of whole buckets. Both arrays are padded to whole buckets.
@@ -70,7 +67,7 @@ struct IdSlots {
   JAGGED_HOST_DEVICE std::uint64_t matches(Index first, std::uint8_t wanted) const {
     constexpr std::uint64_t ones = 0x0101010101010101, low_bits = ones * 0x7f;
     std::uint64_t word = 0;
-#ifdef __CUDA_ARCH__
+#ifdef JAGGED_DEVICE_CODE
     word = *reinterpret_cast<const std::uint64_t*>(tags + first);
 #else
     __builtin_memcpy(&word, tags + first, sizeof word);

@@ -4,6 +4,19 @@
 
 #include <jagged/core/config.hpp>
 
+namespace jagged::detail {
+
+/// Correctly rounded, under nvcc's flags for fast math too.
+JAGGED_HOST_DEVICE inline float exact_quotient(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return __fdiv_rn(a, b);
+#else
+  return a / b;
+#endif
+}
+
+}  // namespace jagged::detail
+
 namespace jagged::math {
 
 JAGGED_ANY_CALLEE

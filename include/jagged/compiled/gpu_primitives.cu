@@ -1,5 +1,4 @@
 #include <jagged/compiled/instances.hpp>
-#include <jagged/gpu/cuda/detail/scan.cuh>
 #include <jagged/gpu/reduce.cuh>
 #include <jagged/gpu/reduce_scalars.cuh>
 

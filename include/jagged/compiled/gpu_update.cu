@@ -2,4 +2,4 @@
 #include <jagged/gpu/update.cuh>
 #include <jagged/training/rules.hpp>
 
-JAGGED_UPDATES(JAGGED_DEFINE, gpu_backend)
+JAGGED_UPDATES(JAGGED_DEFINE, JAGGED_GPU_BACKEND)

@@ -72,7 +72,7 @@
     JAGGED_CPU_ROWS(X, std::int32_t) }
 
 #define JAGGED_GPU_SUMS(X, T) X(run_reduce_tiles<T>) X(run_reduce_scalars<T>)
-#define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::gpu_backend {                           \
+#define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::JAGGED_GPU_BACKEND {                    \
     X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>)                \
     X(run_sort_pairs<std::uint32_t, std::uint32_t>)                                                \
     JAGGED_GPU_SUMS(X, float) JAGGED_GPU_SUMS(X, Half) JAGGED_GPU_SUMS(X, BFloat16)                \
@@ -81,7 +81,7 @@
 #define JAGGED_GPU_ROWS(X, Rows, Id)                                                               \
     X(run_pooled_lookup<LookupTypes<Rows, Id, float>>)                                             \
     X(run_sequence_lookup<LookupTypes<Rows, Id, float>>)
-#define JAGGED_GPU_POOLING(X) namespace jagged::detail::gpu_backend {                              \
+#define JAGGED_GPU_POOLING(X) namespace jagged::detail::JAGGED_GPU_BACKEND {                       \
     JAGGED_GPU_ROWS(X, Formats<float>, std::int64_t)                                               \
     JAGGED_GPU_ROWS(X, Formats<float>, std::int32_t)                                               \
     JAGGED_GPU_ROWS(X, Formats<Half>, std::int64_t)                                                \

@@ -22,9 +22,34 @@
 #define JAGGED_VERSION_MINOR 1
 #define JAGGED_VERSION_PATCH 0
 
-#ifdef __CUDACC__
+// Whether this file's compiler has a GPU back end. Each vendor's has a namespace of its own, so
+// that one program can hold several.
+#if defined(SYCL_LANGUAGE_VERSION)
+#define JAGGED_SYCL_COMPILER
+#define JAGGED_GPU_BACKEND sycl_backend
+#elif defined(__HIP__)
+#define JAGGED_HIP_COMPILER
+#define JAGGED_GPU_BACKEND hip_backend
+#elif defined(__CUDACC__)
+#define JAGGED_CUDA_COMPILER
+#define JAGGED_GPU_BACKEND gpu_backend
+#endif
+
+#ifdef JAGGED_GPU_BACKEND
+#define JAGGED_GPU_COMPILER
+#endif
+
+// Whether this is the compiler's pass for the device. A test of `__CUDA_ARCH__` picks an
+// instruction that only CUDA has.
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__) || defined(__SYCL_DEVICE_ONLY__)
+#define JAGGED_DEVICE_CODE
+#endif
+
+#if defined(JAGGED_CUDA_COMPILER) || defined(JAGGED_HIP_COMPILER)
+#define JAGGED_DEVICE __device__
 #define JAGGED_HOST_DEVICE __host__ __device__
 #else
+#define JAGGED_DEVICE
 #define JAGGED_HOST_DEVICE
 #endif
 
@@ -46,6 +71,8 @@
 // Keeps error paths out of the loops that call them.
 #ifdef __CUDA_ARCH__
 #define JAGGED_COLD __noinline__
+#elif defined(JAGGED_DEVICE_CODE)
+#define JAGGED_COLD __attribute__((noinline))
 #else
 #define JAGGED_COLD __attribute__((cold))
 #endif
@@ -68,7 +95,7 @@
 #endif
 
 // For a shared loop that a GPU, by unrolling it, would make spill.
-#ifdef __CUDA_ARCH__
+#ifdef JAGGED_DEVICE_CODE
 #define JAGGED_NO_UNROLL _Pragma("unroll 1")
 #else
 #define JAGGED_NO_UNROLL

@@ -62,7 +62,7 @@ struct ValueError : detail::InputErrorOf<std::domain_error> {
   using InputErrorOf::InputErrorOf;
 };
 
-/// A missing driver, device or instruction set, or a failed call to the CUDA runtime.
+/// A missing driver, device or instruction set, or a failed call to a GPU's runtime.
 struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

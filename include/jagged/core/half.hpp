@@ -35,6 +35,8 @@ struct Half {
   JAGGED_HOST_DEVICE Half(float value) {
 #ifdef __CUDA_ARCH__
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#elif defined(JAGGED_DEVICE_CODE)
+    bits = detail::bit_cast<std::uint16_t>(static_cast<_Float16>(value));
 #else
     const auto word = detail::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = word & 0x7fffffff;
@@ -58,6 +60,8 @@ struct Half {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
+#elif defined(JAGGED_DEVICE_CODE)
+    return detail::bit_cast<_Float16>(bits);
 #else
     const std::uint32_t magnitude = bits & 0x7fffU;
     const std::uint32_t rebias = magnitude >= 0x7c00 ? 255 - 31 : 127 - 15;

@@ -63,8 +63,8 @@ class MatrixView {
   constexpr T& operator()(Index row, Index col) const requires on_host<Space> {
     return data_[row * row_stride_ + col];
   }
-#ifdef __CUDACC__
-  __device__ T& operator()(Index row, Index col) const requires(!on_host<Space>) {
+#ifdef JAGGED_GPU_COMPILER
+  JAGGED_DEVICE T& operator()(Index row, Index col) const requires(!on_host<Space>) {
     return data_[row * row_stride_ + col];
   }
 #endif

@@ -8,7 +8,8 @@
 
 namespace jagged {
 
-/// A back end's queue of work: a `cudaStream_t` on the GPU, null on the CPU.
+/// A back end's queue of work: a `cudaStream_t`, a `hipStream_t` or a `sycl::queue*`; null on the
+/// CPU.
 using StreamHandle = void*;
 
 /// Derive from this to give an executor your own allocator. Owners may be destroyed on any

@@ -119,8 +119,8 @@ class Span {
   constexpr T& back() const requires on_host<Space> { return data_[size_ - 1]; }
   constexpr T* begin() const requires on_host<Space> { return data_; }
   constexpr T* end() const requires on_host<Space> { return data_ + size_; }
-#ifdef __CUDACC__
-  __device__ T& operator[](Index i) const requires(!on_host<Space>) { return data_[i]; }
+#ifdef JAGGED_GPU_COMPILER
+  JAGGED_DEVICE T& operator[](Index i) const requires(!on_host<Space>) { return data_[i]; }
 #endif
 
   std::vector<value_type> to_vector() const requires on_host<Space> { return {begin(), end()}; }

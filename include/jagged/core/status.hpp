@@ -45,6 +45,7 @@ class Status {
   detail::FaultKind kind_{};
   Index position_ = 0;
   char text_[text_capacity];  // written before state_ says that it is there
+  std::uint32_t* lock_ = nullptr;
 };
 
 namespace detail {
@@ -70,6 +71,9 @@ class Faults {
   static constexpr int label_limit = 200;
 
   JAGGED_HOST_DEVICE explicit Faults(Status* status) : status_(status) {}
+
+  /// SYCL's kernels take turns by a word on the device, as many have no atomics in host memory.
+  static void lock_with(Status& status, std::uint32_t* zero) { status.lock_ = zero; }
 
   /// Records "`label`: `format`", each `#` standing for the next number. The host keeps the fault
   /// with the lowest `position`, whatever the threads; a GPU keeps the one it meets first.
@@ -120,6 +124,19 @@ class Faults {
 #ifdef __CUDA_ARCH__
     return *static_cast<volatile std::uint32_t*>(state) == Status::clear &&
            atomicCAS(state, Status::clear, Status::writing) == Status::clear;
+#elif defined(JAGGED_DEVICE_CODE) && defined(JAGGED_SYCL_COMPILER)
+    volatile std::uint32_t& seen = *state;
+    if (seen != Status::clear || __atomic_exchange_n(status_->lock_, 1, __ATOMIC_ACQUIRE) != 0)
+      return false;
+    const bool first = seen == Status::clear;
+    if (first) seen = Status::writing;
+    __atomic_store_n(status_->lock_, 0, __ATOMIC_RELEASE);
+    return first;
+#elif defined(JAGGED_DEVICE_CODE)
+    std::uint32_t before = Status::clear;
+    return __atomic_load_n(state, __ATOMIC_RELAXED) == before &&
+           __atomic_compare_exchange_n(state, &before, Status::writing, false, __ATOMIC_ACQUIRE,
+                                       __ATOMIC_RELAXED);
 #else
     std::uint32_t before = Status::writing;
     while (before == Status::writing) {
@@ -134,6 +151,9 @@ class Faults {
   JAGGED_HOST_DEVICE void publish() const {
 #ifdef __CUDA_ARCH__
     __threadfence_system();
+    *static_cast<volatile std::uint32_t*>(&status_->state_) = Status::full;
+#elif defined(JAGGED_DEVICE_CODE) && defined(JAGGED_SYCL_COMPILER)
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
     *static_cast<volatile std::uint32_t*>(&status_->state_) = Status::full;
 #else
     __atomic_store_n(&status_->state_, Status::full, __ATOMIC_RELEASE);

@@ -3,8 +3,9 @@
 
 #include <jagged/core/config.hpp>
 
-// nvcc's device pass never runs these kernels, and is much faster without their intrinsics.
-#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
+// A GPU compiler's device pass never runs these kernels, and is much faster without their
+// intrinsics.
+#if defined(__x86_64__) && !defined(JAGGED_DEVICE_CODE)
 #define JAGGED_X86
 #include <cpuid.h>
 #endif

@@ -9,10 +9,10 @@
 #include <cfloat>
 
 #include <jagged/backend/args/attention.hpp>
-#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/detail/tile_product.cuh>
+#include <jagged/gpu/detail/vendor_runtime.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 static_assert(tile_side == attention_tile);
 
@@ -29,32 +29,32 @@ class AttentionBlock {
 
  public:
   struct Storage {
-    alignas(AttentionTile) std::byte tile[sizeof(AttentionTile)];  // to spare registers
+    RawStorage<AttentionTile> tile;  // to spare registers
     TileRow staged[tile_side];
     TileRow weights[tile_side];  // [other][own]
   };
 
-  __host__ __device__ static HeadRows output(const AttentionArgs& args) {
+  JAGGED_HOST_DEVICE static HeadRows output(const AttentionArgs& args) {
     if constexpr (What == Attended::stats) return {nullptr, 1, Side::queries};
     if constexpr (by_key) return What == Attended::grad_keys ? args.grad_keys : args.grad_values;
     return What == Attended::result ? args.result : args.grad_queries;
   }
 
-  __host__ __device__ static Index parts(const AttentionArgs& args) {
+  JAGGED_HOST_DEVICE static Index parts(const AttentionArgs& args) {
     return ceil_div<Index>(output(args).dim, tile_side);
   }
 
-  __host__ static Index blocks(const AttentionArgs& args) {
+  static Index blocks(const AttentionArgs& args) {
     return (by_key ? args.most_key_tiles : args.most_query_tiles) * args.heads * parts(args);
   }
 
-  __device__ static void run(const AttentionArgs& args, Storage& shared, Faults faults) {
-    const Index item = blockIdx.x / parts(args);
+  JAGGED_DEVICE static void run(const AttentionArgs& args, Storage& shared, Faults faults) {
+    const Index item = block_index() / parts(args);
     if (item >= (by_key ? args.key_tiles : args.query_tiles)[args.num_bags] * args.heads) return;
-    auto& tile = *reinterpret_cast<AttentionTile*>(shared.tile);
+    AttentionTile& tile = shared.tile.get();
     if (thread() == 0) tile = args.tile(by_key, item);
-    __syncthreads();
-    AttentionBlock block(args, tile, blockIdx.x % parts(args) * tile_side);
+    sync_block();
+    AttentionBlock block(args, tile, block_index() % parts(args) * tile_side);
     const auto reach = [&] {
       return by_key ? tile.bag.queries_of(tile.own) : tile.bag.keys_of(tile.own);
     };
@@ -63,11 +63,12 @@ class AttentionBlock {
   }
 
  private:
-  __device__ AttentionBlock(const AttentionArgs& args, const AttentionTile& tile, Index first_col)
+  JAGGED_DEVICE AttentionBlock(const AttentionArgs& args, const AttentionTile& tile,
+                               Index first_col)
       : args_(args), tile_(tile), first_col_(first_col) {}
 
   /// Loads the values of some rows, as `tile_dots` takes them.
-  __device__ auto rows_of(const HeadRows& rows, RowRun run) const {
+  JAGGED_DEVICE auto rows_of(const HeadRows& rows, RowRun run) const {
     const Index first = tile_.bag.first_row(rows.side) + run.first;
     return [data = args_.at(rows, first, tile_.head), stride = args_.heads * rows.dim,
             format = args_.format](int row, Index col) {
@@ -77,22 +78,22 @@ class AttentionBlock {
     };
   }
 
-  __device__ void dots(const HeadRows& of_queries, const HeadRows& of_keys, RowRun other,
-                       Storage& shared, Patch& out) const {
+  JAGGED_DEVICE void dots(const HeadRows& of_queries, const HeadRows& of_keys, RowRun other,
+                          Storage& shared, Patch& out) const {
     tile_dots(rows_of(by_key ? of_keys : of_queries, tile_.own), tile_.own.size(),
               rows_of(by_key ? of_queries : of_keys, other), other.size(), of_keys.dim,
               shared.staged, out);
   }
 
-  __device__ SoftmaxStats& stats_of(Index query) const {
+  JAGGED_DEVICE SoftmaxStats& stats_of(Index query) const {
     return args_.stats[(tile_.bag.first_row(Side::queries) + query) * args_.heads + tile_.head];
   }
 
-  __device__ float exponential(float difference) const {
+  JAGGED_DEVICE float exponential(float difference) const {
     return exp2f(difference * (args_.scale * log2_of_e));
   }
 
-  __device__ void meet(RowRun other, Storage& shared) {
+  JAGGED_DEVICE void meet(RowRun other, Storage& shared) {
     Patch scores, products;
     dots(args_.queries, args_.keys, other, shared, scores);
     if constexpr (needs_products) dots(args_.result, args_.values, other, shared, products);
@@ -122,7 +123,7 @@ class AttentionBlock {
   }
 
   /// Or if it `needs_products`, the gradient of the scaled score.
-  __device__ float weight(float score, float product, const SoftmaxStats& stats) const {
+  JAGGED_DEVICE float weight(float score, float product, const SoftmaxStats& stats) const {
     if (args_.softmax) {
       return exponential(score - stats.largest) * stats.reciprocal *
              (needs_products ? product - stats.mean_dot : 1);
@@ -132,8 +133,8 @@ class AttentionBlock {
   }
 
   /// Each thread sums its own keys, under the largest score of all.
-  __device__ void advance_softmax(int q, unsigned seen, float (&scores)[patch],
-                                  [[maybe_unused]] const float (&products)[patch]) {
+  JAGGED_DEVICE void advance_softmax(int q, unsigned seen, float (&scores)[patch],
+                                     [[maybe_unused]] const float (&products)[patch]) {
     float largest = largest_[q];
 #pragma unroll
     for (int k = 0; k < patch; ++k)
@@ -154,40 +155,40 @@ class AttentionBlock {
   }
 
   /// A thread's sums are of its own rows, and four columns.
-  __device__ void add(const Patch& weights, RowRun other, Storage& shared) {
+  JAGGED_DEVICE void add(const Patch& weights, RowRun other, Storage& shared) {
     const HeadRows& rows = What == Attended::result         ? args_.values
                            : What == Attended::grad_queries ? args_.keys
                            : What == Attended::grad_keys    ? args_.queries
                                                             : args_.result;
     const auto load = rows_of(rows, other);
     const auto cols = static_cast<int>(lesser<Index>(rows.dim - first_col_, tile_side));
-    __syncthreads();
+    sync_block();
 #pragma unroll
     for (int j = 0; j < patch; ++j) {
-      *reinterpret_cast<float4*>(shared.weights[first_other() + j].at + first_own()) = {
+      *reinterpret_cast<Floats4*>(shared.weights[first_other() + j].at + first_own()) = {
           weights[0][j], weights[1][j], weights[2][j], weights[3][j]};
     }
     const int col = thread() % tile_side;
     for (int row = thread() / tile_side; col < round_up(cols, patch) && row < other.size();
          row += block_threads / tile_side)
       shared.staged[row].at[col] = col < cols ? load(row, first_col_ + col) : 0;
-    __syncthreads();
+    sync_block();
     if (first_own() >= tile_.own.size() || first_other() >= cols) return;
 #pragma unroll 4
     for (int row = 0; row < other.size(); ++row) {
-      const float4 a = shared.weights[row].four_from(first_own()),
-                   b = shared.staged[row].four_from(first_other());
+      const Floats4 a = shared.weights[row].four_from(first_own()),
+                    b = shared.staged[row].four_from(first_other());
       const float left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
 #pragma unroll
       for (int i = 0; i < patch * patch; ++i) {
         float& sum = sums_[i / patch][i % patch];
-        if (__float_as_int(left[i / patch]) != __float_as_int(hidden))
+        if (bits_of_float(left[i / patch]) != bits_of_float(hidden))
           sum = fmaf(left[i / patch], right[i % patch], sum);
       }
     }
   }
 
-  __device__ void write(Faults faults) const {
+  JAGGED_DEVICE void write(Faults faults) const {
     const auto plus = [](float a, float b) { return a + b; };
     const HeadRows rows = output(args_);
     Index lost = -1;
@@ -230,17 +231,17 @@ class AttentionBlock {
 };
 
 template <Attended What>
-__global__ __launch_bounds__(block_threads, tuning::product_blocks) void attention_kernel(
-    const __grid_constant__ AttentionArgs args, Faults faults) {
-  __shared__ typename AttentionBlock<What>::Storage shared;
+JAGGED_KERNEL(tuning::product_blocks)
+void attention_kernel(JAGGED_IN_PLACE(AttentionArgs) args, Faults faults) {
+  JAGGED_SHARED(typename AttentionBlock<What>::Storage, shared);
   AttentionBlock<What>::run(args, shared, faults);
 }
 
 template <Attended What>
 void launch_attention(const gpu::Executor& exec, const AttentionArgs& args) {
   const LaunchContext context = launch_context(exec);
-  launch(args.label, attention_kernel<What>, AttentionBlock<What>::blocks(args), block_threads,
-         context.stream, args, context.faults);
+  launch<attention_kernel<What>>(args.label, AttentionBlock<What>::blocks(args), context.stream,
+                                 args, context.faults);
 }
 
 JAGGED_DEFERRED void run_attention(const gpu::Executor& exec, const AttentionArgs& args) {
@@ -254,4 +255,4 @@ JAGGED_DEFERRED void run_attention_backward(const gpu::Executor& exec, const Att
   launch_attention<Attended::grad_values>(exec, args);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

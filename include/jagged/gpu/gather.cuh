@@ -7,7 +7,7 @@
 
 #include <jagged/gpu/segmented_copy.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// The first blocks take offsets, the next values, and the others weights.
 struct GatherGrid {
@@ -19,21 +19,22 @@ struct GatherGrid {
 
 /// `Gather` is a FewRuns (ops/detail/gather_runs.hpp).
 template <class Gather>
-__global__ __launch_bounds__(block_threads, tuning::gathering_blocks) void gather_kernel(
-    const __grid_constant__ Gather gather, GatherGrid grid, Faults faults) {
+JAGGED_KERNEL(tuning::gathering_blocks)
+void gather_kernel(JAGGED_IN_PLACE(Gather) gather, GatherGrid grid, Faults faults) {
   constexpr int most = Gather::most_runs;
   static_assert(most <= block_threads);
-  __shared__ CopyStorage storage;
-  __shared__ Index bag_starts[most + 1], value_starts[most + 1];
-  alignas(typename Gather::Run) __shared__ std::byte run_bytes[sizeof gather.runs];
-  auto* const runs = reinterpret_cast<typename Gather::Run*>(run_bytes);
+  JAGGED_SHARED(CopyStorage, storage);
+  JAGGED_SHARED(Index[most + 1], bag_starts);
+  JAGGED_SHARED(Index[most + 1], value_starts);
+  JAGGED_SHARED(RawStorage<typename Gather::Run[most]>, run_storage);
+  auto* const runs = run_storage.get();
 
   if (thread() < gather.count) {
     runs[thread()] = gather.runs[thread()];
     bag_starts[thread() + 1] = runs[thread()].bags;
     value_starts[thread() + 1] = runs[thread()].checked_size(gather.label, faults);
   }
-  __syncthreads();
+  sync_block();
   if (block_warp() < 2) {
     Index* const starts = block_warp() == 0 ? bag_starts : value_starts;
     if (warp_lane() == 0) starts[0] = 0;
@@ -41,24 +42,30 @@ __global__ __launch_bounds__(block_threads, tuning::gathering_blocks) void gathe
     for (int r = warp_lane(); r - warp_lane() < gather.count; r += warp_threads) {
       const Index sum = before + warp_inclusive_sum(r < gather.count ? starts[r + 1] : 0);
       if (r < gather.count) starts[r + 1] = sum;
-      before = __shfl_sync(whole_warp, sum, warp_threads - 1);
+      before = from_lane(sum, warp_threads - 1);
     }
   }
-  __syncthreads();
+  sync_block();
 
-  if (blockIdx.x < grid.offset_blocks) {
-    if (blockIdx.x == 0 && thread() == 0) gather.check_total(value_starts + gather.count, faults);
+  if (block_index() < grid.offset_blocks) {
+    if (block_index() == 0 && thread() == 0)
+      gather.check_total(value_starts + gather.count, faults);
     const auto shift = gather.shift_offsets(runs, bag_starts, value_starts);
     const Index threads = grid.share_bags / shift.items_per_thread;
     for (Index i = thread(); i < threads; i += block_threads)
-      shift(blockIdx.x * threads + i, faults);
+      shift(block_index() * threads + i, faults);
     return;
   }
-  const unsigned block = blockIdx.x - grid.offset_blocks;
+  const unsigned block = block_index() - grid.offset_blocks;
   const bool weights = block >= grid.value_blocks;
   copy_share(gather.segments(runs, value_starts, weights), gather.styles[weights], 0, gather.count,
              Index{block - (weights ? grid.value_blocks : 0)} * grid.share_bytes, grid.share_bytes,
              faults, storage);
+}
+
+/// They fill most of a kernel's parameters.
+inline auto most_gathered_runs(const gpu::Executor& /*exec*/) {
+  return std::integral_constant<int, most_parameter_bytes / 64>();
 }
 
 template <class Gather>
@@ -68,14 +75,14 @@ void run_gather(const gpu::Executor& exec, const Gather& gather) {
             bags = share / int{sizeof(Index)};
   const Index offset_blocks = greater<Index>(ceil_div<Index>(gather.bags, bags), 1);
   const auto value_blocks = ceil_div<Index>(gather.bytes(false), share);
-  launch("gather", gather_kernel<Gather>,
-         offset_blocks + value_blocks + ceil_div<Index>(gather.bytes(true), share), block_threads,
-         context.stream, gather,
-         GatherGrid{share, bags, static_cast<unsigned>(offset_blocks),
-                    static_cast<unsigned>(value_blocks)},
-         context.faults);
+  launch<gather_kernel<Gather>>(
+      "gather", offset_blocks + value_blocks + ceil_div<Index>(gather.bytes(true), share),
+      context.stream, gather,
+      GatherGrid{share, bags, static_cast<unsigned>(offset_blocks),
+                 static_cast<unsigned>(value_blocks)},
+      context.faults);
 }
 
 static_assert(HasGather<gpu::Executor>);
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -7,10 +7,10 @@
 #pragma once
 
 #include <jagged/backend/optional_calls.hpp>
-#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/detail/bag_walk.cuh>
+#include <jagged/gpu/detail/vendor_runtime.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 using PaddedWord = PaddingArgs::Word;
 
@@ -21,7 +21,7 @@ class Divisor {
       : shift_(31 + static_cast<int>(std::bit_width(value - 1))),
         factor_(static_cast<unsigned>(((std::uint64_t{1} << shift_) + value - 1) / value)) {}
 
-  __device__ friend unsigned operator/(unsigned x, Divisor by) {
+  JAGGED_DEVICE friend unsigned operator/(unsigned x, Divisor by) {
     return static_cast<unsigned>(std::uint64_t{x} * by.factor_ >> by.shift_);
   }
 
@@ -35,15 +35,16 @@ inline constexpr int padded_in_flight = Words == 1 ? 8 : tuning::padded_vectors_
 
 /// A thread stores pieces of so many words, of which a slot has `pieces`.
 template <class Offset, int Words>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void pad_kernel(
-    const __grid_constant__ PaddingArgs args, unsigned pieces, Divisor by_pieces, Faults faults) {
+JAGGED_KERNEL(tuning::loop_resident_blocks)
+void pad_kernel(JAGGED_IN_PLACE(PaddingArgs) args, unsigned pieces, Divisor by_pieces,
+                Faults faults) {
   constexpr int in_flight = padded_in_flight<Words>;
   struct alignas(Words * sizeof(PaddedWord)) Piece {
     PaddedWord words[Words];
   };
-  const Index first = Index{blockIdx.x} * (in_flight * block_threads);
+  const Index first = Index{block_index()} * (in_flight * block_threads);
   const Index first_bag = quotient(first, pieces);
-  const auto own = static_cast<unsigned>(first - first_bag * pieces) + threadIdx.x;
+  const auto own = static_cast<unsigned>(first - first_bag * pieces) + thread_index();
   const auto bags = static_cast<unsigned>(lesser<Index>(args.bags.bags - first_bag, INT32_MAX));
   const Offset* const offsets = args.bags.offsets.as<Offset>() + first_bag;
   const auto bag_of = [&](int k) { return (own + k * block_threads) / by_pieces; };
@@ -76,7 +77,8 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void p
         args.from + (Index{args.value_words} * static_cast<Index>(begins[k]) + word_of(k));
 #pragma unroll
     for (int i = 0; i < Words; ++i)
-      loaded[k].words[i] = i < left ? __ldg(from + i) : padding(Words == 1 ? word_of(k) : i);
+      loaded[k].words[i] =
+          i < left ? load_read_only(from + i) : padding(Words == 1 ? word_of(k) : i);
   }
   PaddedWord* const to = args.to + first_bag * args.row_stride;
 #pragma unroll
@@ -90,11 +92,13 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void p
 template <int Words>
 void pad_in_pieces(const LaunchContext& context, const PaddingArgs& args) {
   const auto pieces = static_cast<unsigned>(args.slot_words() / Words);
-  launch("to_padded",
-         args.bags.offsets.is_wide() ? pad_kernel<std::int64_t, Words>
-                                     : pad_kernel<std::int32_t, Words>,
-         ceil_div<Index>(args.bags.bags * pieces, padded_in_flight<Words> * block_threads),
-         block_threads, context.stream, args, pieces, Divisor(pieces), context.faults);
+  const auto blocks =
+      ceil_div<Index>(args.bags.bags * pieces, padded_in_flight<Words> * block_threads);
+  const auto launch_for = [&]<class Offset>(Offset /*offset*/) {
+    launch<pad_kernel<Offset, Words>>("to_padded", blocks, context.stream, args, pieces,
+                                      Divisor(pieces), context.faults);
+  };
+  args.bags.offsets.is_wide() ? launch_for(std::int64_t{}) : launch_for(std::int32_t{});
 }
 
 template <int Vector = 4>  // a template, as JAGGED_DEFERRED is
@@ -110,11 +114,11 @@ class Unpadder {
   BagWalker<tuning::walked_bags> walker;
 
   /// Fills the staged bags.
-  __device__ __forceinline__ void fill(const PaddingArgs& args, Index first_bag, int count) {
+  JAGGED_DEVICE_INLINE void fill(const PaddingArgs& args, Index first_bag, int count) {
     int* const bounds = walker.bounds;
     const int first = bounds[0], last = bounds[count];
     const auto slot_words = static_cast<unsigned>(args.slot_words());
-    __syncwarp();
+    sync_warp();
     if (warp_lane() == 0) {  // the share may begin inside a bag
       const Index begin =
           (args.bags.clamped_at(first_bag) - walker.share.origin) * args.value_words;
@@ -132,16 +136,17 @@ class Unpadder {
       for (int k = 0; k < rows; ++k) {
         const int bag = bag_at(k * warp_threads + warp_lane());
         const auto word = static_cast<unsigned>(own + k * warp_threads - bounds[bag]);
-        words[k] = word < slot_words
-                       ? __ldg(from + (static_cast<unsigned>(bag * args.row_stride) + word))
-                       : 0;
+        words[k] =
+            word < slot_words
+                ? load_read_only(from + (static_cast<unsigned>(bag * args.row_stride) + word))
+                : 0;
       }
 #pragma unroll
       for (int k = 0; k < rows; ++k) {
         if ((k > 0 || own >= first) && k * warp_threads < last - own)
           (to + start)[k * warp_threads] = words[k];
       }
-      __syncwarp();
+      sync_warp();
     }
   }
 
@@ -153,42 +158,40 @@ class Unpadder {
     int bags[rows];
   };
 
-  __device__ int& bag_at(int word) { return reinterpret_cast<int*>(lanes_)[word]; }
+  JAGGED_DEVICE int& bag_at(int word) { return reinterpret_cast<int*>(lanes_)[word]; }
 
   /// Finds the bag of each word from `start`. `next` is the first bag that begins there or later.
-  __device__ __forceinline__ void find_bags(int start, int count, int& next) {
+  JAGGED_DEVICE_INLINE void find_bags(int start, int count, int& next) {
     int open = next - 1;
     lanes_[warp_lane()] = {};
-    __syncwarp();
-    for (unsigned inside = whole_warp; inside == whole_warp; next += __popc(inside)) {
+    sync_warp();
+    for (LaneMask inside = whole_warp; inside == whole_warp; next += count_lanes(inside)) {
       const int bag = next + warp_lane(), at = walker.bounds[bag] - start;
       const bool begins = bag < count && at < window;
       if (begins && walker.bounds[bag + 1] - start > at) bag_at(at) = bag;
-      inside = __ballot_sync(whole_warp, begins);
+      inside = ballot(begins);
     }
-    __syncwarp();
+    sync_warp();
 
     Lane own = lanes_[warp_lane()];
     int last = 0;
 #pragma unroll
     for (const int bag : own.bags) last = greater(last, bag);
-    const unsigned below = __ballot_sync(whole_warp, last > 0) & ((1U << warp_lane()) - 1);
-    const int marked =
-        __shfl_sync(whole_warp, last, warp_threads - 1 - __clz(static_cast<int>(below)));
+    const LaneMask below = ballot(last > 0) & lanes_below();
+    const int marked = from_lane(last, warp_threads - 1 - lanes_above(below));
     if (below != 0) open = marked;
 #pragma unroll
     for (int& bag : own.bags) bag = open = greater(open, bag);
     lanes_[warp_lane()] = own;
-    __syncwarp();
+    sync_warp();
   }
 
   Lane lanes_[warp_threads];
 };
 
-JAGGED_DEFERRED __global__
-__launch_bounds__(block_threads, tuning::unpadding_blocks) void unpad_kernel(
-    const __grid_constant__ PaddingArgs args, const __grid_constant__ BagWalk walk, Faults faults) {
-  __shared__ Unpadder unpadders[block_warps];
+JAGGED_DEFERRED JAGGED_KERNEL(tuning::unpadding_blocks)
+void unpad_kernel(JAGGED_IN_PLACE(PaddingArgs) args, JAGGED_IN_PLACE(BagWalk) walk, Faults faults) {
+  JAGGED_SHARED(Unpadder[block_warps], unpadders);
   Unpadder& own = unpadders[block_warp()];
   if (!own.walker.find_share(walk)) return;
   own.walker.walk_bags(walk, args.value_words, faults,
@@ -199,10 +202,9 @@ JAGGED_DEFERRED void run_unpad_words(const gpu::Executor& exec, const PaddingArg
   const LaunchContext context = launch_context(exec);
   const BagWalk walk(args.bags, Index{context.multiprocessors} * tuning::unpadding_blocks,
                      args.value_words);
-  launch("from_padded", unpad_kernel<>, walk.blocks(), block_threads, context.stream, args, walk,
-         context.faults);
+  launch<unpad_kernel<>>("from_padded", walk.blocks(), context.stream, args, walk, context.faults);
 }
 
 static_assert(HasWordPadding<gpu::Executor>);
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

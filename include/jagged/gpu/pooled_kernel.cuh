@@ -13,7 +13,7 @@
 
 #include <jagged/gpu/detail/pooled_staging.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// One thread's place in its block's groups, and what it does there.
 template <class Row, class Out, int InFlight>
@@ -22,7 +22,7 @@ class PooledThread {
   static_assert(InFlight % tuning::unaligned_rows_in_flight == 0);
 
  public:
-  __device__ explicit PooledThread(Staging& shared)
+  JAGGED_DEVICE explicit PooledThread(Staging& shared)
       : shared_(shared),
         slices_(ceil_div(shared.tile.feature.dim, Sum::width)),
         group_(thread() / slices_),
@@ -33,9 +33,9 @@ class PooledThread {
                     shared.tile.run.out_stride * size_of<Out> % store_bytes == 0;
   }
 
-  __device__ static int whole_rounds(int ids) { return round_up(ids, InFlight); }
+  JAGGED_DEVICE static int whole_rounds(int ids) { return round_up(ids, InFlight); }
 
-  __device__ void begin() const {
+  JAGGED_DEVICE void begin() const {
     if (group_ == 0) put(Sum{}, shared_.carry, slice_);
     if (!shared_.any_empty || group_ >= groups()) return;
     for (int bag = group_; bag < shared_.bags; bag += groups()) {
@@ -44,7 +44,7 @@ class PooledThread {
   }
 
   /// Sums a stage of so many slots. All threads must call it.
-  __device__ void pool(int slots) const {
+  JAGGED_DEVICE void pool(int slots) const {
     const int share = whole_rounds(ceil_div(slots, groups()));
     const int begin = group_ * share, end = lesser(begin + share, slots);
     Sum sum{};
@@ -56,7 +56,7 @@ class PooledThread {
       sum_share<false, tuning::unaligned_rows_in_flight>(begin, end, sum, in_head);
     }
     if (in_head) put_head(sum, StagedWeight::none);
-    __syncthreads();
+    sync_block();
     if (in_head) return;
 
     // What is left begins a bag, which later groups go on with.
@@ -71,7 +71,7 @@ class PooledThread {
 
  private:
   template <bool Aligned, int Round>
-  __device__ __forceinline__ void sum_share(int begin, int end, Sum& sum, bool& in_head) const {
+  JAGGED_DEVICE_INLINE void sum_share(int begin, int end, Sum& sum, bool& in_head) const {
 #pragma unroll 1
     for (int i = begin; i < end; i += Round) {
       SliceWords<Row> rows[Round];
@@ -92,35 +92,35 @@ class PooledThread {
     }
   }
 
-  __device__ __forceinline__ void put_head(const Sum& sum, int ended_bag) const {
+  JAGGED_DEVICE_INLINE void put_head(const Sum& sum, int ended_bag) const {
     put(sum, shared_.heads, thread());
     shared_.head_bags[thread()] = ended_bag;
   }
 
-  __device__ __forceinline__ void finish(const Sum& sum, int bag) const {
+  JAGGED_DEVICE_INLINE void finish(const Sum& sum, int bag) const {
     store(sum, bag, shared_.scales[bag]);
   }
 
-  __device__ __forceinline__ void store(const Sum& sum, int bag, float scale) const {
+  JAGGED_DEVICE_INLINE void store(const Sum& sum, int bag, float scale) const {
     const int row = shared_.out_rows[bag];
     if (row == no_row) return;
     Out* const out = reinterpret_cast<Out*>(shared_.out);
-    __builtin_assume(__isGlobal(out));
+    JAGGED_ASSUME_GLOBAL(out);
     sum.store(out + row * shared_.tile.run.out_stride + slice_ * Sum::width, scale, columns_,
               whole_stores_);
   }
 
-  __device__ __forceinline__ static void put(const Sum& sum, auto& slots, int slot) {
+  JAGGED_DEVICE_INLINE static void put(const Sum& sum, auto& slots, int slot) {
 #pragma unroll
     for (int i = 0; i < Sum::width; ++i) slots[i][slot] = sum[i];
   }
 
-  __device__ __forceinline__ static void add(Sum& sum, const auto& slots, int slot) {
+  JAGGED_DEVICE_INLINE static void add(Sum& sum, const auto& slots, int slot) {
 #pragma unroll
     for (int i = 0; i < Sum::width; ++i) sum.values[i] += slots[i][slot];
   }
 
-  __device__ int groups() const { return block_threads / slices_; }
+  JAGGED_DEVICE int groups() const { return block_threads / slices_; }
 
   Staging& shared_;
   int slices_;
@@ -131,7 +131,7 @@ class PooledThread {
 };
 
 template <class Row, class Id, class Out, int InFlight>
-__device__ void pool_staged_bags(const PooledArgs& args, Staging& shared) {
+JAGGED_DEVICE void pool_staged_bags(const PooledArgs& args, Staging& shared) {
   const PooledThread<Row, Out, InFlight> own(shared);
   own.begin();
   for (Index first = shared.offsets[0]; first < shared.offsets[shared.bags];
@@ -145,14 +145,14 @@ __device__ void pool_staged_bags(const PooledArgs& args, Staging& shared) {
 
 /// Floats use all the registers, and would spill with the quantized formats inlined beside them.
 template <class Row, class Id, class Out>
-__device__ __noinline__ void pool_apart(const PooledArgs& args, Staging& shared) {
-  __builtin_assume(__isShared(&shared));
+JAGGED_DEVICE_CALL void pool_apart(const PooledArgs& args, Staging& shared) {
+  JAGGED_ASSUME_SHARED(&shared);
   pool_staged_bags<Row, Id, Out, tuning::narrow_rows_in_flight>(args, shared);
 }
 
 /// Returns whether the tile is of this format, so that no register is kept for the others.
 template <class Row, class Id, class Out, class... Rows>
-__device__ bool pool_if_of(const PooledArgs& args, Staging& shared) {
+JAGGED_DEVICE bool pool_if_of(const PooledArgs& args, Staging& shared) {
   if (shared.tile.feature.format != format_of<Row>) return false;
   constexpr bool mixed = (Floating<Rows> || ...) && (Quantized<Rows> || ...);
   if constexpr (mixed && Quantized<Row>) {
@@ -167,7 +167,7 @@ __device__ bool pool_if_of(const PooledArgs& args, Staging& shared) {
 
 /// What needs the staged bags' rows to be whole.
 template <class Out>
-__device__ void after_sums(const PooledLaunch& args, Faults faults, const Staging& shared) {
+JAGGED_DEVICE void after_sums(const PooledLaunch& args, Faults faults, const Staging& shared) {
   const PooledTile& tile = shared.tile;
   const Index stride = tile.run.out_stride * size_of<Out>;
   if (args.shared_bags != nullptr) {
@@ -190,23 +190,24 @@ inline constexpr int pooling_blocks =
                                                                    : tuning::other_pooling_blocks;
 
 template <class Id, class Out, class... Rows>
-__global__ __launch_bounds__(block_threads, (pooling_blocks<Out, Rows...>)) void pooled_kernel(
-    const __grid_constant__ PooledLaunch args, Faults faults, unsigned long long* skipped_ids) {
-  alignas(Staging) __shared__ std::byte storage[sizeof(Staging)];
-  auto& shared = *reinterpret_cast<Staging*>(storage);
+JAGGED_KERNEL(pooling_blocks<Out, Rows...>)
+void pooled_kernel(JAGGED_IN_PLACE(PooledLaunch) args, Faults faults,
+                   unsigned long long* skipped_ids) {
+  JAGGED_SHARED(RawStorage<Staging>, storage);
+  Staging& shared = storage.get();
   if (block_warp() == 0) find_tile(args, shared.tile);
-  __syncthreads();
+  sync_block();
 
   while (shared.tile.run.bags > 0 && stage_bags(args, size_of<Out>, faults, shared)) {
     static_cast<void>((pool_if_of<Rows, Id, Out, Rows...>(args, shared) || ...));
-    __syncthreads();
+    sync_block();
     if (thread() == 0 && shared.bad_ids > 0) handle_bad_ids(args, faults, skipped_ids, shared);
     after_sums<Out>(args, faults, shared);
     if (shared.tile.run.bags == shared.bags) return;
-    __syncthreads();
+    sync_block();
     if (thread() == 0) shared.tile.run = args.without_first(shared.tile.run, shared.bags);
-    __syncthreads();
+    sync_block();
   }
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

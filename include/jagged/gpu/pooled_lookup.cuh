@@ -2,10 +2,10 @@
 #pragma once
 
 #include <jagged/backend/optional_calls.hpp>
-#include <jagged/gpu/cuda/executor.cuh>
+#include <jagged/gpu/detail/vendor_runtime.cuh>
 #include <jagged/gpu/pooled_kernel.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// Cuts wide features into equal tiles of columns, and measures the work of each.
 JAGGED_DEFERRED Buffer<BoundFeature> lay_out_features(const gpu::Executor& /*exec*/,
@@ -63,8 +63,8 @@ void launch_pooled(const LaunchContext& context, const PooledArgs& args,
                    LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
   const PooledLaunch planned =
       plan_launch(args, Index{context.multiprocessors} * pooling_blocks<Out, Rows...>);
-  launch("pooled_lookup", pooled_kernel<Id, Out, Rows...>, planned.blocks(), block_threads,
-         context.stream, planned, context.faults, &context.counters->skipped_ids);
+  launch<pooled_kernel<Id, Out, Rows...>>("pooled_lookup", planned.blocks(), context.stream,
+                                          planned, context.faults, &context.counters->skipped_ids);
 }
 
 template <class Types>
@@ -72,4 +72,4 @@ void run_pooled_lookup(const gpu::Executor& exec, const PooledArgs& args) {
   launch_pooled(launch_context(exec), args, Types{});
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -8,12 +8,10 @@
 // Order:   fixed by the offsets and the width.
 #pragma once
 
-#include <jagged/gpu/cuda/detail/primitives.cuh>
-#include <jagged/gpu/cuda/detail/warp.cuh>
+#include <jagged/gpu/detail/vendor_scan.cuh>
+#include <jagged/gpu/primitives.cuh>
 
-#include <cub/block/block_scan.cuh>
-
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// What some groups leave for the next: the total since the last bag's end among them.
 template <class A>
@@ -25,7 +23,7 @@ struct Carry {
 template <class A>
 struct JoinCarries {
   Reduction op;
-  __device__ Carry<A> operator()(const Carry<A>& before, const Carry<A>& after) const {
+  JAGGED_DEVICE Carry<A> operator()(const Carry<A>& before, const Carry<A>& after) const {
     return after.ends_bag ? after
                           : Carry<A>{combine(op, before.total, after.total), before.ends_bag};
   }
@@ -34,24 +32,23 @@ struct JoinCarries {
 /// The item that follows each bag's end mark.
 struct ItemsThrough {
   const int* ends;
-  __host__ __device__ int operator[](int bag) const { return ends[bag] + bag + 1; }
+  JAGGED_HOST_DEVICE int operator[](int bag) const { return ends[bag] + bag + 1; }
 };
 
 template <class A>
 struct ReduceStorage {
   static constexpr int capacity = block_threads * reduce_items(sizeof(A));
-  using Scan = cub::BlockScan<Carry<A>, block_threads, cub::BLOCK_SCAN_WARP_SCANS>;
 
   A items[capacity];  // [row][lane]: the tile's values, and then the totals of its bags
   int ends[capacity];
   int first_bags[block_threads + 1];  // of each group
   Carry<A> carries[block_threads];
-  typename Scan::TempStorage scan;
+  typename BlockScan<Carry<A>>::Storage scan;
 };
 
 /// Where in the tile each of its bags ends.
 template <class T>
-__device__ void stage_ends(const ReduceArgs<T>& args, const ReduceTile& tile, int* ends) {
+JAGGED_DEVICE void stage_ends(const ReduceArgs<T>& args, const ReduceTile& tile, int* ends) {
   constexpr int in_flight = 4;
   const auto count = static_cast<int>(tile.last_bag - tile.first_bag);
   for (int i = thread(); i < count; i += in_flight * block_threads) {
@@ -73,8 +70,8 @@ __device__ void stage_ends(const ReduceArgs<T>& args, const ReduceTile& tile, in
 /// Takes one group's items, in one column, with no branch for its neighbours to wait on. Returns
 /// the total since the last end.
 template <class A>
-__device__ __forceinline__ A walk_items(Reduction op, A* column, int lanes, const int* ends,
-                                        int bag, int last_bag, int row, int num_values) {
+JAGGED_DEVICE_INLINE A walk_items(Reduction op, A* column, int lanes, const int* ends, int bag,
+                                  int last_bag, int row, int num_values) {
   A total = identity<A>(op);
 #pragma unroll
   for (int k = 0; k < reduce_items(sizeof(A)); ++k) {
@@ -89,17 +86,17 @@ __device__ __forceinline__ A walk_items(Reduction op, A* column, int lanes, cons
 }
 
 template <class T>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void reduce_kernel(
-    const __grid_constant__ ReduceArgs<T> args, Faults faults) {
+JAGGED_KERNEL(tuning::loop_resident_blocks)
+void reduce_kernel(JAGGED_IN_PLACE(ReduceArgs<T>) args, Faults faults) {
   using A = Accumulator<T>;
   constexpr int per_thread = reduce_items(sizeof(A));
-  __shared__ ReduceStorage<A> shared;
+  JAGGED_SHARED(ReduceStorage<A>, shared);
 
   const int lanes = reduce_lanes(args.width), groups = block_threads / lanes;
   const int lane = thread() % lanes, group = thread() / lanes;
   const auto col_tiles = static_cast<unsigned>((args.width - 1) / tuning::max_slices_per_row + 1);
-  const Index t = blockIdx.x / col_tiles;
-  const Index col = Index{blockIdx.x % col_tiles} * lanes + lane;
+  const Index t = block_index() / col_tiles;
+  const Index col = Index{block_index() % col_tiles} * lanes + lane;
   const bool active = group < groups && col < args.width;
 
   const ReduceTile tile = args.tile(t);
@@ -116,14 +113,14 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void r
   for (int k = 0; k < per_thread; ++k) {
     if (k * groups < own_values) shared.items[thread() + k * groups * lanes] = loaded[k];
   }
-  __syncthreads();
+  sync_block();
 
   // These rise even if the offsets lie, so no two groups have the same bag.
   const int item = group * per_thread;
   const int first_bag = first_above(ItemsThrough{shared.ends}, 0, num_ends, item);
   if (lane == 0 && group < groups) shared.first_bags[group] = first_bag;
   if (thread() == 0) shared.first_bags[groups] = num_ends;
-  __syncthreads();
+  sync_block();
   const int last_bag = active ? shared.first_bags[group + 1] : first_bag;
   const int row = active ? greater(item - first_bag, 0) : num_values;
   A* const column = shared.items + lane;
@@ -136,11 +133,10 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void r
   // Transposed, so that one scan of the block serves every column.
   const int slot = group < groups ? lane * groups + group : thread();
   shared.carries[slot] = {open, first_bag < last_bag || group == 0};
-  __syncthreads();
-  Carry<A> carry = shared.carries[thread()];
-  typename ReduceStorage<A>::Scan(shared.scan).InclusiveScan(carry, carry, JoinCarries<A>{args.op});
-  shared.carries[thread()] = carry;
-  __syncthreads();
+  sync_block();
+  shared.carries[thread()] = BlockScan<Carry<A>>::inclusive(shared.scan, shared.carries[thread()],
+                                                            JoinCarries<A>{args.op});
+  sync_block();
 
   // The first bag to end in a group's share may have begun before it.
   A* const totals = column + num_values * lanes;
@@ -148,7 +144,7 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void r
     totals[first_bag * lanes] =
         combine(args.op, shared.carries[slot - 1].total, totals[first_bag * lanes]);
   }
-  __syncthreads();
+  sync_block();
   if (!active) return;
   if (group == groups - 1) args.tails[t * args.width + col] = shared.carries[slot].total;
   for (int bag = group; bag < num_ends; bag += groups) {
@@ -162,9 +158,10 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void r
 
 template <class T>
 void run_reduce_tiles(const gpu::Executor& exec, const ReduceArgs<T>& args) {
-  launch("segment_reduce", reduce_kernel<T>,
-         args.tiles * ceil_div<Index>(args.width, reduce_lanes(args.width)), block_threads,
-         exec.stream(), args, launch_context(exec).faults);
+  const LaunchContext context = launch_context(exec);
+  launch<reduce_kernel<T>>("segment_reduce",
+                           args.tiles * ceil_div<Index>(args.width, reduce_lanes(args.width)),
+                           context.stream, args, context.faults);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

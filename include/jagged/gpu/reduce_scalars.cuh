@@ -8,10 +8,10 @@
 // Order:   fixed by the offsets, the size of the values' buffer and that of the GPU.
 #pragma once
 
-#include <jagged/gpu/cuda/detail/primitives.cuh>
 #include <jagged/gpu/detail/bag_walk.cuh>
+#include <jagged/gpu/primitives.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// What a share leaves of its first and last bags. If they are one, all of it is the tail.
 template <class A>
@@ -34,8 +34,7 @@ class ScalarWindow {
   static constexpr int size = per_lane * warp_threads;
 
   /// Loads `count` values, and calls `meanwhile` to mark them. `readable` may be read.
-  __device__ __forceinline__ void load(const T* start, int count, int readable,
-                                       const auto& meanwhile) {
+  JAGGED_DEVICE_INLINE void load(const T* start, int count, int readable, const auto& meanwhile) {
     struct alignas(per_vector * sizeof(T)) Stored {
       T values[per_vector];
     };
@@ -49,7 +48,7 @@ class ScalarWindow {
       if (k * warp_threads < whole - warp_lane()) loaded[k] = own[k * warp_threads];
       marks_[k * warp_threads + warp_lane()] = 0;
     }
-    __syncwarp();
+    sync_warp();
     meanwhile();
 #pragma unroll
     for (int k = 0; k < vectors; ++k) {
@@ -58,21 +57,21 @@ class ScalarWindow {
       for (int i = 0; i < per_vector; ++i) widened.values[i] = loaded[k].values[i];
       values_[k * warp_threads + warp_lane()] = widened;
     }
-    __syncwarp();
+    sync_warp();
     if (whole * per_vector >= count) return;
 #pragma unroll 4
     for (int at = whole * per_vector + warp_lane(); at < count; at += warp_threads)
       value(at) = start[at];
-    __syncwarp();
+    sync_warp();
   }
 
   /// A bag begins there, which may be at the window's end.
-  __device__ void mark(int at) { reinterpret_cast<std::uint8_t*>(marks_)[at] = 1; }
+  JAGGED_DEVICE void mark(int at) { reinterpret_cast<std::uint8_t*>(marks_)[at] = 1; }
 
   /// Makes each value the total since its lane's start or the last mark, and finds the total that
   /// is open as each lane starts. `carry` is that of the first lane, and becomes that of the next
   /// window.
-  __device__ __forceinline__ void scan(Reduction op, A& carry) {
+  JAGGED_DEVICE_INLINE void scan(Reduction op, A& carry) {
     A open = identity<A>(op);
     unsigned any_marks = 0;
 #pragma unroll
@@ -90,8 +89,8 @@ class ScalarWindow {
 
     // A lane's open total reaches back to the last lane that has a mark.
     if (warp_lane() == 0 && any_marks == 0) open = combine(op, carry, open);
-    const unsigned marked = __ballot_sync(whole_warp, any_marks != 0) | 1;
-    const int reach = __clz(static_cast<int>(marked << (warp_threads - 1 - warp_lane())));
+    const LaneMask marked = ballot(any_marks != 0) | 1;
+    const int reach = lanes_above(marked << (warp_threads - 1 - warp_lane()));
 #pragma unroll
     for (int distance = 1; distance < warp_threads; distance *= 2) {
       const A other = from_lane_below(open, distance);
@@ -99,12 +98,12 @@ class ScalarWindow {
     }
     if (warp_lane() == 0) open_[0] = carry;
     open_[warp_lane() + 1] = open;
-    __syncwarp();
+    sync_warp();
     carry = open_[warp_threads];
   }
 
   /// After `scan`. A bag may begin before the window.
-  __device__ __forceinline__ A total(Reduction op, int begin, int end) {
+  JAGGED_DEVICE_INLINE A total(Reduction op, int begin, int end) {
     const int last = greater(end - 1, 0),
               lane = static_cast<int>(static_cast<unsigned>(last) / per_lane);
     const A in_lane = value(last), before = open_[lane];
@@ -121,7 +120,7 @@ class ScalarWindow {
       std::conditional_t<per_vector == 4, std::uint32_t,
                          std::conditional_t<per_vector == 2, std::uint16_t, std::uint8_t>>;
 
-  __device__ A& value(int at) { return reinterpret_cast<A*>(values_)[at]; }
+  JAGGED_DEVICE A& value(int at) { return reinterpret_cast<A*>(values_)[at]; }
 
   Vector values_[vectors * warp_threads];
   A open_[warp_threads + 1];
@@ -140,7 +139,7 @@ struct ScalarReducer {
   A totals[batch_bags];
 
   /// Fills `totals` for the staged bags.
-  __device__ __forceinline__ void reduce(Reduction op, const ReduceArgs<T>& args, int count) {
+  JAGGED_DEVICE_INLINE void reduce(Reduction op, const ReduceArgs<T>& args, int count) {
     const T* const values = args.values + walker.share.origin;
     const auto readable =
         static_cast<int>(lesser<Index>(args.capacity - walker.share.origin, INT32_MAX));
@@ -153,10 +152,10 @@ struct ScalarReducer {
       const int size = lesser(last - start, Window::size);
       int passed = done;  // the bounds up to the window's end
       window.load(values + start, size, readable - start, [&] {
-        for (unsigned inside = whole_warp; inside == whole_warp; passed += __popc(inside)) {
+        for (LaneMask inside = whole_warp; inside == whole_warp; passed += count_lanes(inside)) {
           const int at = bounds[passed] - start;
           if (at >= 0 && at <= size) window.mark(at);
-          inside = __ballot_sync(whole_warp, at <= size);
+          inside = ballot(at <= size);
         }
       });
       window.scan(op, carry);
@@ -165,12 +164,12 @@ struct ScalarReducer {
         totals[done + warp_lane()] =
             window.total(op, bounds[done] - start, bounds[done + 1] - start);
       done = passed - 1;
-      __syncwarp();
+      sync_warp();
     }
   }
 
-  __device__ __forceinline__ void write(const ReduceArgs<T>& args, Index first_bag, int count,
-                                        ShareEdges<A>& edges, Faults faults) const {
+  JAGGED_DEVICE_INLINE void write(const ReduceArgs<T>& args, Index first_bag, int count,
+                                  ShareEdges<A>& edges, Faults faults) const {
     const bool has_tail = first_bag + count > walker.share.last_bag;
     const int first = first_bag == walker.share.first_bag ? 1 : 0,
               last = has_tail ? count - 1 : count;
@@ -192,10 +191,10 @@ struct ScalarReducer {
 };
 
 template <class T>
-__global__ __launch_bounds__(block_threads, tuning::reducing_blocks) void reduce_scalars_kernel(
-    const __grid_constant__ ReduceArgs<T> args, const __grid_constant__ BagWalk walk,
-    ShareEdges<Accumulator<T>>* edges, Faults faults) {
-  __shared__ ScalarReducer<T> reducers[block_warps];
+JAGGED_KERNEL(tuning::reducing_blocks)
+void reduce_scalars_kernel(JAGGED_IN_PLACE(ReduceArgs<T>) args, JAGGED_IN_PLACE(BagWalk) walk,
+                           ShareEdges<Accumulator<T>>* edges, Faults faults) {
+  JAGGED_SHARED(ScalarReducer<T>[block_warps], reducers);
   ScalarReducer<T>& own = reducers[block_warp()];
   if (!own.walker.find_share(walk)) return;
   const auto nothing = identity<Accumulator<T>>(args.op);
@@ -211,9 +210,9 @@ __global__ __launch_bounds__(block_threads, tuning::reducing_blocks) void reduce
 
 /// A warp finishes the first bag that ends in each share.
 template <class T>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void join_shares_kernel(
-    const __grid_constant__ ReduceArgs<T> args, const __grid_constant__ BagWalk walk,
-    const ShareEdges<Accumulator<T>>* edges, Faults faults) {
+JAGGED_KERNEL(tuning::loop_resident_blocks)
+void join_shares_kernel(JAGGED_IN_PLACE(ReduceArgs<T>) args, JAGGED_IN_PLACE(BagWalk) walk,
+                        const ShareEdges<Accumulator<T>>* edges, Faults faults) {
   using A = Accumulator<T>;
   const Index share = share_index();
   if (share >= walk.shares) return;
@@ -238,10 +237,10 @@ void run_reduce_scalars(const gpu::Executor& exec, const ReduceArgs<T>& args) {
   const BagWalk walk({args.offsets, args.bags, args.capacity, args.label},
                      Index{context.multiprocessors} * tuning::reducing_blocks, 1);
   auto edges = scratch<ShareEdges<Accumulator<T>>>(exec, walk.shares);
-  launch("segment_reduce", reduce_scalars_kernel<T>, walk.blocks(), block_threads, context.stream,
-         args, walk, edges.data(), context.faults);
-  launch("segment_reduce", join_shares_kernel<T>, walk.blocks(), block_threads, context.stream,
-         args, walk, edges.data(), context.faults);
+  launch<reduce_scalars_kernel<T>>("segment_reduce", walk.blocks(), context.stream, args, walk,
+                                   edges.data(), context.faults);
+  launch<join_shares_kernel<T>>("segment_reduce", walk.blocks(), context.stream, args, walk,
+                                edges.data(), context.faults);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -5,19 +5,18 @@
 #pragma once
 
 #include <jagged/backend/args/search.hpp>
-#include <jagged/gpu/cuda/detail/primitives.cuh>
 #include <jagged/gpu/detail/tile_product.cuh>
+#include <jagged/gpu/primitives.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
-JAGGED_DEFERRED __global__ __launch_bounds__(
-    block_threads,
-    tuning::loop_resident_blocks) void rank_groups_kernel(const __grid_constant__ SearchArgs args) {
+JAGGED_DEFERRED JAGGED_KERNEL(tuning::loop_resident_blocks)
+void rank_groups_kernel(JAGGED_IN_PLACE(SearchArgs) args) {
   constexpr int threads_per_group = SearchArgs::group / patch;
-  __shared__ TileRow staged[tile_side];
+  JAGGED_SHARED(TileRow[tile_side], staged);
   const Index query_tiles = ceil_div<Index>(args.num_queries, tile_side);
-  const Index first_query = blockIdx.x % query_tiles * tile_side,
-              first_row = blockIdx.x / query_tiles * tile_side;
+  const Index first_query = block_index() % query_tiles * tile_side,
+              first_row = block_index() / query_tiles * tile_side;
   const auto queries = static_cast<int>(lesser<Index>(args.num_queries - first_query, tile_side));
   Patch scores;
   tile_dots(
@@ -50,15 +49,16 @@ JAGGED_DEFERRED __global__ __launch_bounds__(
 
 template <class Never = void>
 void run_rank_groups(const gpu::Executor& exec, const SearchArgs& args) {
-  launch("search", rank_groups_kernel<Never>,
-         ceil_div<Index>(args.rows, tile_side) * ceil_div<Index>(args.num_queries, tile_side),
-         block_threads, launch_context(exec).stream, args);
+  launch<rank_groups_kernel<Never>>(
+      "search",
+      ceil_div<Index>(args.rows, tile_side) * ceil_div<Index>(args.num_queries, tile_side),
+      launch_context(exec).stream, args);
 }
 
 struct RankChosenRows {
   SearchArgs args;
 
-  __device__ void operator()(Index i) const {
+  JAGGED_DEVICE void operator()(Index i) const {
     const Index chosen = args.chosen[i / SearchArgs::group],
                 query = quotient(chosen, args.groups());
     const Index g = chosen - query * args.groups(), place = i % SearchArgs::group;
@@ -77,4 +77,4 @@ JAGGED_DEFERRED void run_rank_rows(const gpu::Executor& exec, const SearchArgs& 
   for_each_index(exec, args.num_chosen * SearchArgs::group, RankChosenRows{args});
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -1,16 +1,16 @@
 // Segmented copy on the GPU.
 //
 // Mapping: a block owns a share of the positions. Two warps find its first and last segments, which
-//          it stages in shared memory. Each warp then takes consecutive units, a lane every 32nd,
+//          it stages in shared memory. Each warp then takes consecutive units, dealt to its lanes,
 //          and searches only among the segments that they touch: inside a long one, not at all.
 // Bound:   memory. A thread loads 64 bytes before it stores any, if units have 4 bytes or more.
 #pragma once
 
 #include <jagged/backend/optional_calls.hpp>
-#include <jagged/gpu/cuda/detail/warp.cuh>
-#include <jagged/gpu/cuda/executor.cuh>
+#include <jagged/gpu/detail/vendor_runtime.cuh>
+#include <jagged/gpu/detail/warp.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// Positions count from the share's start, and are clamped to it. Addresses are those of position
 /// 0.
@@ -27,12 +27,12 @@ struct CopyStorage {
 };
 
 template <class T>
-__device__ __forceinline__ T* pointer_at(std::uintptr_t address) {
+JAGGED_DEVICE_INLINE T* pointer_at(std::uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <class Unit>
-__device__ __forceinline__ void copy_units(const CopyStorage& shared, int count, CopyUnit fill) {
+JAGGED_DEVICE_INLINE void copy_units(const CopyStorage& shared, int count, CopyUnit fill) {
   constexpr int unit = sizeof(Unit), row = warp_threads * unit;
   constexpr int in_flight = tuning::copy_bytes_in_flight / greater(unit, 4);
   Unit padding;
@@ -66,32 +66,32 @@ __device__ __forceinline__ void copy_units(const CopyStorage& shared, int count,
       const StagedSource source = shared.sources[segments[k]];
       units[k] = padding;
       if (k * row < lesser(source.end, last) - own && k * row >= source.begin - own) {
-        units[k] = __ldg(pointer_at<const Unit>(source.from + own) + k * warp_threads);
+        units[k] = load_read_only(pointer_at<const Unit>(source.from + own) + k * warp_threads);
       }
     }
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
       if (k * row >= last - own) break;
-      __stwb(pointer_at<Unit>(shared.to[segments[k]] + own) + k * warp_threads, units[k]);
+      store_global(pointer_at<Unit>(shared.to[segments[k]] + own) + k * warp_threads, units[k]);
     }
   }
 }
 
 /// Not inlined, so that the kernels of all kinds of segments share it.
-JAGGED_DEFERRED __device__ __noinline__ void copy_stage(const CopyStorage& shared, int count,
-                                                        Index unit, CopyUnit padding) {
-  __builtin_assume(__isShared(&shared));
-  if (unit == 16) copy_units<uint4>(shared, count, padding);
-  if (unit == 8) copy_units<uint2>(shared, count, padding);
+JAGGED_DEFERRED JAGGED_DEVICE_CALL void copy_stage(const CopyStorage& shared, int count, Index unit,
+                                                   CopyUnit padding) {
+  JAGGED_ASSUME_SHARED(&shared);
+  if (unit == 16) copy_units<Words4>(shared, count, padding);
+  if (unit == 8) copy_units<Words2>(shared, count, padding);
   if (unit == 4) copy_units<unsigned>(shared, count, padding);
   if (unit == 2) copy_units<unsigned short>(shared, count, padding);
   if (unit == 1) copy_units<unsigned char>(shared, count, padding);
 }
 
 /// Copies what the segments `[first_segment, last_segment)` have of `share` bytes from `first`.
-__device__ void copy_share(const auto& segments, const CopyStyle& style, Index first_segment,
-                           Index last_segment, Index first, int share, Faults faults,
-                           CopyStorage& shared) {
+JAGGED_DEVICE void copy_share(const auto& segments, const CopyStyle& style, Index first_segment,
+                              Index last_segment, Index first, int share, Faults faults,
+                              CopyStorage& shared) {
   const auto in_share = [&](Index position) {
     return static_cast<int>(clamped<Index>(position - first, 0, share));
   };
@@ -106,28 +106,29 @@ __device__ void copy_share(const auto& segments, const CopyStyle& style, Index f
       shared.starts[i] = in_share(segment.start);
       if (i + 1 == count) shared.starts[count] = in_share(segment.start + segment.size);
     }
-    __syncthreads();
+    sync_block();
     copy_stage(shared, count, style.unit, style.padding);
-    __syncthreads();
+    sync_block();
   }
 }
 
 template <class Segments>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void copy_kernel(
-    const __grid_constant__ CopyArgs<Segments> args, int share, Faults faults) {
-  __shared__ CopyStorage shared;
-  __shared__ Index first_segment, last_segment;
-  const Index first = Index{blockIdx.x} * share;
+JAGGED_KERNEL(tuning::loop_resident_blocks)
+void copy_kernel(JAGGED_IN_PLACE(CopyArgs<Segments>) args, int share, Faults faults) {
+  JAGGED_SHARED(CopyStorage, shared);
+  JAGGED_SHARED(Index, first_segment);
+  JAGGED_SHARED(Index, last_segment);
+  const Index first = Index{block_index()} * share;
   if (block_warp() < 2) {
     Index position = block_warp() == 0 ? first : first + share - 1;
     if constexpr (requires { Segments::are_rows; }) {  // of which all that are spare are empty
       if (block_warp() == 1) position = lesser(position, args.segments[args.count] - 1);
     }
     const Index found = warp_first_above(args.segments, 1, args.count + 1, position);
-    if (threadIdx.x == 0) first_segment = found - 1;
-    if (threadIdx.x == warp_threads) last_segment = lesser(found, args.count);
+    if (thread_index() == 0) first_segment = found - 1;
+    if (thread_index() == warp_threads) last_segment = lesser(found, args.count);
   }
-  __syncthreads();
+  sync_block();
   copy_share(args.segments, args.style, first_segment, last_segment, first, share, faults, shared);
 }
 
@@ -142,10 +143,10 @@ template <class Segments>
 void run_segmented_copy(const gpu::Executor& exec, const CopyArgs<Segments>& args) {
   const LaunchContext context = launch_context(exec);
   const int share = copy_share_bytes(context, args.bytes);
-  launch("segmented_copy", copy_kernel<Segments>, ceil_div<Index>(args.bytes, share), block_threads,
-         context.stream, args, share, context.faults);
+  launch<copy_kernel<Segments>>("segmented_copy", ceil_div<Index>(args.bytes, share),
+                                context.stream, args, share, context.faults);
 }
 
 static_assert(HasSegmentedCopy<gpu::Executor>);
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

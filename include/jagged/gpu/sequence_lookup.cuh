@@ -8,11 +8,11 @@
 
 #include <jagged/backend/args/pooled.hpp>
 #include <jagged/backend/id_list.hpp>
-#include <jagged/gpu/cuda/detail/warp.cuh>
-#include <jagged/gpu/cuda/executor.cuh>
 #include <jagged/gpu/detail/row_slice.cuh>
+#include <jagged/gpu/detail/vendor_runtime.cuh>
+#include <jagged/gpu/detail/warp.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 struct SequenceStorage {
   const std::byte* rows[tuning::sequence_ids];  // null for a bad id
@@ -23,8 +23,8 @@ struct SequenceStorage {
 };
 
 template <class Id>
-__device__ void stage_entry(const SequenceArgs& args, Index entry, int slot, Faults faults,
-                            unsigned long long* skipped_ids, SequenceStorage& shared) {
+JAGGED_DEVICE void stage_entry(const SequenceArgs& args, Index entry, int slot, Faults faults,
+                               unsigned long long* skipped_ids, SequenceStorage& shared) {
   const Index f = args.list.feature_of(entry);
   const BoundFeature& feature = args.list.features[f];
   const Index position = entry + args.list.shift(f),
@@ -38,7 +38,7 @@ __device__ void stage_entry(const SequenceArgs& args, Index entry, int slot, Fau
   shared.aligned[slot] = loads_are_aligned(feature);
   if (good || feature.mapped) return;
   if (args.list.skip_bad_ids) {
-    atomicAdd(skipped_ids, 1ULL);
+    atomic_add(skipped_ids, 1ULL);
   } else {
     args.list.report_bad_id_at(faults, feature, position);
   }
@@ -46,11 +46,11 @@ __device__ void stage_entry(const SequenceArgs& args, Index entry, int slot, Fau
 
 /// Copies those of the `count` staged rows that are of type Row. All threads must call it.
 template <class Row, class Out>
-__device__ void copy_staged(const SequenceStorage& shared, int count, int dim, Out* out,
-                            Index out_stride) {
+JAGGED_DEVICE void copy_staged(const SequenceStorage& shared, int count, int dim, Out* out,
+                               Index out_stride) {
   bool any = false;
   for (int i = thread(); i < count; i += block_threads) any |= shared.formats[i] == format_of<Row>;
-  if (__syncthreads_or(any) == 0) return;
+  if (!sync_block_or(any)) return;
 
   using Sum = SliceSum<Row>;
   constexpr int in_flight = tuning::sequence_rows_in_flight;
@@ -84,11 +84,11 @@ __device__ void copy_staged(const SequenceStorage& shared, int count, int dim, O
 }
 
 template <class Id, class Out, class... Rows>
-__global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void sequence_kernel(
-    const __grid_constant__ SequenceArgs args, int block_entries, Faults faults,
-    unsigned long long* skipped_ids) {
-  __shared__ SequenceStorage shared;
-  const Index first = Index{blockIdx.x} * block_entries;
+JAGGED_KERNEL(tuning::loop_resident_blocks)
+void sequence_kernel(JAGGED_IN_PLACE(SequenceArgs) args, int block_entries, Faults faults,
+                     unsigned long long* skipped_ids) {
+  JAGGED_SHARED(SequenceStorage, shared);
+  const Index first = Index{block_index()} * block_entries;
   const auto count =
       static_cast<int>(clamped<Index>(args.rows_to_write() - first, 0, block_entries));
   for (int i = thread(); i < count; i += block_threads) {
@@ -98,7 +98,7 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void s
                      static_cast<Out*>(args.out) + first * args.out_stride, args.out_stride),
    ...);
   if constexpr (std::same_as<Out, Half>) {
-    __syncthreads();
+    sync_block();
     for (Index entry = first + block_warp(); entry < first + count; entry += block_warps) {
       check_fp16_row(faults, args.list.features[args.list.feature_of(entry)], entry,
                      static_cast<Half*>(args.out) + entry * args.out_stride, warp_lane(),
@@ -108,13 +108,8 @@ __global__ __launch_bounds__(block_threads, tuning::loop_resident_blocks) void s
 }
 
 template <class... Rows, class Id, class Out>
-auto sequence_kernel_for(LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
-  return sequence_kernel<Id, Out, Rows...>;
-}
-
-template <class Types>
-void run_sequence_lookup(const gpu::Executor& exec, const SequenceArgs& args) {
-  const LaunchContext context = launch_context(exec);
+void launch_sequence(const LaunchContext& context, const SequenceArgs& args,
+                     LookupTypes<Formats<Rows...>, Id, Out> /*types*/) {
   // Four rounds of loads repay a block's staging, unless the GPU would then stand partly idle.
   const Index round = ceil_div<Index>(block_threads * tuning::sequence_rows_in_flight,
                                       ceil_div<Index>(args.dim, slice_width<float>));
@@ -122,9 +117,14 @@ void run_sequence_lookup(const gpu::Executor& exec, const SequenceArgs& args) {
       ceil_div(args.out_rows, Index{context.multiprocessors} * tuning::loop_resident_blocks);
   const auto entries =
       static_cast<int>(lesser<Index>(clamped(share, round, 4 * round), tuning::sequence_ids));
-  launch("sequence_lookup", sequence_kernel_for(Types{}), ceil_div<Index>(args.out_rows, entries),
-         block_threads, context.stream, args, entries, context.faults,
-         &context.counters->skipped_ids);
+  launch<sequence_kernel<Id, Out, Rows...>>(
+      "sequence_lookup", ceil_div<Index>(args.out_rows, entries), context.stream, args, entries,
+      context.faults, &context.counters->skipped_ids);
 }
 
-}  // namespace jagged::detail::gpu_backend
+template <class Types>
+void run_sequence_lookup(const gpu::Executor& exec, const SequenceArgs& args) {
+  launch_sequence(launch_context(exec), args, Types{});
+}
+
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -6,9 +6,24 @@
 
 #include <jagged/core/config.hpp>
 
-namespace jagged::detail::gpu_backend::tuning {
+// The lanes of a warp, for a whole program. With 16, a thread of Intel's GPUs has twice the
+// registers that it has with 32.
+#ifndef JAGGED_WARP_THREADS
+#if defined(JAGGED_SYCL_COMPILER)
+#define JAGGED_WARP_THREADS 16
+#elif defined(JAGGED_HIP_COMPILER)
+#define JAGGED_WARP_THREADS 64
+#else
+#define JAGGED_WARP_THREADS 32
+#endif
+#endif
+
+namespace jagged::detail::JAGGED_GPU_BACKEND::tuning {
 
 inline constexpr int block_threads = 256;
+inline constexpr int warp_threads = JAGGED_WARP_THREADS;
+static_assert(warp_threads == 16 || warp_threads == 32 || warp_threads == 64,
+              "JAGGED_WARP_THREADS must be 16, 32 or 64");
 
 // Flat loops
 
@@ -80,7 +95,7 @@ inline constexpr int unpadding_blocks = 5;
 
 /// The bags that a warp stages at a time, and the bounds of its share. It searches once for that,
 /// which long shares repay.
-inline constexpr int walked_bags = 256;
+inline constexpr int walked_bags = lesser(256, 8 * warp_threads);
 inline constexpr int least_walked_words = 1024;
 inline constexpr int most_walked_words = 32768;
 
@@ -95,9 +110,18 @@ inline constexpr int copy_bytes_in_flight = 64;
 inline constexpr int copy_rounds = 2;
 inline constexpr int gathering_blocks = 3;
 
+/// SYCL's scan and sort give a block, and a warp, at least so many. The latter has a count for each
+/// of 256 digits to write.
+inline constexpr int least_scanned_terms = 4096;
+inline constexpr int least_sorted_pairs = 1024;
+
 // Attention
 
 /// A thread has three patches of 16 floats.
 inline constexpr int product_blocks = 2;
 
-}  // namespace jagged::detail::gpu_backend::tuning
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND::tuning
+
+namespace jagged::detail {
+namespace vendor = JAGGED_GPU_BACKEND;
+}  // namespace jagged::detail

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <jagged/backend/optional_calls.hpp>
-#include <jagged/gpu/cuda/executor.cuh>
+#include <jagged/gpu/detail/vendor_runtime.cuh>
 #include <jagged/gpu/detail/wide_update.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 inline Index tiles_of(const Terms& terms) { return ceil_div<Index>(terms.count, tile_terms); }
 inline Index pitch_of(const Terms& terms) { return round_up<Index>(terms.widest, 4); }
@@ -14,8 +14,8 @@ JAGGED_DEFERRED Buffer<float, Device> sum_partials(const gpu::Executor& exec,
                                                    const BackwardArgs& args) {
   const Index tiles = tiles_of(args.terms), pitch = pitch_of(args.terms);
   auto rows = scratch<float>(exec, tiles * pitch);
-  launch("backward", partials_kernel<>, greater<Index>(tiles - 1, 0), block_threads,
-         launch_context(exec).stream, args, Partials{rows.data(), pitch});
+  launch<partials_kernel<>>("backward", greater<Index>(tiles - 1, 0), launch_context(exec).stream,
+                            args, Partials{rows.data(), pitch});
   return rows;
 }
 
@@ -35,19 +35,19 @@ void run_update(const gpu::Executor& exec, const UpdateArgs<Rule>& args) {
       args.terms.widest > GeneralGroup::max_columns ? one_wave(tuning::element_state_blocks) : 0;
   auto workspace =
       scratch<float>(exec, workspace_rows<Rule> * wide_blocks * block_warps * partials.pitch);
-  launch("backward", wide_update_kernel<Rule>, wide_blocks, block_threads, context.stream, args,
-         partials, workspace.data());
+  launch<wide_update_kernel<Rule>>("backward", wide_blocks, context.stream, args, partials,
+                                   workspace.data());
   // Most trials end at once, which a small grid does sooner.
   const Index blocks = args.trial != nullptr ? one_wave(update_blocks<Rule>) : tiles;
-  launch("backward", update_kernel<Rule>, greater<Index>(blocks, 1), block_threads, context.stream,
-         args, partials, context.faults, &context.counters->finished_blocks);
+  launch<update_kernel<Rule>>("backward", greater<Index>(blocks, 1), context.stream, args, partials,
+                              context.faults, &context.counters->finished_blocks);
 }
 
 /// A group of lanes, as wide as the widest table needs, takes each term.
-JAGGED_DEFERRED __global__ __launch_bounds__(
-    block_threads, tuning::loop_resident_blocks) void dots_kernel(const DotArgs args, int lanes) {
+JAGGED_DEFERRED JAGGED_KERNEL(tuning::loop_resident_blocks)
+void dots_kernel(const DotArgs args, int lanes) {
   const Terms& terms = args.terms;
-  const Index i = (Index{blockIdx.x} * block_threads + threadIdx.x) / lanes;
+  const Index i = (Index{block_index()} * block_threads + thread_index()) / lanes;
   if (i >= terms.count || args.gate->closed) return;
   const BoundTable& table = terms.tables[terms.table_of(terms.serials[i])];
   const Index row = terms.serials[i] - table.first_serial;
@@ -65,9 +65,9 @@ JAGGED_DEFERRED __global__ __launch_bounds__(
 
 JAGGED_DEFERRED void run_dots(const gpu::Executor& exec, const DotArgs& args) {
   const int lanes = GeneralGroup::lanes_for(static_cast<int>(args.terms.widest));
-  launch("id_weights_backward", dots_kernel<>,
-         ceil_div<Index>(args.terms.count * lanes, block_threads), block_threads, exec.stream(),
-         args, lanes);
+  launch<dots_kernel<>>("id_weights_backward",
+                        ceil_div<Index>(args.terms.count * lanes, block_threads),
+                        launch_context(exec).stream, args, lanes);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -6,17 +6,18 @@
 //          take a second launch, through scratch.
 // Bound:   memory bandwidth. The gradients, weights and states of several terms load together.
 // Order:   a run adds the sums of later shares; those of later tiles, which a launch before has
-//          made; and the terms of its first share, from last to first. No GPU differs in that.
+//          made; and the terms of its first share, from last to first. Only a warp's width changes
+//          that.
 #pragma once
 
-#include <jagged/gpu/cuda/detail/last_block.cuh>
+#include <jagged/gpu/detail/last_block.cuh>
 #include <jagged/gpu/detail/term_tile.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 template <class Group>
-__device__ void sum_leading_piece(const BackwardArgs& args, int count, int dim, float* out,
-                                  TermTile& shared) {
+JAGGED_DEVICE void sum_leading_piece(const BackwardArgs& args, int count, int dim, float* out,
+                                     TermTile& shared) {
   const TermShare<Group> share(dim, 0, count);
   for (Group group = share.group; group.first_col < dim; group.first_col += Group::max_columns) {
     share.share_head(group, share.end, TermFormat::of(args), shared);
@@ -25,18 +26,16 @@ __device__ void sum_leading_piece(const BackwardArgs& args, int count, int dim, 
       share.add_heads(sum, thread(), 0, count, shared);
       store_row(group, out, sum);
     }
-    __syncthreads();
+    sync_block();
   }
 }
 
 /// Block `b` fills row `b + 1` of the partial sums, if a run reaches into that tile.
-JAGGED_DEFERRED __global__ __launch_bounds__(
-    block_threads,
-    tuning::loop_resident_blocks) void partials_kernel(const __grid_constant__ BackwardArgs args,
-                                                       const Partials partials) {
-  __shared__ TermTile shared;
+JAGGED_DEFERRED JAGGED_KERNEL(tuning::loop_resident_blocks)
+void partials_kernel(JAGGED_IN_PLACE(BackwardArgs) args, const Partials partials) {
+  JAGGED_SHARED(TermTile, shared);
   const Terms& terms = args.terms;
-  const Index tile = blockIdx.x + 1, first = tile * tile_terms;
+  const Index tile = block_index() + 1, first = tile * tile_terms;
   const Index serial = terms.serials[first - 1];
   if (terms.serials[first] != serial || terms.is_spare(serial) || args.gate->closed) return;
   if (block_warp() == block_warps - 1) {  // which a short piece leaves idle
@@ -54,13 +53,13 @@ JAGGED_DEFERRED __global__ __launch_bounds__(
       shared.terms[i] = {args.gradient.row(term.source), term.factor, 0, {}, false};
       aligned &= holds_quads(shared.terms[i].gradient, args.gradient.format);
     }
-    count += __syncthreads_count(ours);
+    count += sync_block_count(ours);
   }
   const Index t = shared.tables_after[0] - 1;
   const BoundTable& table = terms.tables[t];
   if (!args.covers(t) || serial == table.first_serial + table.rows) return;
   const bool plain = aligned && table.dim % 4 == 0 && table.dim <= PlainGroup::max_columns;
-  if (__syncthreads_and(plain) != 0) {
+  if (sync_block_and(plain)) {
     sum_leading_piece<PlainGroup>(args, count, table.dim, partials[tile], shared);
   } else {
     sum_leading_piece<GeneralGroup>(args, count, table.dim, partials[tile], shared);
@@ -72,8 +71,8 @@ template <class Rule>
 class StagedRows {
  public:
   /// Returns whether the row is aligned.
-  __device__ bool stage(const UpdateArgs<Rule>& args, int i, Index term, const BoundTable& table,
-                        TermTarget target) {
+  JAGGED_DEVICE bool stage(const UpdateArgs<Rule>& args, int i, Index term, const BoundTable& table,
+                           TermTarget target) {
     constexpr bool stateful = element_states<Rule> + row_states<Rule> > 0;
     const RowPlace at = args.place(table, stateful ? args.states[target.table] : TableState{},
                                    target.row, term, element_states<Rule>, row_states<Rule>);
@@ -90,14 +89,14 @@ class StagedRows {
            at.element_plane % 4 == 0;
   }
 
-  __device__ __forceinline__ RowPlace place(int i) const {
+  JAGGED_DEVICE_INLINE RowPlace place(int i) const {
     const Planes elements = element_states<Rule> > 0 ? elements_[i] : Planes{};
     const Planes scalars = row_states<Rule> > 0 ? scalars_[i] : Planes{};
     return {weights_[i], elements.first, elements.pitch, scalars.first, scalars.pitch};
   }
 
-  __device__ std::uint64_t noise(int i) const { return tags_[i]; }
-  __device__ Index serial(int i) const { return static_cast<Index>(tags_[i]); }
+  JAGGED_DEVICE std::uint64_t noise(int i) const { return tags_[i]; }
+  JAGGED_DEVICE Index serial(int i) const { return static_cast<Index>(tags_[i]); }
 
  private:
   struct alignas(16) Planes {
@@ -121,7 +120,7 @@ struct RuleInput {
 
 /// Whether this thread's part of a row has passed its trial.
 template <class Rule>
-__device__ __forceinline__ bool is_fit(auto& row, Format format) {
+JAGGED_DEVICE_INLINE bool is_fit(auto& row, Format format) {
   float misfits = row.own_sum([format](float w, float /*g*/, auto... states) {
     return (fits(w, format) && ... && is_finite(states)) ? 0.0f : 1.0f;
   });
@@ -133,11 +132,10 @@ __device__ __forceinline__ bool is_fit(auto& row, Format format) {
 /// Takes the terms `last - k` for `k` in `[0, Count)`, as far as `first`. Adds each to `sum`, and
 /// updates a row if its run begins there. Only a PlainGroup takes several, as they share a format.
 template <int Count, class Rule, class Group>
-__device__ __forceinline__ void take_terms(const UpdateArgs<Rule>& args,
-                                           const RuleInput<Rule>& input, const Group& lanes,
-                                           int first, int last, const TermTile& shared,
-                                           const StagedRows<Rule>& rows,
-                                           typename Group::Fragment& sum) {
+JAGGED_DEVICE_INLINE void take_terms(const UpdateArgs<Rule>& args, const RuleInput<Rule>& input,
+                                     const Group& lanes, int first, int last,
+                                     const TermTile& shared, const StagedRows<Rule>& rows,
+                                     typename Group::Fragment& sum) {
   StagedTerm terms[Count];
 #pragma unroll
   for (int k = 0; k < Count; ++k) terms[k] = shared.terms[greater(last - k, first)];
@@ -190,9 +188,9 @@ __device__ __forceinline__ void take_terms(const UpdateArgs<Rule>& args,
 
 /// All threads must call it.
 template <class Group, class Rule>
-__device__ __forceinline__ void update_tile(const UpdateArgs<Rule>& args, Index tile,
-                                            const Partials& partials, TermTile& shared,
-                                            const StagedRows<Rule>& rows) {
+JAGGED_DEVICE_INLINE void update_tile(const UpdateArgs<Rule>& args, Index tile,
+                                      const Partials& partials, TermTile& shared,
+                                      const StagedRows<Rule>& rows) {
   const RuleInput<Rule> input{TermFormat::of(args), args.numbers(), 1 / args.loss_scale()};
   const int count = shared.count;
   const TermShare<Group> share(shared.widest(), shared.next_run(0, count), count);
@@ -218,13 +216,14 @@ inline constexpr int update_blocks = element_states<Rule> > 0 ? tuning::element_
                                                               : tuning::stateless_blocks;
 
 template <class Rule>
-__global__ __launch_bounds__(block_threads, update_blocks<Rule>) void update_kernel(
-    const __grid_constant__ UpdateArgs<Rule> args, const Partials partials, Faults faults,
-    unsigned* finished_blocks) {
-  __shared__ TermTile shared;
-  __shared__ StagedRows<Rule> rows;
+JAGGED_KERNEL(update_blocks<Rule>)
+void update_kernel(JAGGED_IN_PLACE(UpdateArgs<Rule>) args, const Partials partials, Faults faults,
+                   unsigned* finished_blocks) {
+  JAGGED_SHARED(TermTile, shared);
+  JAGGED_SHARED(StagedRows<Rule>, rows);
   const bool runs = args.runs();
-  for (Index tile = blockIdx.x; runs && tile * tile_terms < args.terms.count; tile += gridDim.x) {
+  for (Index tile = block_index(); runs && tile * tile_terms < args.terms.count;
+       tile += grid_blocks()) {
     const bool plain = stage_terms<false>(
         args, tile, shared, [&](int i, const BoundTable& table, TermTarget target) {
           return rows.stage(args, i, tile * tile_terms + i, table, target);
@@ -234,11 +233,11 @@ __global__ __launch_bounds__(block_threads, update_blocks<Rule>) void update_ker
     } else if (shared.widest() > 0) {
       update_tile<GeneralGroup>(args, tile, partials, shared, rows);
     }
-    __syncthreads();
+    sync_block();
   }
   if (args.decision.schedule == nullptr) return;
-  if ((runs ? is_last_block(finished_blocks) : blockIdx.x == 0) && thread() == 0)
+  if ((runs ? is_last_block(finished_blocks) : block_index() == 0) && thread() == 0)
     args.decide(faults);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

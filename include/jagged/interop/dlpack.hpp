@@ -6,8 +6,24 @@
 
 #include <dlpack/dlpack.h>
 
+// A file's GPU is that of its compiler, or else CUDA's. Each has its own copy of the calls.
+#if defined(JAGGED_SYCL_COMPILER)
+#define JAGGED_DLPACK_GPU for_oneapi
+#elif defined(JAGGED_HIP_COMPILER)
+#define JAGGED_DLPACK_GPU for_rocm
+#else
+#define JAGGED_DLPACK_GPU for_cuda
+#endif
+
 namespace jagged {
 namespace detail {
+
+/// DLPack's numbers, of which headers before 0.7 lack the last.
+enum class DLPackGpu : std::uint8_t { for_cuda = kDLCUDA, for_rocm = kDLROCM, for_oneapi = 14 };
+
+constexpr const char* platform_of(DLPackGpu gpu) {
+  return gpu == DLPackGpu::for_cuda ? "CUDA" : gpu == DLPackGpu::for_rocm ? "ROCm" : "oneAPI";
+}
 
 constexpr DLDataType dlpack_type(DType type) {
   constexpr int boolean = 6;  // which headers before 0.8 do not name
@@ -34,15 +50,21 @@ inline bool has_type(const DLTensor& tensor, DType type) {
 }
 
 template <class Space>
-void require_space(const DLTensor& tensor) {
+void require_space(const DLTensor& tensor, DLPackGpu own) {
   const auto kind = load_unaligned<std::int32_t>(&tensor.device.device_type);  // maybe a newer one
-  const bool host = kind == kDLCPU || kind == kDLCUDAHost, device = kind == kDLCUDA;
-  if (kind == kDLCUDAManaged || (on_host<Space> ? host : device)) return;
-  fail<ShapeError>("from_dlpack: the tensor is on ",
-                   host     ? "the host"
-                   : device ? "a GPU"
-                            : message("a device of type ", kind),
-                   ", but a view on ", on_host<Space> ? "the host" : "a GPU", " was asked for");
+  const bool managed = kind == kDLCUDAManaged;
+  const bool host = kind == kDLCPU || kind == kDLCUDAHost || kind == kDLROCMHost;
+  const auto is_on = [&](DLPackGpu gpu) {
+    return (managed ? kDLCUDA : kind) == static_cast<int>(gpu);
+  };
+  if (on_host<Space> ? host || managed : is_on(own)) return;
+  std::string place = host ? "the host" : message("a device of type ", kind);
+  for (const DLPackGpu gpu : {DLPackGpu::for_cuda, DLPackGpu::for_rocm, DLPackGpu::for_oneapi}) {
+    if (is_on(gpu)) place = message("a GPU of ", platform_of(gpu));
+  }
+  fail<ShapeError>("from_dlpack: the tensor is on ", place, ", but a view on ",
+                   on_host<Space> ? "the host" : message("a GPU of ", platform_of(own)),
+                   " was asked for");
 }
 
 inline constexpr std::uint64_t dlpack_read_only = 1;
@@ -111,6 +133,8 @@ auto moved_or_viewed(A&& array) {
 
 }  // namespace detail
 
+inline namespace JAGGED_DLPACK_GPU {
+
 /// A view of a tensor with two dimensions, or of one with one as a column. `T` may be const. Pass
 /// a DLManagedTensorVersioned, or the `dl_tensor` of a DLManagedTensor, and keep that alive. A view
 /// does not know which GPU it is on, so compare `device.device_id` with yours.
@@ -120,7 +144,7 @@ template <class T, class Space = Host>
   requires Storable<std::remove_const_t<T>>
 MatrixView<T, Space> matrix_from_dlpack(const DLTensor& tensor) {
   constexpr DType type = dtype_of<std::remove_const_t<T>>;
-  detail::require_space<Space>(tensor);
+  detail::require_space<Space>(tensor, detail::DLPackGpu::JAGGED_DLPACK_GPU);
   if (!detail::has_type(tensor, type)) detail::refuse_type(tensor, to_string(type));
   if (tensor.ndim != 1 && tensor.ndim != 2) {
     detail::fail<ShapeError>("from_dlpack: the tensor has ", tensor.ndim,
@@ -201,8 +225,10 @@ template <class Managed = DLManagedTensor, detail::ArrayLike A>
   requires Storable<detail::ValueOf<A>> && std::same_as<detail::SpaceOf<A>, Device>
 [[nodiscard]] Managed* to_dlpack(A&& array, int device,
                                  std::shared_ptr<const void> owner = nullptr) {
+  const auto kind = static_cast<DLDeviceType>(detail::DLPackGpu::JAGGED_DLPACK_GPU);
   return detail::export_dlpack<Managed>(detail::moved_or_viewed(std::forward<A>(array)),
-                                        {kDLCUDA, device}, std::move(owner));
+                                        {kind, device}, std::move(owner));
 }
 
+}  // namespace JAGGED_DLPACK_GPU
 }  // namespace jagged

@@ -45,7 +45,8 @@ void group_ids(const Exec& exec, const Tables& tables,
     grouping.order.join();
     // Its memory is one stream's, so another starts afresh.
     const auto& order = grouping.order.order;
-    if (order && !order->is_home(exec.stream()) && !grouping.in_graph && !detail::in_capture(exec))
+    if (order && !order->is_home(exec.allocator().stream) && !grouping.in_graph &&
+        !detail::in_capture(exec))
       out = {};
   }
   grouping.plan = {};  // or a failure would leave the last batch in it

@@ -29,15 +29,20 @@ DRY = Dry()
 
 @functools.cache
 def binary(device_type: str) -> Any:
-    """Loaded on first use, so that CUDA's is never loaded where there is no GPU."""
+    """Loaded on first use, so that a GPU's is never loaded where there is none."""
     return importlib.import_module(f"{PACKAGE}._{device_type}")
 
 
 @functools.cache
 def lacks_kernels(device: torch.device) -> bool:
-    if device.type == "cuda" and torch.version.hip is None:
-        return importlib.util.find_spec(f"{PACKAGE}._cuda") is None
+    if device.type == "xpu" or (device.type == "cuda" and torch.version.hip is None):
+        return importlib.util.find_spec(f"{PACKAGE}._{device.type}") is None
     return bool(device.type != "cpu")
+
+
+def can_wait_for(tensor: Tensor) -> bool:
+    """Whether it is on a GPU, outside a graph's capture."""
+    return bool(tensor.is_xpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()))
 
 
 class PerThread(threading.local):
@@ -63,7 +68,8 @@ def planned(session: Session, texts: object, buffers: list[Tensor], make: Callab
 
 def _open(key: object, device: torch.device, threads: int, stream: int) -> Session:
     allocate = functools.partial(torch.empty, dtype=torch.uint8, device=device)
-    session = _mine.sessions[key] = binary(device.type).Session(threads, stream, allocate)
+    gpu = -1 if device.type == "cpu" else device.index
+    session = _mine.sessions[key] = binary(device.type).Session(threads, gpu, stream, allocate)
     return session
 
 
@@ -78,8 +84,10 @@ def on(device: torch.device) -> Iterator[Session]:
     if device.type == "cpu":
         yield on_cpu()
         return
-    with torch.cuda.device(device):
-        key = device, torch.cuda.current_stream().cuda_stream
-        session = _mine.sessions.get(key) or _open(key, device, 1, key[1])
+    vendor = getattr(torch, device.type)
+    with vendor.device(device):
+        stream = vendor.current_stream()
+        key = device, stream.sycl_queue if device.type == "xpu" else stream.cuda_stream
+        session = _mine.sessions.get(key) or _open(key, stream.device, 1, key[1])
         session.raise_errors(False)
         yield session

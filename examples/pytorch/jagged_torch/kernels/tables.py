@@ -38,7 +38,7 @@ class Batch:
     ) -> None:
         weights = None if weights is None else weights.float().contiguous()
         self.tensors = ids.contiguous(), wide(offsets), weights
-        self.binary = sessions.binary("cpu" if ids.is_cpu else "cuda")
+        self.binary = sessions.binary(ids.device.type)
         self.view = self.binary.Batch(*self.tensors, strides)
 
 
@@ -73,7 +73,7 @@ def look_up(
         return batch.binary.Lookup(session, parsed.bind(batch.binary, buffers))
 
     planned(session, layout, buffers, make).run(session, batch.view, out)
-    if parsed.bad_ids == "raise" and ids.is_cuda and not torch.cuda.is_current_stream_capturing():
+    if parsed.bad_ids == "raise" and sessions.can_wait_for(ids):
         session.raise_errors(True)
     if parsed.bad_ids == "warn" and (bad_id := session.take_warning()):
         warn_of_bad_id(layout, bad_id)

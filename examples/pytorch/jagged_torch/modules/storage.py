@@ -47,7 +47,11 @@ def zeros(size: int, buffer: int, dtype: torch.dtype, device: torch.device) -> T
 def choose_device(device: torch.device | str | int | None, on_cpu: bool) -> torch.device:
     if device is not None:
         return torch.device(device)
-    return torch.device("cpu") if on_cpu else torch.device("cuda", torch.cuda.current_device())
+    if on_cpu:
+        return torch.device("cpu")
+    if torch.xpu.is_available() and not torch.cuda.is_available():
+        return torch.device("xpu", torch.xpu.current_device())
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def checked_table_map(feature_table_map: Sequence[int] | None, tables: int) -> list[int]:

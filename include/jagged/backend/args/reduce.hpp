@@ -7,6 +7,7 @@
 #pragma once
 
 #include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/detail/int128.hpp>
 #include <jagged/backend/format.hpp>
 #include <jagged/core/half.hpp>
 #include <jagged/core/status.hpp>
@@ -29,7 +30,7 @@ namespace detail {
 /// What sums of `T` are kept in.
 template <class T>
 using Accumulator = std::conditional_t<
-    std::same_as<T, std::int64_t>, __int128_t,
+    std::same_as<T, std::int64_t>, Int128,
     std::conditional_t<std::integral<T>, Index, std::conditional_t<Floating<T>, float, double>>>;
 
 /// A result as a `T`. Reports one that `T` cannot hold.

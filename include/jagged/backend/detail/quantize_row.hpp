@@ -6,22 +6,15 @@
 #pragma once
 
 #include <jagged/backend/detail/stored_rows.hpp>
+#include <jagged/backend/math.hpp>
 
 namespace jagged::detail {
 
-#ifdef __CUDA_ARCH__
+#ifdef JAGGED_DEVICE_CODE
 inline constexpr int quantize_block = 4;  // more would spill
 #else
 inline constexpr int quantize_block = 16;
 #endif
-
-JAGGED_HOST_DEVICE inline float exact_quotient(float a, float b) {
-#ifdef __CUDA_ARCH__
-  return __fdiv_rn(a, b);
-#else
-  return a / b;
-#endif
-}
 
 struct RowRange {
   float low;

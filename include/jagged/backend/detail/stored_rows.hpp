@@ -7,7 +7,7 @@ namespace jagged::detail {
 
 template <class T>
 JAGGED_HOST_DEVICE T load_unaligned(const void* from) {
-#ifdef __CUDA_ARCH__
+#ifdef JAGGED_DEVICE_CODE
   if (is_aligned(from, sizeof(T)))
     return *static_cast<const T*>(from);  // else a load for each byte
 #endif
@@ -76,7 +76,7 @@ struct StoredRows {
 
   /// `count` values of a row, from column `first`.
   JAGGED_HOST_DEVICE void decode(Index row, Index first, int count, float* out) const {
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
     if (format == Format::fp32) {
       __builtin_memcpy(out, data + row * stride + first * size_of<float>,
                        to_size(count) * sizeof(float));

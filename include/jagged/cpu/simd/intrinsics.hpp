@@ -3,7 +3,7 @@
 
 #include <jagged/cpu/simd.hpp>
 
-#if defined(__aarch64__) && !defined(__CUDA_ARCH__)
+#if defined(__aarch64__) && !defined(JAGGED_DEVICE_CODE)
 #include <arm_neon.h>
 #elif !defined(JAGGED_X86)
 #elif defined(__clang__) || __GNUC__ > 16 || defined(_IMMINTRIN_H_INCLUDED)

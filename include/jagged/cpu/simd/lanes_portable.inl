@@ -52,7 +52,7 @@ struct Lanes<4> {
   JAGGED_TARGET_INLINE static Vector load(const Half* from) {
 #if defined(JAGGED_TARGET_HAS_F16C)
     return _mm_cvtph_ps(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
-#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
+#elif defined(__aarch64__) && !defined(JAGGED_DEVICE_CODE)
     return vcvt_f32_f16(vreinterpret_f16_u16(
         vreinterpret_u16_u8(vld1_u8(reinterpret_cast<const std::uint8_t*>(from)))));
 #else
@@ -109,7 +109,7 @@ struct Lanes<4> {
   JAGGED_TARGET_INLINE static Vector sqrt(Vector value) {
 #if defined(JAGGED_X86)
     return _mm_sqrt_ps(value);
-#elif defined(__aarch64__) && !defined(__CUDA_ARCH__)
+#elif defined(__aarch64__) && !defined(JAGGED_DEVICE_CODE)
     return vsqrtq_f32(value);
 #else
     for (int i = 0; i < 4; ++i) value[i] = __builtin_sqrtf(value[i]);

@@ -57,7 +57,7 @@ struct MoveBlocks {
         float* const own = block.array + block.offset + place * block.stride + col;
         Wire* const wire = reinterpret_cast<Wire*>(blocks[b].wire) + (first - start);
         const float scale = block.scales != nullptr ? factor * block.scales[place] : factor;
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
         // A block's rows lie too far apart for the hardware to prefetch them.
         const Index later = block.places ? block.places[lesser(row + 4, block.rows - 1)] : row + 4;
         prefetch(own, (later - place) * block.stride * size_of<float>,
@@ -85,7 +85,7 @@ struct MoveBlocks {
   template <bool Adding, class From, class To>
   JAGGED_HOST_DEVICE static void move(const From* from, To* to, Index size, float scale) {
     Index i = 0;
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
     constexpr int run = 16;  // of a fixed size, which compilers vectorize
     for (; size - i >= run; i += run) {
       float values[run];

@@ -6,9 +6,9 @@
 #pragma once
 
 #include <jagged/backend/bag_offsets.hpp>
-#include <jagged/gpu/cuda/detail/warp.cuh>
+#include <jagged/gpu/detail/warp.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 struct BagWalk : BagOffsets {
   int share_items;
@@ -27,7 +27,7 @@ struct BagWalk : BagOffsets {
   Index blocks() const { return ceil_div<Index>(shares, block_warps); }
 
   /// The item after the one that marks a bag's end, if items start at the first offset.
-  __device__ Index operator[](Index bag) const { return clamped_at(bag + 1) + bag + 1; }
+  JAGGED_DEVICE Index operator[](Index bag) const { return clamped_at(bag + 1) + bag + 1; }
 };
 
 /// A warp's share. Its last bag goes on in a later one, if it is a bag at all.
@@ -39,7 +39,9 @@ struct BagShare {
   int last;
 };
 
-__device__ inline Index share_index() { return Index{blockIdx.x} * block_warps + block_warp(); }
+JAGGED_DEVICE inline Index share_index() {
+  return Index{block_index()} * block_warps + block_warp();
+}
 
 /// One warp's part of shared memory, where it keeps what would otherwise hold registers.
 template <int BatchBags>
@@ -51,19 +53,19 @@ struct BagWalker {
   static constexpr int beyond = INT32_MAX;
 
   /// All threads must call it. Returns whether there is a share for this warp.
-  __device__ bool find_share(const BagWalk& walk) {
+  JAGGED_DEVICE bool find_share(const BagWalk& walk) {
     // Neighbours agree on their boundary even if the offsets lie, so each bag is checked.
-    __shared__ Index first_bags[block_warps + 1];
+    JAGGED_SHARED(Index[block_warps + 1], first_bags);
     constexpr int lanes = warp_threads / 2;
     const Index base = walk.clamped_at(0), end = walk.clamped_at(walk.bags);
     if (thread() / lanes <= block_warps) {
-      const Index index = Index{blockIdx.x} * block_warps + thread() / lanes;
+      const Index index = Index{block_index()} * block_warps + thread() / lanes;
       Index bag = index == 0 ? 0 : walk.bags;
       if (index > 0 && index < walk.shares)
         bag = warp_first_above<lanes>(walk, 0, walk.bags, base + index * walk.share_items);
       if (thread() % lanes == 0) first_bags[thread() / lanes] = bag;
     }
-    __syncthreads();
+    sync_block();
 
     const Index item = base + share_index() * walk.share_items;
     const Index first_bag = first_bags[block_warp()];
@@ -75,14 +77,14 @@ struct BagWalker {
       share = {first_bag, last_bag, origin, static_cast<int>(first - origin),
                static_cast<int>(last - origin)};
     bounds[BatchBags + 1 + warp_lane()] = beyond;
-    __syncwarp();
+    sync_warp();
     return share_index() < walk.shares;
   }
 
   /// Calls `visit(first_bag, count)` with each batch of the share's bags staged, the last bag
   /// included, and their positions times `scale`. Reports offsets that lie, and stops there.
-  __device__ __forceinline__ void walk_bags(const BagWalk& walk, int scale, Faults faults,
-                                            const auto& visit) {
+  JAGGED_DEVICE_INLINE void walk_bags(const BagWalk& walk, int scale, Faults faults,
+                                      const auto& visit) {
 #pragma unroll 1
     for (Index bag = share.first_bag;; bag += BatchBags) {
       const auto count =
@@ -91,16 +93,15 @@ struct BagWalker {
       const bool good = walk.offsets.is_wide() ? stage<std::int64_t>(walk, bag, count, scale)
                                                : stage<std::int32_t>(walk, bag, count, scale);
       if (!good) return report_lies(walk, bag, count, faults);
-      __syncwarp();
+      sync_warp();
       visit(bag, count);
-      __syncwarp();
+      sync_warp();
     }
   }
 
  private:
   template <class Offset>
-  __device__ __forceinline__ bool stage(const BagWalk& walk, Index first_bag, int count,
-                                        int scale) {
+  JAGGED_DEVICE_INLINE bool stage(const BagWalk& walk, Index first_bag, int count, int scale) {
     constexpr int per_lane = BatchBags / warp_threads;
     using Word = std::make_unsigned_t<Offset>;
     const Offset* const offsets = walk.offsets.as<Offset>() + first_bag;
@@ -124,19 +125,19 @@ struct BagWalker {
     for (int k = 0; k < per_lane; ++k) {
       // The first lane takes what the last had in the round before.
       const Word begin =
-          __shfl_sync(whole_warp, warp_lane() == warp_threads - 1 ? before : ends[k], thread() - 1);
+          from_lane(warp_lane() == warp_threads - 1 ? before : ends[k], thread() - 1);
       before = ends[k];
       lies |= begin > ends[k] || ends[k] > most;
       bounds[k * warp_threads + warp_lane() + 1] =
           k * warp_threads < left ? position(ends[k]) : beyond;
     }
-    return __any_sync(whole_warp, lies) == 0;
+    return !any_lane(lies);
   }
 
-  __device__ __noinline__ static void report_lies(const BagWalk& walk, Index first_bag, int count,
-                                                  Faults faults) {
+  JAGGED_DEVICE_CALL static void report_lies(const BagWalk& walk, Index first_bag, int count,
+                                             Faults faults) {
     for (int i = warp_lane(); i < count; i += warp_threads) walk.check(first_bag + i, faults);
   }
 };
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -5,7 +5,7 @@
 #include <jagged/gpu/detail/row_slice.cuh>
 #include <jagged/gpu/detail/shared_bags.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 struct alignas(8) StagedWeight {
   static constexpr int none = -1;
@@ -42,20 +42,20 @@ struct Staging {
 };
 
 /// Each staged id's weight times its row's bias. Only kernels for quantized tables pay for it.
-__device__ inline float* staged_biases() {
-  __shared__ float biases[Staging::id_slots];
+JAGGED_DEVICE inline float* staged_biases() {
+  JAGGED_SHARED(float[Staging::id_slots], biases);
   return biases;
 }
 
 /// Stands for the row of a bad id and of padding, so that the sums need test neither.
-__device__ inline const std::byte* row_of_zeros() {
-  static const uint4 zeros[tuning::max_slices_per_row] = {};
+JAGGED_DEVICE inline const std::byte* row_of_zeros() {
+  static const Words4 zeros[tuning::max_slices_per_row] = {};
   return reinterpret_cast<const std::byte*>(zeros);
 }
 
 /// Returns whether their offsets are good. Each of a thread's loads is issued before any is used.
-__device__ inline bool stage_bags(const PooledLaunch& args, Index out_bytes, Faults faults,
-                                  Staging& shared) {
+JAGGED_DEVICE inline bool stage_bags(const PooledLaunch& args, Index out_bytes, Faults faults,
+                                     Staging& shared) {
   const BoundFeature& feature = shared.tile.feature;
   const BagRun& run = shared.tile.run;
   const auto bags = static_cast<int>(lesser<Index>(run.bags, tuning::staged_bags));
@@ -79,26 +79,26 @@ __device__ inline bool stage_bags(const PooledLaunch& args, Index out_bytes, Fau
     const int bag = thread() + k * block_threads;
     if (bag < bags) shared.offsets[bag + 1] = ends[k], shared.out_rows[bag] = shares ? no_row : bag;
   }
-  __syncthreads();
+  sync_block();
 
   if (shares) find_first_users(args.shared.inverse, shared.tile, bags, shared.out_rows, faults);
   bool good = true;
   for (int bag = thread(); bag < bags; bag += block_threads) {
     const Index begin = shared.offsets[bag], end = shared.offsets[bag + 1];
-    shared.scales[bag] = feature.mean ? __frcp_rn(static_cast<float>(end - begin)) : 1.0f;
-    if (begin == end) atomicOr(&shared.any_empty, 1);
+    shared.scales[bag] = feature.mean ? exact_reciprocal(static_cast<float>(end - begin)) : 1.0f;
+    if (begin == end) atomic_or(&shared.any_empty, 1);
     if (args.is_bag(begin, end)) continue;
     good = false;
     report_bad_offsets(faults, feature, run.first_bag + bag, run.first_sample + bag, begin, end,
                        args.num_ids);
   }
-  return __syncthreads_and(good) != 0;
+  return sync_block_and(good);
 }
 
 /// Stages `count` ids from position `first`, and pads them to `slots`.
 template <class Row, class Id>
-__device__ void stage_ids(const PooledArgs& args, Index first, int count, int slots,
-                          Staging& shared) {
+JAGGED_DEVICE void stage_ids(const PooledArgs& args, Index first, int count, int slots,
+                             Staging& shared) {
   constexpr int per_thread = ceil_div(tuning::staged_ids, block_threads);
   const BoundFeature& feature = shared.tile.feature;
   // As `ids_of`, whose choice between widths would cost registers.
@@ -129,28 +129,28 @@ __device__ void stage_ids(const PooledArgs& args, Index first, int count, int sl
           Quantized<Row> ? feature.scales[ids[k]] : ScaleAndBias{});
     } else {
       put(i, row_of_zeros(), 0, {});
-      atomicAdd(&shared.bad_ids, 1ULL);
+      atomic_add(&shared.bad_ids, 1ULL);
       const Index position = first + i;
-      atomicMin(&shared.first_bad_id, static_cast<unsigned long long>(position));
+      atomic_min(&shared.first_bad_id, static_cast<unsigned long long>(position));
     }
   }
-  __syncthreads();
+  sync_block();
 
   for (int bag = thread(); bag < shared.bags; bag += block_threads) {
     const Index end = shared.offsets[bag + 1];
     if (end > shared.offsets[bag] && in_range(end - 1 - first, count))
       shared.weights[end - 1 - first].ended_bag = bag;
   }
-  __syncthreads();
+  sync_block();
 }
 
 /// For one thread, after the sums, whose registers a call would disturb.
-__device__ inline void handle_bad_ids(const PooledArgs& args, Faults faults,
-                                      unsigned long long* skipped_ids, const Staging& shared) {
+JAGGED_DEVICE inline void handle_bad_ids(const PooledArgs& args, Faults faults,
+                                         unsigned long long* skipped_ids, const Staging& shared) {
   const PooledTile& tile = shared.tile;
   if (tile.feature.mapped) return;
   if (args.skip_bad_ids) {
-    if (tile.feature.first_tile) atomicAdd(skipped_ids, shared.bad_ids);
+    if (tile.feature.first_tile) atomic_add(skipped_ids, shared.bad_ids);
     return;
   }
   const auto position = static_cast<Index>(shared.first_bad_id);
@@ -159,4 +159,4 @@ __device__ inline void handle_bad_ids(const PooledArgs& args, Faults faults,
                 position, args.ids[position]);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

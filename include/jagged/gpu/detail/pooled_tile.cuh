@@ -1,14 +1,15 @@
 // Which bags a block of a pooled lookup takes.
 //
 // Only the device knows how many ids each feature has, and a block cannot afford to ask thousands
-// of features. So the host deals blocks to *cohorts* of up to 32 features, by their widths alone,
-// and each block deals those of its cohort by their ids too: a lane asks each feature.
+// of features. So the host deals blocks to *cohorts* of up to a warp of features, by their widths
+// alone, and each block deals those of its cohort by their ids too: a lane asks each feature.
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
-#include <jagged/gpu/cuda/detail/warp.cuh>
+#include <jagged/backend/math.hpp>
+#include <jagged/gpu/detail/warp.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// A formula, so that one bound plan serves every batch with no table to upload. Each feature gets
 /// one block, and its share of the spare ones.
@@ -19,7 +20,7 @@ struct BlockMap {
   int cohort_features;
   int cohorts;
 
-  __host__ __device__ Index first_block(Index feature, Index work_before) const {
+  JAGGED_HOST_DEVICE Index first_block(Index feature, Index work_before) const {
     return (work_before * spare_per_work >> fraction_bits) + feature;
   }
 };
@@ -31,13 +32,13 @@ struct PooledLaunch : PooledArgs {
 
   Index blocks() const { return map.first_block(num_features, total_work); }
 
-  __device__ BagRun bags_of(Index feature) const {
+  JAGGED_DEVICE BagRun bags_of(Index feature) const {
     if (shared_bags == nullptr) return run(feature);
     const std::int32_t* const first = shared.first_bags + features[feature].key;
     return {first[0], first[1] - first[0], 0, features[feature].column, out_stride};
   }
 
-  __device__ BagRun without_first(const BagRun& all, Index bags) const {
+  JAGGED_DEVICE BagRun without_first(const BagRun& all, Index bags) const {
     const Index rows = shared_bags == nullptr ? bags : 0;  // or they go by sample
     return {all.first_bag + bags, all.bags - bags, all.first_sample + bags,
             all.out_offset + rows * all.out_stride, all.out_stride};
@@ -56,15 +57,15 @@ struct PooledTile {
 struct CohortStarts {
   const PooledLaunch& args;
 
-  __device__ Index operator[](Index cohort) const {
+  JAGGED_DEVICE Index operator[](Index cohort) const {
     const Index f = cohort * args.map.cohort_features;
     return args.map.first_block(f, args.features[f].work_before);
   }
 };
 
 /// Block `block` of the `blocks` that share a feature's `run`.
-__device__ inline void cut_tile(const PooledLaunch& args, BagRun run, int block, int blocks,
-                                PooledTile& tile) {
+JAGGED_DEVICE inline void cut_tile(const PooledLaunch& args, BagRun run, int block, int blocks,
+                                   PooledTile& tile) {
   if (args.shared_bags != nullptr) {
     // Blocks beyond one for each bag sum the bags again, for other samples.
     tile.key_bags = static_cast<int>(run.bags);
@@ -83,9 +84,9 @@ __device__ inline void cut_tile(const PooledLaunch& args, BagRun run, int block,
 }
 
 /// For one warp. The tile has no bags if the block is spare.
-__device__ inline void find_tile(const PooledLaunch& args, PooledTile& tile) {
+JAGGED_DEVICE inline void find_tile(const PooledLaunch& args, PooledTile& tile) {
   const BlockMap& map = args.map;
-  const Index cohort = warp_first_above(CohortStarts{args}, 1, map.cohorts, blockIdx.x) - 1;
+  const Index cohort = warp_first_above(CohortStarts{args}, 1, map.cohorts, block_index()) - 1;
   const Index first = cohort * map.cohort_features;
   const auto count =
       static_cast<int>(lesser<Index>(args.num_features - first, map.cohort_features));
@@ -97,23 +98,22 @@ __device__ inline void find_tile(const PooledLaunch& args, PooledTile& tile) {
   const Index rows_out = args.shared_bags != nullptr ? args.shared.inverse.samples : run.bags;
   const Index cost = warp_lane() < count ? (ids + rows_out) * feature.work : 0;
 
-  const auto from_lane = [](int lane, Index x) { return __shfl_sync(whole_warp, x, lane); };
-  const Index first_block = map.first_block(first, from_lane(0, feature.work_before));
+  const Index first_block = map.first_block(first, from_lane(feature.work_before, 0));
   const Index last_block =
-      map.first_block(first + count, from_lane(count - 1, feature.work_before + feature.work));
+      map.first_block(first + count, from_lane(feature.work_before + feature.work, count - 1));
   const auto spare = static_cast<int>(last_block - first_block) - count;
   const Index through = warp_inclusive_sum(cost);
-  const Index total = from_lane(count - 1, through);
-  // An intrinsic, which no flag for fast math can keep from rising with `through`.
-  const float share = __fdiv_rn(static_cast<float>(through), static_cast<float>(total));
+  const Index total = from_lane(through, count - 1);
+  // Exact, so that it rises with `through`.
+  const float share = exact_quotient(static_cast<float>(through), static_cast<float>(total));
   const int dealt = lesser(static_cast<int>(share * static_cast<float>(spare)), spare);
   const int end = warp_lane() + 1 + (through < total ? dealt : spare);
-  const int before = __shfl_up_sync(whole_warp, end, 1), begin = warp_lane() > 0 ? before : 0;
+  const int before = from_lane_below(end, 1), begin = warp_lane() > 0 ? before : 0;
 
-  const auto block = static_cast<int>(blockIdx.x - first_block);
+  const auto block = static_cast<int>(block_index() - first_block);
   if (block < begin || block >= end) return;
   tile.feature = feature;
   cut_tile(args, run, block - begin, end - begin, tile);
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

@@ -6,8 +6,9 @@
 
 #include <jagged/backend/detail/rounding.hpp>
 #include <jagged/backend/format.hpp>
+#include <jagged/gpu/detail/vendor.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 struct alignas(16) Quad {
   float values[4];
@@ -16,34 +17,34 @@ struct alignas(16) Quad {
 /// Loads the first `count` of the columns from `from`, as they are stored: `widen` is left for
 /// later, so that other loads can be issued meanwhile. `Whole` promises an aligned quad.
 template <bool Whole>
-__device__ __forceinline__ Quad load_quad(const float* from, int count) {
-  __builtin_assume(__isGlobal(from));
+JAGGED_DEVICE_INLINE Quad load_quad(const float* from, int count) {
+  JAGGED_ASSUME_GLOBAL(from);
   if (Whole || (count >= 4 && is_aligned(from, 16))) return *reinterpret_cast<const Quad*>(from);
   return {{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0}};
 }
 
 template <bool Whole>
-__device__ __forceinline__ Quad load_quad(const std::uint16_t* from, int count) {
-  __builtin_assume(__isGlobal(from));
+JAGGED_DEVICE_INLINE Quad load_quad(const std::uint16_t* from, int count) {
+  JAGGED_ASSUME_GLOBAL(from);
   const auto element = [&](int i) -> unsigned { return i < count ? from[i] : 0; };
-  const uint2 pairs = Whole || (count >= 4 && is_aligned(from, 8))
-                          ? *reinterpret_cast<const uint2*>(from)
-                          : uint2{element(0) | element(1) << 16, element(2) | element(3) << 16};
-  return {{__uint_as_float(pairs.x), __uint_as_float(pairs.y), 0, 0}};
+  const Words2 pairs = Whole || (count >= 4 && is_aligned(from, 8))
+                           ? *reinterpret_cast<const Words2*>(from)
+                           : Words2{element(0) | element(1) << 16, element(2) | element(3) << 16};
+  return {{float_of_bits(pairs.x), float_of_bits(pairs.y), 0, 0}};
 }
 
 template <class T>
-__device__ __forceinline__ Quad widen(const Quad& stored) {
+JAGGED_DEVICE_INLINE Quad widen(const Quad& stored) {
   const auto element = [&](int i) -> float {
     return bit_cast<T>(
-        static_cast<std::uint16_t>(__float_as_uint(stored.values[i / 2]) >> i % 2 * 16));
+        static_cast<std::uint16_t>(bits_of_float(stored.values[i / 2]) >> i % 2 * 16));
   };
   return {{element(0), element(1), element(2), element(3)}};
 }
 
 template <bool Whole, class T>
-__device__ __forceinline__ void store_quad(T* to, int count, const Quad& quad) {
-  __builtin_assume(__isGlobal(to));
+JAGGED_DEVICE_INLINE void store_quad(T* to, int count, const Quad& quad) {
+  JAGGED_ASSUME_GLOBAL(to);
   struct alignas(4 * sizeof(T)) Vector {
     T elements[4];
   };
@@ -58,4 +59,4 @@ __device__ __forceinline__ void store_quad(T* to, int count, const Quad& quad) {
   }
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

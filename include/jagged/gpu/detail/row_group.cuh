@@ -2,10 +2,10 @@
 #pragma once
 
 #include <jagged/backend/args/update.hpp>
-#include <jagged/gpu/cuda/detail/warp.cuh>
 #include <jagged/gpu/detail/quad.cuh>
+#include <jagged/gpu/detail/warp.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// A power of two of neighbouring lanes, over which a tile's quads are dealt in turn, so that each
 /// load reads adjacent memory. `Plain` promises that all rows are alike, in whole and aligned
@@ -22,44 +22,44 @@ struct RowGroup {
     static constexpr int size = 4 * Quads;
     Quad parts[Quads];
 
-    __device__ __forceinline__ float& operator[](int i) { return parts[i / 4].values[i % 4]; }
+    JAGGED_DEVICE_INLINE float& operator[](int i) { return parts[i / 4].values[i % 4]; }
   };
 
   int lanes;
   int first_col;
   int dim;
 
-  __host__ __device__ static int lanes_for(int dim) {
+  JAGGED_HOST_DEVICE static int lanes_for(int dim) {
     int lanes = 1;
     while (lanes < warp_threads && lanes * Quads * 4 < dim) lanes *= 2;
     return lanes;
   }
 
-  __device__ int lane() const { return warp_lane() & (lanes - 1); }
-  __device__ unsigned mask() const {
+  JAGGED_DEVICE int lane() const { return warp_lane() & (lanes - 1); }
+  JAGGED_DEVICE LaneMask mask() const {
     return whole_warp >> (warp_threads - lanes) << (warp_lane() - lane());
   }
-  __device__ int col(int part) const { return first_col + 4 * (part * lanes + lane()); }
-  __device__ int count(int part) const { return dim - col(part); }
-  __device__ bool has(int i) const { return (Plain ? 0 : i % 4) < count(i / 4); }
-  __device__ RowGroup with_dim(int other) const { return {lanes, first_col, Plain ? dim : other}; }
+  JAGGED_DEVICE int col(int part) const { return first_col + 4 * (part * lanes + lane()); }
+  JAGGED_DEVICE int count(int part) const { return dim - col(part); }
+  JAGGED_DEVICE bool has(int i) const { return (Plain ? 0 : i % 4) < count(i / 4); }
+  JAGGED_DEVICE RowGroup with_dim(int other) const {
+    return {lanes, first_col, Plain ? dim : other};
+  }
 
   /// Every lane gets the same bits.
-  __device__ float sum(float x) const {
+  JAGGED_DEVICE float sum(float x) const {
     if (lanes == warp_threads) {  // shuffles with a constant mask are several times cheaper
 #pragma unroll
-      for (int distance = 1; distance < warp_threads; distance *= 2)
-        x += __shfl_xor_sync(whole_warp, x, distance);
+      for (int distance = 1; distance < warp_threads; distance *= 2) x += from_partner(x, distance);
       return x;
     }
 #pragma unroll 1
-    for (int distance = 1; distance < lanes; distance *= 2)
-      x += __shfl_xor_sync(mask(), x, distance);
+    for (int distance = 1; distance < lanes; distance *= 2) x += from_partner(x, distance, mask());
     return x;
   }
 };
 
-/// The usual rows: up to 128 columns, and no `max_norm`. It takes half the instructions.
+/// The usual rows: up to four columns a lane, and no `max_norm`. It takes half the instructions.
 using PlainGroup = RowGroup<1, true>;
 using GeneralGroup = RowGroup<2, false>;
 
@@ -68,11 +68,11 @@ template <class Group, int Count = 1>
 struct Fragments {
   typename Group::Fragment rows[Count];
 
-  __device__ __forceinline__ auto& operator[](int k) { return rows[k]; }
+  JAGGED_DEVICE_INLINE auto& operator[](int k) { return rows[k]; }
 
   /// Until `widen`, 16-bit elements are still as they were stored.
-  __device__ __forceinline__ void load(const Group& group, Format format, const auto& wanted,
-                                       const auto& address) {
+  JAGGED_DEVICE_INLINE void load(const Group& group, Format format, const auto& wanted,
+                                 const auto& address) {
     const auto load_as = [&]<class T>(T /*element*/) {
       for_quads([&](int k, int q, Quad& quad) {
         quad = {};
@@ -84,17 +84,18 @@ struct Fragments {
     format == Format::fp32 ? load_as(float{}) : load_as(std::uint16_t{});
   }
 
-  __device__ __forceinline__ void widen(Format format) {
+  JAGGED_DEVICE_INLINE void widen(Format format) {
     if (format == Format::fp32) return;
     const auto widen_as = [&]<class T>(T /*element*/) {
-      for_quads([](int /*k*/, int /*q*/, Quad& quad) { quad = gpu_backend::widen<T>(quad); });
+      for_quads(
+          [](int /*k*/, int /*q*/, Quad& quad) { quad = JAGGED_GPU_BACKEND::widen<T>(quad); });
     };
     format == Format::fp16 ? widen_as(Half{}) : widen_as(BFloat16{});
   }
 
   /// `noise(k)` is the seed of a row's stochastic rounding.
-  __device__ __forceinline__ void store(const Group& group, Format format, const auto& wanted,
-                                        const auto& address, bool stochastic, const auto& noise) {
+  JAGGED_DEVICE_INLINE void store(const Group& group, Format format, const auto& wanted,
+                                  const auto& address, bool stochastic, const auto& noise) {
     const auto store_as = [&]<class T>(T /*element*/) {
       for_quads([&](int k, int q, Quad& quad) {
         if (!wanted(k) || group.count(q) <= 0) return;
@@ -116,7 +117,7 @@ struct Fragments {
                              : store_as(BFloat16{});
   }
 
-  __device__ __forceinline__ void for_quads(const auto& visit) {
+  JAGGED_DEVICE_INLINE void for_quads(const auto& visit) {
 #pragma unroll
     for (int i = 0; i < Count * Group::quads; ++i)
       visit(i / Group::quads, i % Group::quads, rows[i / Group::quads].parts[i % Group::quads]);
@@ -125,7 +126,7 @@ struct Fragments {
 
 /// The same for one row.
 template <class Group>
-__device__ __forceinline__ auto load_row(const Group& group, const void* row, Format format) {
+JAGGED_DEVICE_INLINE auto load_row(const Group& group, const void* row, Format format) {
   Fragments<Group> one;
   one.load(group, format, [](int /*k*/) { return true; }, [&](int /*k*/) { return row; });
   one.widen(format);
@@ -133,10 +134,10 @@ __device__ __forceinline__ auto load_row(const Group& group, const void* row, Fo
 }
 
 template <class Group>
-__device__ __forceinline__ void store_row(const Group& group, void* row,
-                                          const typename Group::Fragment& fragment,
-                                          Format format = Format::fp32, bool stochastic = false,
-                                          std::uint64_t noise = 0) {
+JAGGED_DEVICE_INLINE void store_row(const Group& group, void* row,
+                                    const typename Group::Fragment& fragment,
+                                    Format format = Format::fp32, bool stochastic = false,
+                                    std::uint64_t noise = 0) {
   Fragments<Group>{{fragment}}.store(
       group, format, [](int /*k*/) { return true; }, [&](int /*k*/) { return row; }, stochastic,
       [&](int /*k*/) { return noise; });
@@ -147,14 +148,14 @@ template <class Rule>
 struct RowScalars {
   float values[greater(row_states<Rule>, 1)];
 
-  __device__ __forceinline__ void load(const RowPlace& place) {
+  JAGGED_DEVICE_INLINE void load(const RowPlace& place) {
 #pragma unroll
     for (int s = 0; s < row_states<Rule>; ++s) values[s] = place.scalars[s * place.scalar_plane];
   }
 
-  __device__ __forceinline__ void store(const auto& group, const RowPlace& place) const {
+  JAGGED_DEVICE_INLINE void store(const auto& group, const RowPlace& place) const {
     if constexpr (row_states<Rule> > 0) {
-      __syncwarp(group.mask());  // all have read them
+      sync_warp(group.mask());  // all have read them
 #pragma unroll
       for (int s = 0; s < row_states<Rule>; ++s) {
         if (group.lane() == 0) place.scalars[s * place.scalar_plane] = values[s];
@@ -175,17 +176,17 @@ struct RowInRegisters {
   typename Group::Fragment gradient;
   typename Group::Fragment elements[greater(element_states<Rule>, 1)];
 
-  __device__ float& state(int which) { return scalars.values[which]; }
-  __device__ float size() const { return static_cast<float>(group.dim); }
+  JAGGED_DEVICE float& state(int which) { return scalars.values[which]; }
+  JAGGED_DEVICE float size() const { return static_cast<float>(group.dim); }
 
-  __device__ __forceinline__ void each(const auto& f) {
+  JAGGED_DEVICE_INLINE void each(const auto& f) {
 #pragma unroll
     for (int i = 0; i < Group::Fragment::size; ++i) call(f, i, ElementStates<Rule>());
   }
 
-  __device__ __forceinline__ float sum(const auto& f) { return group.sum(own_sum(f)); }
+  JAGGED_DEVICE_INLINE float sum(const auto& f) { return group.sum(own_sum(f)); }
 
-  __device__ __forceinline__ float own_sum(const auto& f) {
+  JAGGED_DEVICE_INLINE float own_sum(const auto& f) {
     float total = 0;
 #pragma unroll
     for (int i = 0; i < Group::Fragment::size; ++i) {
@@ -197,8 +198,7 @@ struct RowInRegisters {
 
  private:
   template <class F, int... S>
-  __device__ __forceinline__ auto call(const F& f, int i,
-                                       std::integer_sequence<int, S...> /*states*/) {
+  JAGGED_DEVICE_INLINE auto call(const F& f, int i, std::integer_sequence<int, S...> /*states*/) {
     return f(weights[i], gradient[i], elements[S][i]...);
   }
 };
@@ -213,17 +213,17 @@ struct RowInMemory {
   float* elements;
   Index element_plane;
 
-  __device__ float& state(int which) { return scalars.values[which]; }
-  __device__ float size() const { return static_cast<float>(group.dim); }
+  JAGGED_DEVICE float& state(int which) { return scalars.values[which]; }
+  JAGGED_DEVICE float size() const { return static_cast<float>(group.dim); }
 
-  __device__ void each(const auto& f) {
+  JAGGED_DEVICE void each(const auto& f) {
     for (Index col = warp_lane(); col < group.dim; col += warp_threads)
       call(f, col, ElementStates<Rule>());
   }
 
-  __device__ float sum(const auto& f) { return group.sum(own_sum(f)); }
+  JAGGED_DEVICE float sum(const auto& f) { return group.sum(own_sum(f)); }
 
-  __device__ float own_sum(const auto& f) {
+  JAGGED_DEVICE float own_sum(const auto& f) {
     float total = 0;
     for (Index col = warp_lane(); col < group.dim; col += warp_threads)
       total += call(f, col, ElementStates<Rule>());
@@ -232,9 +232,9 @@ struct RowInMemory {
 
  private:
   template <class F, int... S>
-  __device__ auto call(const F& f, Index col, std::integer_sequence<int, S...> /*states*/) {
+  JAGGED_DEVICE auto call(const F& f, Index col, std::integer_sequence<int, S...> /*states*/) {
     return f(weights[col], gradient[col], elements[S * element_plane + col]...);
   }
 };
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

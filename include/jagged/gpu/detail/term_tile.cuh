@@ -3,7 +3,7 @@
 
 #include <jagged/gpu/detail/row_group.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 inline constexpr int tile_terms = tuning::staged_terms;
 static_assert(tile_terms % block_threads == 0);
@@ -13,7 +13,7 @@ struct Partials {
   float* rows;
   Index pitch;
 
-  __device__ float* operator[](Index tile) const { return rows + tile * pitch; }
+  JAGGED_DEVICE float* operator[](Index tile) const { return rows + tile * pitch; }
 };
 
 struct alignas(16) StagedTerm {
@@ -32,7 +32,7 @@ struct TermTarget {
 
 struct TermTile {
   StagedTerm terms[tile_terms];
-  unsigned run_starts[tile_terms / warp_threads];  // a bit for each term
+  LaneMask run_starts[tile_terms / warp_threads];  // a bit for each term
   Index tables_after[2];                           // those of its first term and of its last
   int count;                                       // but for spare terms
   // The least and the greatest of `dim << 8 | format` among those that are wanted.
@@ -42,13 +42,13 @@ struct TermTile {
   // Each thread's sum of the piece of an earlier run with which its group's share begins.
   Quad heads[GeneralGroup::quads][block_threads];
 
-  __device__ int widest() const { return greatest_kind >> 8; }
+  JAGGED_DEVICE int widest() const { return greatest_kind >> 8; }
 
   /// The first term from `from` that begins a run, or else `limit`.
-  __device__ int next_run(int from, int limit) const {
+  JAGGED_DEVICE int next_run(int from, int limit) const {
     for (; from < limit; from = (from | (warp_threads - 1)) + 1) {
-      const unsigned starts = run_starts[from / warp_threads] >> (from % warp_threads);
-      if (starts != 0) return lesser(from + __ffs(static_cast<int>(starts)) - 1, limit);
+      const LaneMask starts = run_starts[from / warp_threads] >> (from % warp_threads);
+      if (starts != 0) return lesser(from + lowest_lane(starts), limit);
     }
     return limit;
   }
@@ -56,18 +56,18 @@ struct TermTile {
 
 struct TileSerials {
   IndexArray serials;
-  __device__ Index operator[](Index tile) const { return serials[tile * tile_terms]; }
+  JAGGED_DEVICE Index operator[](Index tile) const { return serials[tile * tile_terms]; }
 };
 
 /// For one warp: how many tiles after this one begin with `serial`, which is its last.
-__device__ inline int count_later_tiles(const Terms& terms, Index tile, Index serial) {
+JAGGED_DEVICE inline int count_later_tiles(const Terms& terms, Index tile, Index serial) {
   const TileSerials firsts{terms.serials};
   const auto tiles = ceil_div<Index>(terms.count, tile_terms);
   if (tile + 1 == tiles || firsts[tile + 1] != serial || terms.is_spare(serial)) return 0;
   return static_cast<int>(warp_first_above(firsts, tile + 2, tiles, serial) - tile - 1);
 }
 
-__device__ inline bool holds_quads(const void* row, Format format) {
+JAGGED_DEVICE inline bool holds_quads(const void* row, Format format) {
   return (address_of(row) & (4 * element_bytes(format) - 1)) == 0;
 }
 
@@ -75,8 +75,8 @@ __device__ inline bool holds_quads(const void* row, Format format) {
 /// target)` for the first of each run. Returns whether a PlainGroup will do, in which that has a
 /// say.
 template <bool Wide>
-__device__ bool stage_terms(const BackwardArgs& args, Index tile, TermTile& shared,
-                            const auto& stage_row) {
+JAGGED_DEVICE bool stage_terms(const BackwardArgs& args, Index tile, TermTile& shared,
+                               const auto& stage_row) {
   constexpr int per_thread = tile_terms / block_threads;
   const Terms& terms = args.terms;
   const Index first = tile * tile_terms;
@@ -107,17 +107,17 @@ __device__ bool stage_terms(const BackwardArgs& args, Index tile, TermTile& shar
     const int later = count_later_tiles(terms, tile, terms.serials[term_at(count)]);
     if (warp_lane() == 0) shared.later_tiles = later;
   }
-  __syncthreads();
+  sync_block();
 
   bool plain = args.max_norm == 0;
 #pragma unroll 1
   for (int k = 0; k < per_thread; ++k) {
     const int i = warp_first + k * warp_threads + warp_lane();
-    const Index serial = serials[0], below = __shfl_up_sync(whole_warp, serial, 1);
+    const Index serial = serials[0], below = from_lane_below(serial, 1);
     const bool begins = serial != (warp_lane() > 0 ? below : before);
-    const unsigned run_starts = __ballot_sync(whole_warp, begins);
+    const LaneMask run_starts = ballot(begins);
     if (warp_lane() == 0) shared.run_starts[i / warp_threads] = run_starts;
-    before = __shfl_sync(whole_warp, serial, warp_threads - 1);
+    before = from_lane(serial, warp_threads - 1);
 
     const Index t = first_above(starts, shared.tables_after[0], shared.tables_after[1], serial) - 1;
     BoundTable table = terms.tables[t];
@@ -135,16 +135,16 @@ __device__ bool stage_terms(const BackwardArgs& args, Index tile, TermTile& shar
     plain &= spare || (wanted && holds_quads(term.gradient, args.gradient.format));
     if (term.begins_run) plain &= stage_row(i, table, TermTarget{t, row});
 
-    if (spare && begins) atomicMin(&shared.count, i);
+    if (spare && begins) atomic_min(&shared.count, i);
     if (wanted &&
         (warp_lane() == 0 || below < table.first_serial)) {  // once for each table will do
       const int kind = term.dim << 8 | static_cast<int>(term.format);
-      atomicMin(&shared.least_kind, kind), atomicMax(&shared.greatest_kind, kind);
+      atomic_min(&shared.least_kind, kind), atomic_max(&shared.greatest_kind, kind);
     }
 #pragma unroll
     for (int j = 1; j < per_thread; ++j) serials[j - 1] = serials[j], loaded[j - 1] = loaded[j];
   }
-  return __syncthreads_and(plain) != 0 && shared.least_kind == shared.greatest_kind &&
+  return sync_block_and(plain) && shared.least_kind == shared.greatest_kind &&
          shared.widest() % 4 == 0 && shared.widest() <= PlainGroup::max_columns;
 }
 
@@ -153,11 +153,11 @@ struct TermFormat {
   Format format;
   float limit;
 
-  __device__ static TermFormat of(const BackwardArgs& args) {
+  JAGGED_DEVICE static TermFormat of(const BackwardArgs& args) {
     return {args.gradient.format, args.gradient.limit * args.loss_scale()};
   }
 
-  __device__ __forceinline__ void widen_and_clamp(auto& fragments) const {
+  JAGGED_DEVICE_INLINE void widen_and_clamp(auto& fragments) const {
     fragments.widen(format);
     if (limit <= 0) return;
     fragments.for_quads([&](int /*k*/, int /*q*/, Quad& quad) {
@@ -168,15 +168,15 @@ struct TermFormat {
 };
 
 template <class Fragment>
-__device__ __forceinline__ void add_times(Fragment& sum, float factor, Fragment& term) {
+JAGGED_DEVICE_INLINE void add_times(Fragment& sum, float factor, Fragment& term) {
 #pragma unroll
   for (int e = 0; e < Fragment::size; ++e) sum[e] = fmaf(factor, term[e], sum[e]);
 }
 
 /// Adds `term(i)` for `i` in `[first, last)`, all of which are of one row.
 template <class Group>
-__device__ __forceinline__ void add_terms(typename Group::Fragment& sum, const Group& group,
-                                          int first, int last, TermFormat given, const auto& term) {
+JAGGED_DEVICE_INLINE void add_terms(typename Group::Fragment& sum, const Group& group, int first,
+                                    int last, TermFormat given, const auto& term) {
   constexpr int in_flight = Group::plain ? tuning::summed_terms_in_flight : 2;
 #pragma unroll 1
   for (int i = first; i < last; i += in_flight) {
@@ -194,9 +194,9 @@ __device__ __forceinline__ void add_terms(typename Group::Fragment& sum, const G
 
 /// Adds the partial sums of the tiles that a tile's last run reaches into.
 template <class Group>
-__device__ __forceinline__ void add_later_tiles(typename Group::Fragment& sum, const Group& group,
-                                                const Partials& partials, Index tile,
-                                                const TermTile& shared) {
+JAGGED_DEVICE_INLINE void add_later_tiles(typename Group::Fragment& sum, const Group& group,
+                                          const Partials& partials, Index tile,
+                                          const TermTile& shared) {
   add_terms(sum, group, 1, shared.later_tiles + 1, {Format::fp32, 0}, [&](int i) {
     return StagedTerm{reinterpret_cast<const std::byte*>(partials[tile + i]), 1, 0, {}, false};
   });
@@ -207,27 +207,27 @@ template <class Group>
 struct TermShare {
   using Fragment = typename Group::Fragment;
 
-  __device__ TermShare(int widest, int first, int last)
+  JAGGED_DEVICE TermShare(int widest, int first, int last)
       : group{Group::lanes_for(widest), 0, widest} {
-    const int lane_bits = __ffs(group.lanes) - 1;
+    const int lane_bits = lowest_lane(group.lanes);
     size = ceil_div((last - first) << lane_bits, block_threads);
     begin = lesser(first + (thread() >> lane_bits) * size, last);
     end = lesser(begin + size, last);
   }
 
   /// Sums the share's terms before `stop`, which are of one row. All threads must call it.
-  __device__ __forceinline__ void share_head(const Group& row, int stop, TermFormat given,
-                                             TermTile& shared) const {
+  JAGGED_DEVICE_INLINE void share_head(const Group& row, int stop, TermFormat given,
+                                       TermTile& shared) const {
     Fragment sum{};
     add_terms(sum, row, begin, stop, given, [&](int i) { return shared.terms[i]; });
 #pragma unroll
     for (int q = 0; q < Group::quads; ++q) shared.heads[q][thread()] = sum.parts[q];
-    __syncthreads();
+    sync_block();
   }
 
   /// Adds the heads of the shares that begin from `first`, which is `other`'s, up to `stop`.
-  __device__ __forceinline__ void add_heads(Fragment& sum, int other, int first, int stop,
-                                            const TermTile& shared) const {
+  JAGGED_DEVICE_INLINE void add_heads(Fragment& sum, int other, int first, int stop,
+                                      const TermTile& shared) const {
     for (; first < stop; first += size, other += group.lanes) {
 #pragma unroll
       for (int e = 0; e < Fragment::size; ++e) sum[e] += shared.heads[e / 4][other].values[e % 4];
@@ -240,4 +240,4 @@ struct TermShare {
   int end;
 };
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

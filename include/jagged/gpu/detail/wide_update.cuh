@@ -3,7 +3,7 @@
 
 #include <jagged/gpu/update_kernel.cuh>
 
-namespace jagged::detail::gpu_backend {
+namespace jagged::detail::JAGGED_GPU_BACKEND {
 
 /// The rows of a warp's workspace: weights, gradient, and in a trial the states.
 template <class Rule>
@@ -11,16 +11,17 @@ inline constexpr Index workspace_rows = 2 + element_states<Rule>;
 
 /// A warp takes each run. `workspaces` has so many rows of `partials.pitch` floats for each warp.
 template <class Rule>
-__global__ __launch_bounds__(block_threads, tuning::element_state_blocks) void wide_update_kernel(
-    const __grid_constant__ UpdateArgs<Rule> args, const Partials partials, float* workspaces) {
-  __shared__ TermTile shared;
-  __shared__ StagedRows<Rule> rows;
-  __shared__ int dims[tile_terms];
+JAGGED_KERNEL(tuning::element_state_blocks)
+void wide_update_kernel(JAGGED_IN_PLACE(UpdateArgs<Rule>) args, const Partials partials,
+                        float* workspaces) {
+  JAGGED_SHARED(TermTile, shared);
+  JAGGED_SHARED(StagedRows<Rule>, rows);
+  JAGGED_SHARED(int[tile_terms], dims);
   if (!args.runs()) return;
-  float* const weights = workspaces + (Index{blockIdx.x} * block_warps + block_warp()) *
+  float* const weights = workspaces + (Index{block_index()} * block_warps + block_warp()) *
                                           workspace_rows<Rule> * partials.pitch;
   float* const gradient = weights + partials.pitch;
-  for (Index tile = blockIdx.x; tile * tile_terms < args.terms.count; tile += gridDim.x) {
+  for (Index tile = block_index(); tile * tile_terms < args.terms.count; tile += grid_blocks()) {
     stage_terms<true>(args, tile, shared, [&](int i, const BoundTable& table, TermTarget target) {
       dims[i] = table.dim;
       return rows.stage(args, i, tile * tile_terms + i, table, target);
@@ -52,12 +53,12 @@ __global__ __launch_bounds__(block_threads, tuning::element_state_blocks) void w
             row.elements[s * partials.pitch + col] = place.state(s)[col];
         }
       }
-      __syncwarp();
+      sync_warp();
       args.apply(row, args.numbers(), 1 / args.loss_scale());
       args.limit_norm(row);
       if (args.trial != nullptr && !is_fit<Rule>(row, format))
         args.trial->spoil(rows.serial(first));
-      __syncwarp();
+      sync_warp();
       if (args.trial != nullptr) continue;
       row.scalars.store(group, place);
       for (group.first_col = 0; group.first_col < group.dim;
@@ -66,8 +67,8 @@ __global__ __launch_bounds__(block_threads, tuning::element_state_blocks) void w
                   args.stochastic, format == Format::fp32 ? 0 : rows.noise(first));
       }
     }
-    __syncthreads();
+    sync_block();
   }
 }
 
-}  // namespace jagged::detail::gpu_backend
+}  // namespace jagged::detail::JAGGED_GPU_BACKEND

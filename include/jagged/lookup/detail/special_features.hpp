@@ -14,7 +14,7 @@ namespace jagged::detail {
 /// Some columns of a bag's result so far. A GPU's thread has one.
 class PooledColumns {
  public:
-#ifdef __CUDA_ARCH__
+#ifdef JAGGED_DEVICE_CODE
   static constexpr int most = 1, block = 1;
 #else
   static constexpr int most = 128, block = 16;  // a fixed count, which compilers vectorize
@@ -106,7 +106,7 @@ struct PoolSpecialBags {
       PooledColumns columns(feature, first, last, keeps_winners);
       Index length = 0;
       for (Index i = begin; i < end; ++i) {
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
         const auto later = to_size(rows[lesser(i + 8, args.num_ids - 1)]);
         prefetch<Cache::l2>(feature.rows.data,
                             static_cast<Index>(later * to_size(feature.rows.stride)),

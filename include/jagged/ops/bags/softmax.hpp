@@ -31,7 +31,7 @@ struct SoftmaxStep {
     if (step == differentiate) out[e.at] = kept ? values[e.at] * (grad[e.at] - *total) : 0;
   }
 
-#ifdef __CUDA_ARCH__
+#if defined(JAGGED_DEVICE_CODE) && !defined(JAGGED_SYCL_COMPILER)
   __device__ static float exponential(float x) { return ::expf(x); }
   __device__ static double exponential(double x) { return ::exp(x); }
 #else  // <cmath> would take longer to parse than all the operators

@@ -110,10 +110,10 @@ struct CopyRuns : BagSegments<Index> {
 
 /// All the steps of `RunList::gather`, for a back end that can take so few runs in one launch. It
 /// keeps the runs, and where their bags and values start, wherever it likes.
-template <class Offset>
+template <class Offset, int Most>
 struct FewRuns {
   using Run = detail::Run<Offset>;
-  static constexpr int most_runs = 64;  // which fill most of a kernel's parameters
+  static constexpr int most_runs = Most;
 
   Run runs[most_runs];
   int count;
@@ -182,9 +182,10 @@ class RunList {
               Result<Exec, Value, Offset, Dest>& result) const {
     const Index count = count_;
     if constexpr (HasGather<Exec>) {
-      if (count <= FewRuns<Offset>::most_runs && (known || !result.exact())) {
+      using Few = FewRuns<Offset, decltype(most_gathered_runs(exec))::value>;
+      if (count <= Few::most_runs && (known || !result.exact())) {
         result.make_room(known.value_or(0));
-        return run_gather(exec, few_runs(label, width, weighted, result));
+        return run_gather(exec, few_runs<Few>(label, width, weighted, result));
       }
     }
     const auto sources = upload(exec, sources_);
@@ -217,16 +218,17 @@ class RunList {
     return copy;
   }
 
-  FewRuns<Offset> few_runs(Label label, Index width, bool weighted, const auto& result) const {
-    FewRuns<Offset> few{{},
-                        static_cast<int>(count_),
-                        bags(),
-                        result.bounds().capacity,
-                        result.offsets(),
-                        label,
-                        {bytes_of(result.values()), bytes_of(result.weights())},
-                        {width * size_of<Value>, weighted ? size_of<float> : 0},
-                        {}};
+  template <class Few>
+  Few few_runs(Label label, Index width, bool weighted, const auto& result) const {
+    Few few{{},
+            static_cast<int>(count_),
+            bags(),
+            result.bounds().capacity,
+            result.offsets(),
+            label,
+            {bytes_of(result.values()), bytes_of(result.weights())},
+            {width * size_of<Value>, weighted ? size_of<float> : 0},
+            {}};
     for (int r = 0; r < few.count; ++r) few.runs[r] = Table{sources_.data(), entries_.data()}[r];
     for (const bool weights : {false, true}) {
       SegmentedCopy copy = copy_from_runs(weights);

@@ -35,7 +35,7 @@ class RowWanter {
   /// A CPU has two misses to hide for each row, the second at an address that the first gives.
   static constexpr Index ahead = 32;
   JAGGED_HOST_DEVICE void expect([[maybe_unused]] Index soon, [[maybe_unused]] Index later) const {
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
     prefetch<Cache::l2>(slot_of_ + later, 0);
     prefetch<Cache::l2>(stamps_, load_shared(slot_of_[soon]) * size_of<std::uint64_t>);
 #endif

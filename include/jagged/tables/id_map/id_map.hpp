@@ -37,7 +37,7 @@ struct RowSearch {
 
   JAGGED_HOST_DEVICE void operator()(const IdSlots& slots, IndexArray ids, IndexOutput rows,
                                      Index first, Index last) const {
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
     if (kernel != nullptr && slots.rows > 0 && slots.whole_rows <= UINT32_MAX)
       return kernel(slots, ids, rows, first, last);
 #endif

@@ -58,7 +58,7 @@ struct MeasureGradient {
       top = greater(top >> 16, top & 0xffff);
       at += whole * (Step * piece_bytes);
     }
-#else
+#elif !defined(JAGGED_DEVICE_CODE)
     // NOLINTNEXTLINE(modernize-use-using): nvcc drops the attribute from an alias
     typedef std::int16_t Words __attribute__((vector_size(16)));
     const auto larger = [](Words a, Words b) { return a > b ? a : b; };

@@ -100,7 +100,7 @@ struct StampHits {
     const std::uint32_t now = maps.stamp(run.table);
     std::uint32_t *const stamps = map.stamps, *const counts = map.counts;
     for (Index i = run.first; i < run.last; ++i) {
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
       prefetch<Cache::l2>(stamps, rows[lesser(i + 64, run.last - 1)] * size_of<std::uint32_t>);
 #endif
       const Index row = rows[i];

@@ -133,7 +133,7 @@ struct PlaceNewcomers {
                        in_range(bucket * IdSlots::bucket, map.slots.rows) &&
                        is_crowded(map.sketch + bucket * counters, map.min_sightings);
     do {
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
       const Index soon = bucket_of(lesser(i + newcomers_ahead, count - 1), t) * IdSlots::bucket;
       prefetch<Cache::l2>(map.slots.tags, soon, IdSlots::bucket);
       if (done.evictions > 0) prefetch<Cache::l2>(map.stamps, 4 * soon, 4 * IdSlots::bucket);
@@ -194,7 +194,7 @@ struct ResetRows {
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults /*faults*/) const {
     for (Index i = first; i < last; ++i) {
       const Index number = quotient(i, calls_per_row);
-#ifndef __CUDA_ARCH__
+#ifndef JAGGED_DEVICE_CODE
       const Index soon = lesser(number + newcomers_ahead, *all.count - 1);
       const BoundTable& next = tables[all.tables[soon]];
       prefetch<Cache::l2>(next.weights, taken[soon] * next.row_stride);

@@ -1,42 +1,28 @@
-// The GPU executor.
+// The executor for CUDA or HIP, and its copies.
 #pragma once
 
 #include <new>
 
+#include <jagged/backend/optional_calls.hpp>
 #include <jagged/core/buffer.hpp>
 #include <jagged/core/detail/scratch_arena.hpp>
-#include <jagged/gpu/cuda/memory.cuh>
+#include <jagged/gpu/cuda_hip/memory.cuh>
+#include <jagged/gpu/detail/launch_context.cuh>
 
 namespace jagged {
-namespace detail::gpu_backend {
+namespace detail::JAGGED_GPU_BACKEND {
 
-/// A base class of the executor, so that argument-dependent lookup searches this namespace.
-struct Primitives {};
-
-/// An executor's words on the device. Between kernels, all but the first are zero.
-struct Counters {
-  unsigned long long skipped_ids;
-  unsigned finished_blocks;
-  unsigned largest;
-};
-
-/// What a launch needs to know of its executor.
-struct LaunchContext {
-  cudaStream_t stream;
-  int multiprocessors;
-  Faults faults;
-  Counters* counters;
-};
+using LaunchContext = LaunchContextFor<Stream>;
 
 inline void refuse_growth_in_capture(std::size_t bytes, StreamHandle stream) {
-  if (!is_captured(static_cast<cudaStream_t>(stream))) return;
+  if (!is_captured(static_cast<Stream>(stream))) return;
   fail<DeviceError>("this call needs ", bytes, " more bytes of scratch, which cannot be allocated ",
                     "while a graph is captured; run it once before, or call reserve_scratch()");
 }
 
-}  // namespace detail::gpu_backend
+}  // namespace detail::JAGGED_GPU_BACKEND
 
-namespace gpu {
+namespace JAGGED_GPU_NAMESPACE {
 
 struct Options {
   /// Memory for owners, and for temporaries. By default, one new PoolResource.
@@ -51,17 +37,18 @@ struct Options {
 
 /// Queues work on a borrowed stream of the current device. Making one allocates, so keep it;
 /// copies are cheap and share everything. The stream must outlive it and every owner made with it.
-class Executor : detail::gpu_backend::Primitives {
+class Executor : detail::vendor::Primitives {
  public:
   using space_type = Device;
 
   /// @throws DeviceError naming the driver or GPU that is missing.
-  explicit Executor(cudaStream_t stream, Options options = {})
+  explicit Executor(JAGGED_API(Stream_t) stream, Options options = {})
       : state_(std::make_shared<State>(stream, std::move(options))) {}
 
-  cudaStream_t stream() const { return state_->stream; }
+  JAGGED_API(Stream_t) stream() const { return state_->stream; }
   /// The one that was current when it was made, and must be whenever it is used.
   int device() const { return state_->device; }
+  std::string device_name() const { return detail::vendor::name_of(device()); }
   Allocator<Device> allocator() const { return state_->results; }
   Allocator<Device> managed_allocator() const { return state_->managed; }
   Allocator<Device> scratch() const { return {state_->scratch, stream()}; }
@@ -71,8 +58,8 @@ class Executor : detail::gpu_backend::Primitives {
 
   /// Waits for the stream, then throws and clears the first error that a kernel has recorded.
   void synchronize() const {
-    detail::check_cuda(cudaStreamSynchronize(launch_context(*this).stream),
-                       "gpu::Executor::synchronize");
+    detail::vendor::check_call(JAGGED_API(StreamSynchronize)(launch_context(*this).stream),
+                               "gpu::Executor::synchronize");
     poll();
   }
 
@@ -83,49 +70,54 @@ class Executor : detail::gpu_backend::Primitives {
   Index take_skipped_id_count() const {
     synchronize();
     unsigned long long count = 0;
-    detail::check_cuda(cudaMemcpyAsync(&count, &state_->counters.data()->skipped_ids, sizeof count,
-                                       cudaMemcpyDeviceToHost, stream()),
-                       "take_skipped_id_count");
+    detail::vendor::check_call(
+        JAGGED_API(MemcpyAsync)(&count, &state_->counters.data()->skipped_ids, sizeof count,
+                                JAGGED_API(MemcpyDeviceToHost), stream()),
+        "take_skipped_id_count");
     state_->clear_counters();
     synchronize();
     return static_cast<Index>(count);
   }
 
  private:
-  friend detail::gpu_backend::LaunchContext launch_context(const Executor& exec) {
+  friend detail::vendor::LaunchContext launch_context(const Executor& exec) {
     State& state = *exec.state_;
-    detail::require_current(state.device);
+    detail::vendor::require_current(state.device);
     return {state.stream, state.multiprocessors, detail::Faults(state.status_on_device),
             state.counters.data()};
   }
 
   struct FreeHost {
-    void operator()(void* pinned) const { detail::ignore_cuda(cudaFreeHost(pinned)); }
+    void operator()(void* pinned) const {
+      detail::vendor::ignore_failure(detail::vendor::free_pinned(pinned));
+    }
   };
 
   struct State {
-    State(cudaStream_t borrowed, Options options) : stream(borrowed), status(options.status) {
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    State(detail::vendor::Stream borrowed, Options options)
+        : stream(borrowed), status(options.status) {
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || defined(HIP_API_PER_THREAD_DEFAULT_STREAM)
       // To a file compiled without that option, null is another stream.
-      if (stream == nullptr) stream = cudaStreamPerThread;
+      if (stream == nullptr) stream = JAGGED_API(StreamPerThread);
 #endif
 
-      detail::check_cuda(cudaGetDevice(&device), "gpu::Executor");
-      detail::check_cuda(
-          cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
+      detail::vendor::check_call(JAGGED_API(GetDevice)(&device), "gpu::Executor");
+      detail::vendor::check_call(
+          JAGGED_API(DeviceGetAttribute)(&multiprocessors, detail::vendor::multiprocessor_count,
+                                         device),
           "gpu::Executor");
 
       // Pinned, so that poll() can read it with no copy and no wait.
       if (status == nullptr) {
         void* pinned = nullptr;
-        detail::check_cuda(cudaHostAlloc(&pinned, sizeof(Status), cudaHostAllocMapped),
-                           "cudaHostAlloc");
+        detail::vendor::check_call(detail::vendor::allocate_pinned(&pinned, sizeof(Status)),
+                                   "gpu::Executor: pinned memory");
         own_status.reset(pinned);
         status = new (pinned) Status;
       }
       void* mapped = nullptr;
-      detail::check_cuda(cudaHostGetDevicePointer(&mapped, status, 0),
-                         "gpu::Executor: Options::status must be in pinned host memory");
+      detail::vendor::check_call(JAGGED_API(HostGetDevicePointer)(&mapped, status, 0),
+                                 "gpu::Executor: Options::status must be in pinned host memory");
       status_on_device = static_cast<Status*>(mapped);
 
       if (!options.results) options.results = std::make_shared<PoolResource>();
@@ -133,18 +125,16 @@ class Executor : detail::gpu_backend::Primitives {
       managed = {options.managed ? options.managed : std::make_shared<ManagedResource>(), stream};
       scratch = std::make_shared<detail::ScratchArena<Device>>(
           Allocator<Device>{options.scratch ? options.scratch : options.results, stream},
-          detail::gpu_backend::refuse_growth_in_capture);
+          detail::vendor::refuse_growth_in_capture);
       counters = {results, 1, uninitialized};
       clear_counters();
     }
 
     void clear_counters() {
-      detail::check_cuda(
-          cudaMemsetAsync(counters.data(), 0, sizeof(detail::gpu_backend::Counters), stream),
-          "cudaMemsetAsync");
+      JAGGED_CHECKED(MemsetAsync, counters.data(), 0, sizeof(detail::vendor::Counters), stream);
     }
 
-    cudaStream_t stream;
+    detail::vendor::Stream stream;
     int device = 0;
     int multiprocessors = 0;
     Status* status;
@@ -153,11 +143,38 @@ class Executor : detail::gpu_backend::Primitives {
     Allocator<Device> results;
     Allocator<Device> managed;
     std::shared_ptr<detail::ScratchArena<Device>> scratch;
-    Buffer<detail::gpu_backend::Counters, Device> counters;
+    Buffer<detail::vendor::Counters, Device> counters;
   };
 
   std::shared_ptr<State> state_;
 };
 
-}  // namespace gpu
+}  // namespace JAGGED_GPU_NAMESPACE
+
+namespace detail::JAGGED_GPU_BACKEND {
+
+inline bool is_capturing(const gpu::Executor& exec) { return is_captured(exec.stream()); }
+
+inline void copy_bytes(const gpu::Executor& exec, const experimental::ByteCopy& copy) {
+  require_current(exec.device());
+  constexpr Index max_pitch = INT32_MAX;  // the largest, on every supported GPU
+  if (copy.rows > 1 && greater(copy.from_pitch, copy.to_pitch) <= max_pitch) {
+    return check_call(
+        JAGGED_API(Memcpy2DAsync)(copy.to, to_size(copy.to_pitch), copy.from,
+                                  to_size(copy.from_pitch), to_size(copy.row_bytes),
+                                  to_size(copy.rows), JAGGED_API(MemcpyDefault), exec.stream()),
+        "copy");
+  }
+  for (Index row = 0; row < copy.rows; ++row) {
+    check_call(
+        JAGGED_API(MemcpyAsync)(static_cast<std::byte*>(copy.to) + row * copy.to_pitch,
+                                static_cast<const std::byte*>(copy.from) + row * copy.from_pitch,
+                                to_size(copy.row_bytes), JAGGED_API(MemcpyDefault), exec.stream()),
+        "copy");
+  }
+}
+
+static_assert(HasCapture<gpu::Executor>);
+
+}  // namespace detail::JAGGED_GPU_BACKEND
 }  // namespace jagged

@@ -1,4 +1,4 @@
-// The default device and managed memory, and views of Thrust's.
+// The default device and managed memory, for CUDA or HIP.
 #pragma once
 
 #include <atomic>
@@ -7,47 +7,34 @@
 #include <thread>
 
 #include <jagged/core/memory.hpp>
-#include <jagged/core/span.hpp>
-#include <jagged/gpu/cuda/detail/runtime.cuh>
+#include <jagged/gpu/cuda_hip/runtime.cuh>
 
 namespace jagged {
 
-/// Lets a `thrust::device_vector` convert to a device Span. Its pointer is known by what Thrust's
-/// cast makes of it, since including Thrust would double the time to compile this.
-template <class Pointer>
-  requires requires(Pointer pointer) {
-    { device_pointer_cast(pointer) } -> std::same_as<Pointer>;
-  }
-struct detail::PointerTraits<Pointer> {
-  using element_type = std::remove_pointer_t<typename Pointer::raw_pointer>;
-  using space_type = Device;
-  static element_type* raw(Pointer pointer) { return pointer.get(); }
-};
-
-namespace detail::gpu_backend {
+namespace detail::JAGGED_GPU_BACKEND {
 
 /// Pools that are out of use. None is ever destroyed: if a free is still queued then, driver 580
 /// crashes or hangs in a later pool's allocation, and to wait for the frees would stall the device.
 class SparePools {
  public:
   /// A pool that keeps all that is freed.
-  static cudaMemPool_t take(int device) {
-    cudaMemPool_t pool = all().take_any(device);
+  static JAGGED_API(MemPool_t) take(int device) {
+    JAGGED_API(MemPool_t) pool = all().take_any(device);
     if (pool == nullptr) {
-      cudaMemPoolProps properties{};
-      properties.allocType = cudaMemAllocationTypePinned;
-      properties.location = {cudaMemLocationTypeDevice, device};
-      check_cuda(cudaMemPoolCreate(&pool, &properties), "cudaMemPoolCreate");
+      JAGGED_API(MemPoolProps) properties{};
+      properties.allocType = JAGGED_API(MemAllocationTypePinned);
+      properties.location = {JAGGED_API(MemLocationTypeDevice), device};
+      JAGGED_CHECKED(MemPoolCreate, &pool, &properties);
     }
     keep(pool, UINT64_MAX);
     return pool;
   }
 
   /// Its memory goes back to the driver: now, or at the first wait after its free has run.
-  static void give_back(int device, cudaMemPool_t pool) noexcept try {
+  static void give_back(int device, JAGGED_API(MemPool_t) pool) noexcept try {
     const OutsideCapture scope;
     keep(pool, 0);
-    ignore_cuda(cudaMemPoolTrimTo(pool, 0));
+    ignore_failure(JAGGED_API(MemPoolTrimTo)(pool, 0));
     const std::lock_guard lock(all().mutex_);
     all().pools_.emplace(device, pool);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only an empty pool is lost
@@ -59,11 +46,12 @@ class SparePools {
     return *pools;
   }
 
-  static void keep(cudaMemPool_t pool, std::uint64_t bytes) {
-    ignore_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes));
+  static void keep(JAGGED_API(MemPool_t) pool, std::uint64_t bytes) {
+    ignore_failure(
+        JAGGED_API(MemPoolSetAttribute)(pool, JAGGED_API(MemPoolAttrReleaseThreshold), &bytes));
   }
 
-  cudaMemPool_t take_any(int device) {
+  JAGGED_API(MemPool_t) take_any(int device) {
     const std::lock_guard lock(mutex_);
     const auto found = pools_.lower_bound({device, nullptr});
     return found != pools_.end() && found->first == device ? pools_.extract(found).value().second
@@ -71,44 +59,45 @@ class SparePools {
   }
 
   std::mutex mutex_;
-  std::set<std::pair<int, cudaMemPool_t>> pools_;
+  std::set<std::pair<int, JAGGED_API(MemPool_t)>> pools_;
 };
 
-}  // namespace detail::gpu_backend
+}  // namespace detail::JAGGED_GPU_BACKEND
 
-namespace gpu {
+namespace JAGGED_GPU_NAMESPACE {
 
 /// A stream-ordered pool on the current device. It keeps what is freed, so a warm step takes
 /// nothing from the driver; being its own, it leaves the settings of the default pool alone.
 class PoolResource final : public MemoryResource<Device> {
  public:
   PoolResource() {
-    detail::check_cuda(cudaGetDevice(&device_), "gpu::PoolResource");
-    pool_ = detail::gpu_backend::SparePools::take(device_);
+    detail::vendor::check_call(JAGGED_API(GetDevice)(&device_), "gpu::PoolResource");
+    pool_ = detail::vendor::SparePools::take(device_);
   }
 
   ~PoolResource() override {
-    const detail::OnDevice scope(device_);
-    if (!kept_for_graphs_.empty()) detail::ignore_cuda(cudaDeviceSynchronize());
-    for (void* const pointer : kept_for_graphs_) detail::ignore_cuda(cudaFree(pointer));
-    detail::gpu_backend::SparePools::give_back(device_, pool_);
+    const detail::vendor::OnDevice scope(device_);
+    if (!kept_for_graphs_.empty()) detail::vendor::ignore_failure(JAGGED_API(DeviceSynchronize)());
+    for (void* const pointer : kept_for_graphs_)
+      detail::vendor::ignore_failure(JAGGED_API(Free)(pointer));
+    detail::vendor::SparePools::give_back(device_, pool_);
   }
 
   void* allocate(std::size_t bytes, StreamHandle stream) override {
-    detail::require_current(device_);
+    detail::vendor::require_current(device_);
     if (std::this_thread::get_id() != maker_) on_many_threads_ = true;
     void* pointer = nullptr;
-    const cudaError_t error =
-        cudaMallocFromPoolAsync(&pointer, bytes, pool_, static_cast<cudaStream_t>(stream));
-    if (error == cudaErrorMemoryAllocation) {
+    const detail::vendor::Failure error = JAGGED_API(MallocFromPoolAsync)(
+        &pointer, bytes, pool_, static_cast<detail::vendor::Stream>(stream));
+    if (error == detail::vendor::out_of_memory) {
       std::size_t free = 0, total = 0;
-      cudaMemGetInfo(&free, &total);
-      cudaGetLastError();
+      detail::vendor::ignore_failure(JAGGED_API(MemGetInfo)(&free, &total));
+      detail::vendor::clear_failure();
       detail::fail<OutOfMemory>("cannot allocate ", bytes, " device bytes: ", free, " of ", total,
                                 " are free");
     }
-    detail::check_cuda(error, "cudaMallocFromPoolAsync");
-    if (detail::is_captured(static_cast<cudaStream_t>(stream))) {
+    detail::vendor::check_call(error, JAGGED_API_PREFIX "MallocFromPoolAsync");
+    if (detail::vendor::is_captured(static_cast<detail::vendor::Stream>(stream))) {
       const std::lock_guard lock(mutex_);
       of_graphs_.insert(pointer);
     }
@@ -116,24 +105,24 @@ class PoolResource final : public MemoryResource<Device> {
   }
 
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle handle) noexcept override {
-    auto* const stream = static_cast<cudaStream_t>(handle);
-    const detail::OnDevice scope(device_);
-    const bool captured = detail::is_captured(stream);
+    auto* const stream = static_cast<detail::vendor::Stream>(handle);
+    const detail::vendor::OnDevice scope(device_);
+    const bool captured = detail::vendor::is_captured(stream);
     {
       // A graph may free only its own memory, and may go on using any other that dies in it.
       const std::lock_guard lock(mutex_);
       if (of_graphs_.erase(pointer) == 0 && captured) return kept_for_graphs_.push_back(pointer);
     }
     // That handle names another stream on each thread.
-    if (stream == cudaStreamPerThread && !captured &&
+    if (stream == JAGGED_API(StreamPerThread) && !captured &&
         (on_many_threads_ || std::this_thread::get_id() != maker_)) {
-      detail::ignore_cuda(cudaDeviceSynchronize());
+      detail::vendor::ignore_failure(JAGGED_API(DeviceSynchronize)());
     }
-    detail::ignore_cuda(cudaFreeAsync(pointer, stream));
+    detail::vendor::ignore_failure(JAGGED_API(FreeAsync)(pointer, stream));
   }
 
  private:
-  cudaMemPool_t pool_ = nullptr;
+  JAGGED_API(MemPool_t) pool_ = nullptr;
   int device_ = 0;
   std::thread::id maker_ = std::this_thread::get_id();
   std::atomic<bool> on_many_threads_ = false;
@@ -148,26 +137,25 @@ class PoolResource final : public MemoryResource<Device> {
 class ManagedResource final : public MemoryResource<Device> {
  public:
   void* allocate(std::size_t bytes, StreamHandle /*stream*/) override {
-    cudaMemLocation device{cudaMemLocationTypeDevice, 0};
-    detail::check_cuda(cudaGetDevice(&device.id), "gpu::ManagedResource");
+    int device = 0;
+    detail::vendor::check_call(JAGGED_API(GetDevice)(&device), "gpu::ManagedResource");
     void* pointer = nullptr;
-    const cudaError_t error = cudaMallocManaged(&pointer, bytes, cudaMemAttachGlobal);
-    if (error == cudaErrorMemoryAllocation) {
-      cudaGetLastError();
+    const detail::vendor::Failure error =
+        JAGGED_API(MallocManaged)(&pointer, bytes, JAGGED_API(MemAttachGlobal));
+    if (error == detail::vendor::out_of_memory) {
+      detail::vendor::clear_failure();
       detail::fail<OutOfMemory>("cannot allocate ", bytes, " bytes of managed memory");
     }
-    detail::check_cuda(error, "cudaMallocManaged");
+    detail::vendor::check_call(error, JAGGED_API_PREFIX "MallocManaged");
     // A system that cannot take the advice still gives the right results.
-    const cudaMemLocation host{cudaMemLocationTypeHost, 0};
-    detail::ignore_cuda(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetPreferredLocation, host));
-    detail::ignore_cuda(cudaMemAdvise(pointer, bytes, cudaMemAdviseSetAccessedBy, device));
+    detail::vendor::ignore_failure(detail::vendor::advise_on_host(pointer, bytes, device));
     return pointer;
   }
 
   void deallocate(void* pointer, std::size_t /*bytes*/, StreamHandle /*stream*/) noexcept override {
-    detail::ignore_cuda(cudaFree(pointer));
+    detail::vendor::ignore_failure(JAGGED_API(Free)(pointer));
   }
 };
 
-}  // namespace gpu
+}  // namespace JAGGED_GPU_NAMESPACE
 }  // namespace jagged

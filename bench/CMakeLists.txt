@@ -1,11 +1,13 @@
 # bench/run --gpu builds its own, for the GPU that is there. This one is for the tests and the kit.
 if(TARGET jagged::gpu)
   add_executable(gpu_bench gpu/main.cu)
+  target_compile_definitions(gpu_bench PRIVATE $<$<BOOL:${JAGGED_HIP_WIDTH}>:JAGGED_WARP_THREADS=${JAGGED_HIP_WIDTH}>)
   target_link_libraries(gpu_bench PRIVATE jagged_program jagged::gpu)
   jagged_forbid_spills(gpu_bench 80)
 elseif(JAGGED_VENDOR)
   add_executable(gpu_bench EXCLUDE_FROM_ALL)
   jagged_add_vendor_source(gpu_bench bench gpu/main.cu)
+  target_compile_definitions(gpu_bench PRIVATE $<$<BOOL:${JAGGED_HIP_WIDTH}>:JAGGED_WARP_THREADS=${JAGGED_HIP_WIDTH}>)
 endif()
 
 if(TARGET jagged::storage)

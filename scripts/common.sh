@@ -80,7 +80,11 @@ use_sycl() {
     # The system's standard library, which its other libraries were built with.
     CXXFLAGS="${CXXFLAGS:-} --gcc-install-dir=$(dirname "$(g++ -print-libgcc-file-name)")"
     export CXXFLAGS LDFLAGS="${LDFLAGS:-} -Wl,-rpath,$env/lib"
+    # That runtime, beside any that the system has for an Intel GPU.
     export OCL_ICD_VENDORS=${OCL_ICD_VENDORS:-$env/etc/OpenCL/vendors}
+    if [[ -f /etc/OpenCL/vendors/intel.icd ]]; then
+      ln -sf /etc/OpenCL/vendors/intel.icd "$env/etc/OpenCL/vendors/system-intel.icd"
+    fi
   fi
   # The runtime compiles each kernel on first use, which takes a CPU up to a minute.
   export CXX SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=${SYCL_CACHE_DIR:-$root/build/sycl/kernels}
@@ -100,13 +104,15 @@ use_hip() {
     HIPFLAGS+=" --rocm-device-lib-path=/usr/lib/$(g++ -dumpmachine)/amdgcn/bitcode"
   fi
   if [[ -e /dev/kfd ]]; then found=$(rocm_agent_enumerator | grep -vm1 gfx000 || true); fi
-  export CXX HIPFLAGS JAGGED_HIP_ARCH=${JAGGED_HIP_ARCH:-${found:-gfx90a}}
+  export CXX HIPFLAGS=${HIPFLAGS:-} JAGGED_HIP_ARCH=${JAGGED_HIP_ARCH:-${found:-gfx90a}}
+  export JAGGED_HIP_WIDTH=64
+  if [[ $JAGGED_HIP_ARCH == gfx1??? ]]; then JAGGED_HIP_WIDTH=32; fi # RDNA
 }
 
 # Chooses the compiler for JAGGED_GPU_VENDOR: by default that of the GPU that is there, or else cuda.
 use_vendor() {
   local found=cuda
-  if [[ $(nvidia-smi -L 2>/dev/null) != GPU* ]]; then
+  if [[ $(nvidia-smi -L 2>/dev/null) != GPU* && -z ${JAGGED_GPU_LAUNCHER:-} ]]; then
     if grep -qs 0x8086 /sys/class/drm/renderD*/device/vendor; then found=sycl; fi
     if [[ -e /dev/kfd ]]; then found=hip; fi
   fi

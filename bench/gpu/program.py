@@ -116,8 +116,8 @@ def compiler() -> list[str]:
         flags = ["-fsycl", "-fsycl-device-code-split=per_kernel", "-fp-model=precise", "-xc++"]
         return [*setting("CXX", "CXXFLAGS", "LDFLAGS"), *flags]
     if VENDOR == "hip":
-        architecture = f"--offload-arch={os.environ['JAGGED_HIP_ARCH']}"
-        return [*setting("CXX", "HIPFLAGS", "LDFLAGS"), architecture, "-lamdhip64", "-xhip"]
+        width = f"-DJAGGED_WARP_THREADS={os.environ['JAGGED_HIP_WIDTH']}"
+        return [*setting("CXX", "HIPFLAGS", "LDFLAGS"), width, "-lamdhip64", "-xhip"]
     nvcc = shutil.which("nvcc") or sys.exit("the GPU benchmark needs nvcc on the PATH")
     runtime = f"-Xlinker=-rpath={Path(nvcc).resolve().parents[1] / 'lib64'}"
     return [nvcc, "-cudart=shared", runtime, "-Xptxas=-v", "--threads=0"]

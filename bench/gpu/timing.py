@@ -74,6 +74,9 @@ def programs(arguments: argparse.Namespace) -> dict[str, Program]:
     if VENDOR == "cuda":
         target = "native" if has_nvidia_gpu() else "compute_90"
         flags = [f"-arch={target}"]
+    elif VENDOR == "hip":
+        target = os.environ["JAGGED_HIP_ARCH"]
+        flags = [f"--offload-arch={target}"]
 
     def build_one(name: str) -> Program:
         return build(re.sub(r"\W", "_", f"{target} {name}".strip()), flags, headers[name])
@@ -119,8 +122,9 @@ def main() -> None:
     if VENDOR == "cuda" and not has_nvidia_gpu() and not interprets:
         skip("nvidia-smi finds no GPU. --small can run under $JAGGED_GPU_LAUNCHER.")
     variants = programs(arguments)
-    if VENDOR != "cuda" and not arguments.small and not variants[""].finds_gpu():
-        skip(f"{VENDOR} finds no GPU. --small can run on SYCL's device for CPUs.")
+    needs_gpu = VENDOR == "hip" or (VENDOR == "sycl" and not arguments.small)
+    if needs_gpu and not variants[""].finds_gpu():
+        skip(f"{VENDOR} finds no GPU. Only SYCL's --small can run on a CPU.")
     # A run may be cut short, so what has a goal goes first, and the peers last.
     cases = sorted(variants[""].cases(arguments.filter), key=lambda case: goal_of(case) is None)
     rows: list[Row] = []

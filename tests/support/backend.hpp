@@ -1,6 +1,7 @@
 // The back end of this translation unit: its compiler's GPU, or else the CPU.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <limits>
@@ -38,6 +39,9 @@ using Options = jagged::gpu::Options;
 #ifdef JAGGED_SYCL_COMPILER
 inline const ::sycl::queue& stream() {
   static const ::sycl::queue made = jagged::sycl::make_queue();
+  static const auto widths = made.get_device().get_info<::sycl::info::device::sub_group_sizes>();
+  if (std::ranges::count(widths, JAGGED_WARP_THREADS) == 0)
+    skip_all("the device has no sub-groups of this width");
   return made;
 }
 #else

@@ -1,7 +1,7 @@
 # The tests of SYCL or HIP. A *variant* is a vendor with a width of warp, such as sycl16.
 
 set(widths_sycl 16 32 64)
-set(widths_hip 64)
+set(widths_hip ${JAGGED_HIP_WIDTH})
 list(TRANSFORM widths_${JAGGED_VENDOR} PREPEND ${JAGGED_VENDOR} OUTPUT_VARIABLE variants)
 add_custom_target(vendor_tests)
 

@@ -34,8 +34,10 @@ Array view_tensor(nb::handle tensor) noexcept try {
   if (given.size() > 0 && (!packed || stride < cols))
     return unusable("a tensor's rows are not contiguous");
   if (given.size() > 0 && given.data() == nullptr) return unusable("a tensor has no memory");
-  const bool on_gpu = given.device_type() == nb::device::cuda::value ||
-                      given.device_type() == nb::device::oneapi::value;
+  int gpu = given.device_type() == nb::device::cuda::value ? given.device_id() : -1;
+  // DLPack numbers all SYCL devices, and PyTorch only its own.
+  if (given.device_type() == nb::device::oneapi::value)
+    gpu = nb::cast<int>(tensor.attr("device").attr("index"));
   return {const_cast<void*>(given.data()),
           static_cast<Kind>(given.dtype().code),
           given.dtype().bits / 8,
@@ -43,7 +45,7 @@ Array view_tensor(nb::handle tensor) noexcept try {
           cols,
           stride,
           given.ndim() == 1,
-          on_gpu ? given.device_id() : -1};
+          gpu};
 } catch (const std::exception&) {
   return unusable(
       "a tensor is not one that DLPack can describe, such as a sparse or quantized one");

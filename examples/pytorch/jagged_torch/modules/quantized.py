@@ -72,7 +72,8 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(torch.nn.Module):
 
         self.embedding_specs = list(embedding_specs)
         self.feature_table_map = storage.checked_table_map(feature_table_map, len(embedding_specs))
-        self.current_device = storage.choose_device(device, not torch.cuda.is_available())
+        has_gpu = torch.cuda.is_available() or torch.xpu.is_available()
+        self.current_device = storage.choose_device(device, not has_gpu)
         self.use_cpu = self.current_device.type == "cpu"
         self.row_alignment = row_alignment or (1 if self.use_cpu else 16)
         self.pooling_mode, self.bounds_check_mode = PoolingMode(pooling_mode), bounds_check_mode

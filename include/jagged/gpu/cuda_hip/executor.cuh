@@ -107,6 +107,10 @@ class Executor : detail::vendor::Primitives {
                                          device),
           "gpu::Executor");
 
+#ifdef JAGGED_HIP_COMPILER
+      detail::vendor::require_warp_width(device);
+#endif
+
       // Pinned, so that poll() can read it with no copy and no wait.
       if (status == nullptr) {
         void* pinned = nullptr;

@@ -36,6 +36,16 @@ inline std::string explain(hipError_t error) {
   }
 }
 
+/// Later compilers no longer say what width they compile for.
+inline void require_warp_width(int device) {
+  int width = 0;
+  if (hipDeviceGetAttribute(&width, hipDeviceAttributeWarpSize, device) == hipSuccess &&
+      width == tuning::warp_threads)
+    return;
+  fail<DeviceError>("hip::Executor: this GPU's wavefronts have ", width, " lanes, not ",
+                    tuning::warp_threads, "; define JAGGED_WARP_THREADS as that");
+}
+
 /// Coherent, so that the host sees a kernel's error with no wait.
 inline hipError_t allocate_pinned(void** pointer, std::size_t bytes) {
   return hipHostMalloc(pointer, bytes, hipHostMallocMapped | hipHostMallocCoherent);

@@ -52,6 +52,43 @@ TEST_CASE_METHOD(Fixture, "unweighted sums are those of a plain fp32 loop, on an
   }
 }
 
+TEST_CASE_METHOD(Fixture, "a race between the ways of prefetching changes no result") {
+  const int threads = GENERATE(1, 3);
+  const auto expected =
+      test::to_rows(cpu::Executor(), tables.forward(cpu::Executor(), batch).values());
+  const cpu::Executor exec({.threads = test::plain_threads(threads)});
+  for (int call = 0; call < 4; ++call)
+    CHECK(test::to_rows(exec, tables.forward(exec, batch).values()) == expected);
+
+  // The second call on an executor is a race, in each of whose parts a bad id may lie.
+  const Index sample = GENERATE(10, 2000, 3990);
+  const cpu::Executor fresh;
+  tables.forward(fresh, batch);
+  const Index position = batch["a"].offsets()[sample];
+  batch.mutable_values()[position] = 9000;
+  CHECK_ERROR(IndexError, tables.forward(fresh, batch), "id 9000 ");
+}
+
+TEST_CASE("a feature's rows count as cached after two races, until two are lost") {
+  using detail::cpu_backend::Locality;
+  const cpu::Executor exec;
+  const auto record = [&](Index feature = 0) { return Locality(exec, &exec, feature); };
+  const auto tasks_before_race = [&] {
+    unsigned tasks = 0;
+    while (!record().takes_turn()) ++tasks;
+    return tasks;
+  };
+  CHECK(tasks_before_race() == 1);
+  for (const bool cached : {true, false}) {
+    for (int race = 1; race <= 3; ++race) {
+      record().vote(cached);
+      CHECK(record().is_cached() == (race == 1 ? !cached : cached));
+      CHECK_FALSE(record(1).is_cached());
+      CHECK(tasks_before_race() == (race < 3 ? 0 : detail::cpu_backend::tuning::race_interval - 1));
+    }
+  }
+}
+
 TEST_CASE_METHOD(Fixture, "of many bad ids, the earliest is reported, on any threads") {
   const auto ids = batch.mutable_values();
   const Index first = batch["a"].offsets()[1234] + 17;

@@ -32,6 +32,7 @@ struct State {
   Allocator<Host> results;
   ScratchArena<Host> scratch;
   Index skipped = 0;
+  std::uint64_t localities[256] = {};  // see locality.hpp
 };
 
 JAGGED_SET_UP Shared<State> make_state(const cpu::Options& options) {
@@ -59,7 +60,7 @@ JAGGED_SET_UP Shared<State> default_state() { return make_state({}); }
 namespace cpu {
 
 /// Runs each call to its end, on the calling thread unless it was lent more. Copies share the
-/// scratch memory and the count of skipped ids.
+/// scratch memory, the count of skipped ids, and what lookups have learnt of how to prefetch.
 class Executor : detail::cpu_backend::Primitives {
  public:
   using space_type = Host;
@@ -90,6 +91,10 @@ class Executor : detail::cpu_backend::Primitives {
  private:
   friend void count_skipped_ids(const Executor& exec, Index count) {
     __atomic_fetch_add(&exec.state_->skipped, count, __ATOMIC_RELAXED);
+  }
+
+  friend std::uint64_t* locality_slot(const Executor& exec, std::uint8_t slot) {
+    return exec.state_->localities + slot;
   }
 
   detail::Shared<detail::cpu_backend::State> state_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
+#include <jagged/cpu/detail/locality.hpp>
 #include <jagged/cpu/detail/primitives.hpp>
 #include <jagged/cpu/simd/targets.hpp>
 
@@ -139,16 +140,14 @@ JAGGED_DEFERRED class PooledLookup {
     return {args_.num_features, 0};
   }
 
-  Index prefetch_rows(const BoundFeature& feature, const BagRun& run) const {
-    return prefetch_distance(feature, offset(run.first_bag + run.bags) - offset(run.first_bag));
-  }
-
   /// Prefetches a feature's first rows, which the kernel cannot see coming. Returns their bytes.
   Index prefetch_start(Place place) const {
     const BoundFeature& feature = args_.features[place.feature];
     const BagRun run = args_.run(place.feature);
     const Index first = offset(run.first_bag + place.bag);
-    const Index end = lesser(first + prefetch_rows(feature, run), offset(run.first_bag + run.bags));
+    const Index last = offset(run.first_bag + run.bags);
+    const Index end =
+        lesser(first + prefetch_distance(feature, last - offset(run.first_bag)), last);
     const Index bytes = row_bytes(feature);
     const IndexArray ids = args_.ids_of(feature);
     for (Index i = first; i < end; ++i) {
@@ -168,17 +167,51 @@ JAGGED_DEFERRED class PooledLookup {
         ++ahead;
       }
       const BagRun run = args_.run(f);
-      const Index last_bag = f == last.feature ? last.bag : run.bags;
-      pool_bags(args_.features[f], run, first_bag, last_bag);
+      pool_feature(f, run, first_bag, f == last.feature ? last.bag : run.bags);
     }
     if (streaming_) finish_streaming();
   }
 
-  void pool_bags(const BoundFeature& feature, const BagRun& run, Index first, Index last) {
-    const Index last_id = greater<Index>(offset(run.first_bag + last) - 1, 0);
-    Index ahead = prefetch_rows(feature, run);
-    if (offset(run.first_bag + first) + ahead > last_id) ahead = 0;  // prefetch_start had them all
-    const Index ids = last_id + 1 - offset(run.first_bag + first);
+  JAGGED_NOINLINE Index count_ids(const BagRun& run, Index first, Index last) const {
+    return offset(run.first_bag + last) - offset(run.first_bag + first);
+  }
+
+  /// Pools the bags `[first, last)`, with the way of prefetching that has been the faster.
+  void pool_feature(Index f, const BagRun& run, Index first, Index last) {
+    const BoundFeature& feature = args_.features[f];
+    const Index all_ids = count_ids(run, 0, run.bags), far = prefetch_distance(feature, all_ids);
+    if (far == 0 || all_ids < tuning::raced_feature_ids)
+      return pool_bags(feature, run, first, last, far, false);
+
+    Locality locality(exec_, feature.table, f);
+    const Index ids = count_ids(run, first, last), eighth = (last - first) / 8;
+    if (ids < tuning::raced_task_ids || eighth == 0 || !locality.takes_turn())
+      return pool_bags(feature, run, first, last, far, locality.is_cached());
+
+    // The way for cached rows gets only a quarter, as it loses much if they are not. That is in the
+    // middle, as the caches grow warmer during a call.
+    const Index borders[] = {first, first + 3 * eighth, first + 5 * eighth, last};
+    Index times[4] = {nanoseconds_now()};
+    for (int part = 0; part < 3; ++part) {
+      pool_bags(feature, run, borders[part], borders[part + 1], far, part == 1);
+      times[part + 1] = nanoseconds_now();
+    }
+    const auto share = [](Index part, Index whole) {
+      return static_cast<float>(part) / static_cast<float>(greater<Index>(whole, 1));
+    };
+    locality.vote(share(times[2] - times[1], times[3] - times[0]) <
+                  share(count_ids(run, borders[1], borders[2]), ids));
+  }
+
+  /// `ahead` is the distance of the prefetches, unless the rows are `cached`.
+  JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, Index first,
+                                 Index last, Index ahead, bool cached) {
+    const Index ids = count_ids(run, first, last);
+    const bool prefetch_output =
+        (ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first);
+    if (cached) ahead = tuning::cached_prefetch_rows;
+    if (ids <= ahead) ahead = 0;  // prefetch_start had them all
+    const Index prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
     const auto step =
         ahead > 0 ? bags_per_pass(exec_.simd(), feature, last - first, ids) : tuning::bags_per_pass;
     for (; first < last; first += step) {
@@ -191,24 +224,26 @@ JAGGED_DEFERRED class PooledLookup {
                              (run.out_offset + first * run.out_stride) * kernels_.out_bytes;
       const bool streaming =
           streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
-      const PoolTile whole{
-          .table = feature.table,
-          .row_stride = feature.row_stride,
-          .rows = feature.rows,
-          .width = feature.dim,
-          .scales = feature.scales,
-          .ids = args_.ids_of(feature),
-          .weights = args_.weights,
-          .offsets = offsets,
-          .num_ids = args_.num_ids,
-          .bags = bags,
-          .out = out,
-          .out_stride = run.out_stride * kernels_.out_bytes,
-          .mean = feature.mean,
-          .streaming = streaming,
-          .prefetch_rows = ahead,
-          .last_id = last_id,
-          .prefetch_bags = streaming ? 0 : last - first - tuning::prefetch_output_rows};
+      const PoolTile whole{.table = feature.table,
+                           .row_stride = feature.row_stride,
+                           .rows = feature.rows,
+                           .width = feature.dim,
+                           .scales = feature.scales,
+                           .ids = args_.ids_of(feature),
+                           .weights = args_.weights,
+                           .offsets = offsets,
+                           .num_ids = args_.num_ids,
+                           .bags = bags,
+                           .out = out,
+                           .out_stride = run.out_stride * kernels_.out_bytes,
+                           .mean = feature.mean,
+                           .streaming = streaming,
+                           .cached = cached,
+                           .prefetch_rows = ahead,
+                           .prefetch_end = prefetch_end,
+                           .prefetch_bags = prefetch_output && !streaming
+                                                ? last - first - tuning::prefetch_output_rows
+                                                : 0};
       const Index bad_ids =
           offsets[0] < 0 ? bad_offsets : kernels_.pool(exec_, feature.format, whole);
       if (bad_ids == bad_offsets) return report_offsets(feature, run, first, offsets);

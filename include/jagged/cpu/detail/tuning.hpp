@@ -31,11 +31,23 @@ inline constexpr Index prefetch_bytes = 32 << 10;
 inline constexpr Index prefetch_min_rows = 8;
 inline constexpr Index prefetch_max_rows = 96;
 
+/// Rows that come from L2 or L3 are prefetched to L1 instead, this many ids ahead.
+inline constexpr Index cached_prefetch_rows = 16;
+
+/// Both ways are timed for a feature with so many ids, in a task that has so many of them, and once
+/// the answer is clear, in one of so many tasks.
+inline constexpr Index raced_feature_ids = 4096;
+inline constexpr Index raced_task_ids = 1024;
+inline constexpr unsigned race_interval = 32;
+
 /// Ids, weights and offsets are prefetched this far ahead: beyond the ids whose rows are.
 inline constexpr Index prefetch_stream_bytes = 2 << 10;
 
 /// A feature's output rows lie too far apart for the hardware to prefetch them.
 inline constexpr Index prefetch_output_rows = 16;
+
+/// But bags of this many cached rows take long enough to hide their stores.
+inline constexpr Index ids_that_hide_a_store = 4;
 
 /// A short segment of a copy is blended with its padding. A long one repays the start of the
 /// processor's string instructions, which memcpy uses.

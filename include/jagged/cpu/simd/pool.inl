@@ -42,31 +42,40 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
   using L = Lanes<lanes>;
   [[maybe_unused]] constexpr int order[] = {outside_in(V, sizeof...(V))...};
 
-  // Locals, which the stores cannot alias.
-  const auto [table, row_stride, rows, width, scales, any_ids, weights, offsets, num_ids, bags, out,
-              out_stride, mean, streaming, prefetch_rows, last_id, prefetch_bags] = tile;
-  const Id* const ids = any_ids.template as<Id>();
+  // What each id needs is kept in registers. There are too few for what only a bag needs.
+  const std::byte* const table = tile.table;
+  const Index row_stride = tile.row_stride, rows = tile.rows, width = tile.width;
+  const RowScales scales = tile.scales;
+  const float* const weights = tile.weights;
+  const Id* const ids = tile.ids.template as<Id>();
+  const Index ahead = tile.prefetch_rows, prefetch_end = tile.prefetch_end;
+  const bool cached = tile.cached;
   const Index shift = width - 2 * Side;  // of the second half
   Index bad_ids = 0;
-  Index i = offsets[0];
-  for (int bag = 0; bag < bags; ++bag) {
-    Out* const to = reinterpret_cast<Out*>(out + bag * out_stride);
-    if (bag < prefetch_bags) {
-      prefetch_row<2 * Side, Out>(to, out_stride, tuning::prefetch_output_rows, width);
+  Index i = tile.offsets[0];
+  std::byte* out = tile.out;
+  for (Index bag = 0; bag < tile.bags; ++bag, out += tile.out_stride) {
+    Out* const to = reinterpret_cast<Out*>(out);
+    if (bag < tile.prefetch_bags) {
+      prefetch_row<2 * Side, Out>(to, tile.out_stride, tuning::prefetch_output_rows, width);
     }
     typename L::Vector sum[sizeof...(V)] = {};
     [[maybe_unused]] float bias = 0;
-    const Index end = offsets[bag + 1];
-    if (end < i || end > num_ids) [[unlikely]]
+    const Index end = tile.offsets[bag + 1];
+    if (end < i || end > tile.num_ids) [[unlikely]]
       return bad_offsets;
     const Index length = end - i;
     for (; i < end; ++i) {
-      if constexpr (Prefetch) prefetch_stream(ids + i);
       if constexpr (Weighted) prefetch_stream(weights + i);
-      if (Prefetch && (!one_loop<Row> || prefetch_rows > 0)) {
-        const Index later = ids[lesser(i + prefetch_rows, last_id)];
-        prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
-        if constexpr (Quantized<Row>) prefetch_scales(scales, later);
+      if (Prefetch && i < prefetch_end) [[likely]] {
+        const Index later = ids[i + ahead];
+        if (cached) {
+          prefetch_line<Cache::l1>(address_of(table) + to_size(later) * to_size(row_stride));
+        } else {
+          prefetch_stream(ids + i);
+          prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
+          if constexpr (Quantized<Row>) prefetch_scales(scales, later);
+        }
       }
       const Index id = ids[i];
       if (!in_range(id, rows)) [[unlikely]] {
@@ -103,12 +112,12 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
       ((sum[V] = L::in_order(Row{}, sum[V])), ...);
     }
     if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
-    if (mean && length > 1) {
+    if (tile.mean && length > 1) {
       const float scale = 1.0f / static_cast<float>(length);
       ((sum[V] *= scale), ...);
     }
     if constexpr (std::is_same_v<Out, float> && Side * size_of<float> * 2 >= cache_line) {
-      if (streaming) {
+      if (tile.streaming) {
         (L::stream(to + (V * lanes + V / per_side * shift), sum[V]), ...);
         continue;
       }
@@ -131,7 +140,7 @@ JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
   if constexpr (Side == 4 * max_lanes &&
-                requires(Row* row) { Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0); }) {
+                requires(Row * row) { Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0); }) {
     // Quarters are summed up to 4096 times too large, for which only fp16 scales always leave room.
     if (tile.weights == nullptr && !tile.scales.wide)
       return pool_tile<Side, false, true, Row, Id, Out, true>(tile, vectors);

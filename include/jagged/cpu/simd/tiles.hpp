@@ -21,13 +21,14 @@ struct PoolTile {
   const float* weights;  // or null
   IndexArray offsets;    // `bags + 1` of them
   Index num_ids;
-  int bags;
+  Index bags;
   std::byte* out;
   Index out_stride;
   bool mean;
   bool streaming;       // the output is whole cache lines, and should bypass the cache
+  bool cached;          // the rows are in L2 or L3, so only their first lines are prefetched, to L1
   Index prefetch_rows;  // how many ids ahead
-  Index last_id;        // the last position that prefetching may read
+  Index prefetch_end;   // the ids from this position on prefetch nothing
   Index prefetch_bags;  // how many bags should prefetch a later one's output
 };
 

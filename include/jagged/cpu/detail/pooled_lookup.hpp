@@ -180,7 +180,8 @@ JAGGED_DEFERRED class PooledLookup {
   void pool_feature(Index f, const BagRun& run, Index first, Index last) {
     const BoundFeature& feature = args_.features[f];
     const Index all_ids = count_ids(run, 0, run.bags), far = prefetch_distance(feature, all_ids);
-    if (far == 0 || all_ids < tuning::raced_feature_ids)
+    const bool has_one_way = is_quantized(feature.format) || args_.weights != nullptr;
+    if (far == 0 || has_one_way || all_ids < tuning::raced_feature_ids)
       return pool_bags(feature, run, first, last, far, false);
 
     Locality locality(exec_, feature.table, f);

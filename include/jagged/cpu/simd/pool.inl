@@ -22,6 +22,20 @@ JAGGED_TARGET_INLINE typename Lanes<N>::Vector load_vector(const Row* const* hal
   }
 }
 
+/// Adds a tile of one row, with no weight or scale.
+template <int Side, class Row, class Vector, int... V>
+JAGGED_TARGET_INLINE void add_row(Vector* sum, const Row* row, Index width,
+                                  std::integer_sequence<int, V...> /*vectors*/) {
+  constexpr int lanes = lanes_for(Side, max_lanes), order[] = {outside_in(V, sizeof...(V))...};
+  // At 16 lanes a vector that the second half covers costs more than a branch around it.
+  constexpr int spare = lanes == 16 && Side > lanes ? Side / lanes - 1 : -1;
+  const Row* const halves[] = {row, row + (width - Side)};
+  ((order[V] == spare && width <= 2 * Side - lanes
+        ? void()
+        : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
+   ...);
+}
+
 JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) {
   if (all.wide) return all[row];
   const Index at = row * all.stride;
@@ -33,9 +47,11 @@ JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) 
 template <class Row>
 inline constexpr bool one_loop = Quantized<Row> || is_last_resort;
 
+/// `Prefetch` is that of whole rows, to L2.
 template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out,
           bool ByQuarters = false, int... V>
-JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V...> /*vectors*/) {
+JAGGED_TARGET Index pool_tile(const PoolTile& tile,
+                              [[maybe_unused]] std::integer_sequence<int, V...> vectors) {
   constexpr int lanes = lanes_for(Side, max_lanes);
   constexpr int per_side = Side / lanes;
   constexpr int packing = values_per_element<Row>;
@@ -49,7 +65,6 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
   const float* const weights = tile.weights;
   const Id* const ids = tile.ids.template as<Id>();
   const Index ahead = tile.prefetch_rows, prefetch_end = tile.prefetch_end;
-  const bool cached = tile.cached;
   const Index shift = width - 2 * Side;  // of the second half
   Index bad_ids = 0;
   Index i = tile.offsets[0];
@@ -65,17 +80,26 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
     if (end < i || end > tile.num_ids) [[unlikely]]
       return bad_offsets;
     const Index length = end - i;
+    if constexpr (!Prefetch) {
+      // For `tile.cached`. A prefetch costs as much as a load, so only a row's first line gets one.
+      if (end <= prefetch_end) {
+        for (; i < end; ++i) {
+          const Index id = ids[i];
+          if (!in_range(id, rows)) [[unlikely]]
+            break;
+          const Index later = ids[i + tuning::cached_prefetch_rows];
+          prefetch_line<Cache::l1>(address_of(table) + to_size(later) * to_size(row_stride));
+          add_row<Side>(sum, reinterpret_cast<const Row*>(table + id * row_stride), width, vectors);
+        }
+      }
+    }
     for (; i < end; ++i) {
+      if constexpr (Prefetch) prefetch_stream(ids + i);
       if constexpr (Weighted) prefetch_stream(weights + i);
       if (Prefetch && i < prefetch_end) [[likely]] {
         const Index later = ids[i + ahead];
-        if (cached) {
-          prefetch_line<Cache::l1>(address_of(table) + to_size(later) * to_size(row_stride));
-        } else {
-          prefetch_stream(ids + i);
-          prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
-          if constexpr (Quantized<Row>) prefetch_scales(scales, later);
-        }
+        prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
+        if constexpr (Quantized<Row>) prefetch_scales(scales, later);
       }
       const Index id = ids[i];
       if (!in_range(id, rows)) [[unlikely]] {
@@ -83,7 +107,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
         continue;
       }
       const Row* const row = reinterpret_cast<const Row*>(table + id * row_stride);
-      const Row* const halves[] = {row, row + (width - Side) / packing};
+      [[maybe_unused]] const Row* const halves[] = {row, row + (width - Side) / packing};
       if constexpr (Quantized<Row>) {
         ScaleAndBias own = load_scaling(scales, id);
         if (weights != nullptr) own = {own.scale * weights[i], own.bias * weights[i]};
@@ -97,12 +121,7 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile, std::integer_sequence<int, V
         const float weight = Weighted || weights != nullptr ? weights[i] : 1;
         ((sum[order[V]] += weight * load_vector<Side>(halves, order[V])), ...);
       } else {
-        // At 16 lanes a vector that the second half covers costs more than a branch around it.
-        constexpr int spare = lanes == 16 && per_side > 1 ? per_side - 1 : -1;
-        ((order[V] == spare && shift <= -lanes
-              ? void()
-              : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
-         ...);
+        add_row<Side>(sum, row, width, vectors);
       }
     }
     if constexpr (ByQuarters) {
@@ -140,7 +159,7 @@ JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
   }
   constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
   if constexpr (Side == 4 * max_lanes &&
-                requires(Row * row) { Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0); }) {
+                requires(Row* row) { Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0); }) {
     // Quarters are summed up to 4096 times too large, for which only fp16 scales always leave room.
     if (tile.weights == nullptr && !tile.scales.wide)
       return pool_tile<Side, false, true, Row, Id, Out, true>(tile, vectors);
@@ -150,7 +169,8 @@ JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
   } else {
     // Weighted bags always prefetch: a fourth variant would not repay its compile time.
     if (tile.weights != nullptr) return pool_tile<Side, true, true, Row, Id, Out>(tile, vectors);
-    return tile.prefetch_rows > 0 ? pool_tile<Side, false, true, Row, Id, Out>(tile, vectors)
-                                  : pool_tile<Side, false, false, Row, Id, Out>(tile, vectors);
+    return tile.prefetch_rows > 0 && !tile.cached
+               ? pool_tile<Side, false, true, Row, Id, Out>(tile, vectors)
+               : pool_tile<Side, false, false, Row, Id, Out>(tile, vectors);
   }
 }

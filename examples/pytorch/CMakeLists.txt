@@ -6,11 +6,17 @@ set(JAGGED_TORCH_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUT
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)  # whose threads are PyTorch's
 
 # With an installed package: find_package(jagged REQUIRED COMPONENTS openmp gpu)
 set(JAGGED_WITH_MPI OFF)
 add_subdirectory(../.. jagged)
+
+# OpenMP's threads are PyTorch's. conda-forge's icpx, unlike Intel's own, has none.
+if(NOT TARGET jagged::sycl)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+elseif(NOT TARGET jagged::openmp)
+  message(WARNING "jagged_torch: this icpx has no OpenMP, so the CPU kernels will use one thread")
+endif()
 
 # The slowest to compile come first.
 set(parts training lookup computing copying keyed regroup quantizing session)
@@ -23,7 +29,7 @@ endfunction()
 
 list(TRANSFORM parts REPLACE ".+" "native/\\0.cpp" OUTPUT_VARIABLE sources)
 add_backend(_cpu ${sources})
-target_link_libraries(_cpu PRIVATE jagged::openmp)
+target_link_libraries(_cpu PRIVATE jagged::jagged $<TARGET_NAME_IF_EXISTS:jagged::openmp>)
 if(JAGGED_WERROR)
   target_compile_options(_cpu PRIVATE -Wall -Wextra -Wconversion -Wshadow -Werror)
 endif()

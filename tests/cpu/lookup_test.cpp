@@ -1,4 +1,6 @@
 // What only the CPU promises: the same bits on any threads, the earliest error, and no allocation.
+#include <jagged/cpu/detail/locality.hpp>
+
 #include "support/heap_counter.hpp"
 #include "support/reference.hpp"
 #include "support/tables.hpp"

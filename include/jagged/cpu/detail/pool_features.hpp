@@ -1,0 +1,214 @@
+// Cuts a pooled lookup's work among threads, and feeds the SIMD kernel.
+#pragma once
+
+#include <jagged/cpu/detail/locality.hpp>
+#include <jagged/cpu/detail/pooled_lookup.hpp>
+
+namespace jagged::detail::cpu_backend {
+
+JAGGED_DEFERRED class PooledLookup {
+ public:
+  PooledLookup(const cpu::Executor& exec, const PooledArgs& args, const PoolKernels& kernels)
+      : exec_(exec), args_(args), kernels_(kernels) {}
+
+  /// Tasks are equal in bytes moved, not in bags: one feature may hold most of the ids.
+  void run() {
+    Index bytes = 0;
+    Index out_elements = 0;
+    for (Index f = 0; f < args_.num_features; ++f) {
+      const BagRun run = args_.run(f);
+      bytes += cost(f, run, run.bags);
+      out_elements += run.bags * args_.features[f].dim;
+    }
+    streaming_ = kernels_.streams(out_elements);
+    const Index tasks = task_count(exec_, bytes, 1);
+    run_tasks(exec_, tasks, [&](Index task) {
+      const Place last = task + 1 == tasks ? Place{args_.num_features, 0}
+                                           : find(part_start(bytes, tasks, task + 1));
+      pool_between(task == 0 ? Place{0, 0} : find(part_start(bytes, tasks, task)), last);
+    });
+    status_.poll();
+  }
+
+ private:
+  struct Place {
+    Index feature;
+    Index bag;  // in the feature's run
+  };
+
+  /// An offset that is safe to use before it has been checked.
+  Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
+
+  /// The bytes that the first `bags` bags of a feature move.
+  Index cost(Index feature, const BagRun& run, Index bags) const {
+    const Index ids = greater<Index>(offset(run.first_bag + bags) - offset(run.first_bag), 0);
+    return (ids + bags) * greater(row_bytes(args_.features[feature]), cache_line);
+  }
+
+  struct Costs {
+    const PooledLookup* lookup;
+    Index feature;
+    BagRun run;
+    Index operator[](Index bags) const { return lookup->cost(feature, run, bags); }
+  };
+
+  /// The place that has `bytes` of cost before it.
+  Place find(Index bytes) const {
+    for (Index f = 0; f < args_.num_features; ++f) {
+      const Costs costs{this, f, args_.run(f)};
+      const Index whole = costs[costs.run.bags];
+      if (bytes < whole) return {f, first_above(costs, Index{0}, costs.run.bags, bytes)};
+      bytes -= whole;
+    }
+    return {args_.num_features, 0};
+  }
+
+  /// Prefetches a feature's first rows, which the kernel cannot see coming. Returns their bytes.
+  Index prefetch_start(Place place) const {
+    const BoundFeature& feature = args_.features[place.feature];
+    const BagRun run = args_.run(place.feature);
+    const Index first = offset(run.first_bag + place.bag);
+    const Index last = offset(run.first_bag + run.bags);
+    const Index end =
+        lesser(first + prefetch_distance(feature, last - offset(run.first_bag)), last);
+    const Index bytes = row_bytes(feature);
+    const IndexArray ids = args_.ids_of(feature);
+    for (Index i = first; i < end; ++i) {
+      prefetch_any_row(feature.table, feature.row_stride, ids[i], bytes);
+      if (is_quantized(feature.format)) prefetch_scales(feature.scales, ids[i]);
+    }
+    return greater<Index>(end - first, 0) * bytes;
+  }
+
+  void pool_between(Place first, Place last) {
+    const Index end = last.feature + (last.bag > 0 ? 1 : 0);
+    Index ahead = first.feature;  // in a small batch, the prefetches run several features ahead
+    for (Index f = first.feature; f < end; ++f) {
+      const Index first_bag = f == first.feature ? first.bag : 0;
+      for (Index bytes = 0; ahead < end && ahead <= f + 8 && bytes < tuning::prefetch_bytes;) {
+        bytes += prefetch_start({ahead, ahead == f ? first_bag : 0});
+        ++ahead;
+      }
+      const BagRun run = args_.run(f);
+      pool_feature(f, run, first_bag, f == last.feature ? last.bag : run.bags);
+    }
+    if (streaming_) finish_streaming();
+  }
+
+  JAGGED_NOINLINE Index count_ids(const BagRun& run, Index first, Index last) const {
+    return offset(run.first_bag + last) - offset(run.first_bag + first);
+  }
+
+  /// Pools the bags `[first, last)`, with the way of prefetching that has been the faster.
+  void pool_feature(Index f, const BagRun& run, Index first, Index last) {
+    const BoundFeature& feature = args_.features[f];
+    const Index all_ids = count_ids(run, 0, run.bags), far = prefetch_distance(feature, all_ids);
+    const bool has_one_way = is_quantized(feature.format) || args_.weights != nullptr;
+    if (far == 0 || has_one_way || all_ids < tuning::raced_feature_ids)
+      return pool_bags(feature, run, first, last, far, false);
+
+    Locality locality(exec_, feature.table, f);
+    const Index ids = count_ids(run, first, last), eighth = (last - first) / 8;
+    if (ids < tuning::raced_task_ids || eighth == 0 || !locality.takes_turn())
+      return pool_bags(feature, run, first, last, far, locality.is_cached());
+
+    // The way for cached rows gets only a quarter, as it loses much if they are not. That is in the
+    // middle, as the caches grow warmer during a call.
+    const Index borders[] = {first, first + 3 * eighth, first + 5 * eighth, last};
+    Index times[4] = {nanoseconds_now()};
+    for (int part = 0; part < 3; ++part) {
+      pool_bags(feature, run, borders[part], borders[part + 1], far, part == 1);
+      times[part + 1] = nanoseconds_now();
+    }
+    const auto share = [](Index part, Index whole) {
+      return static_cast<float>(part) / static_cast<float>(greater<Index>(whole, 1));
+    };
+    locality.vote(share(times[2] - times[1], times[3] - times[0]) <
+                  share(count_ids(run, borders[1], borders[2]), ids));
+  }
+
+  /// `ahead` is the distance of the prefetches, unless the rows are `cached`.
+  JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, Index first,
+                                 Index last, Index ahead, bool cached) {
+    const Index ids = count_ids(run, first, last);
+    const bool prefetch_output =
+        (ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first);
+    if (cached) ahead = tuning::cached_prefetch_rows;
+    if (ids <= ahead) ahead = 0;  // prefetch_start had them all
+    const Index prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
+    const auto step =
+        ahead > 0 ? bags_per_pass(exec_.simd(), feature, last - first, ids) : tuning::bags_per_pass;
+    for (; first < last; first += step) {
+      const auto bags = static_cast<int>(lesser(last - first, step));
+      const IndexArray offsets = args_.offsets + (run.first_bag + first);
+      offsets.visit([&](const auto* all) {
+        for (int i = 0; i < bags; i += 8) prefetch_stream(all + i);
+      });
+      std::byte* const out = static_cast<std::byte*>(args_.out) +
+                             (run.out_offset + first * run.out_stride) * kernels_.out_bytes;
+      const bool streaming =
+          streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
+      const PoolTile whole{.table = feature.table,
+                           .row_stride = feature.row_stride,
+                           .rows = feature.rows,
+                           .width = feature.dim,
+                           .scales = feature.scales,
+                           .ids = args_.ids_of(feature),
+                           .weights = args_.weights,
+                           .offsets = offsets,
+                           .num_ids = args_.num_ids,
+                           .bags = bags,
+                           .out = out,
+                           .out_stride = run.out_stride * kernels_.out_bytes,
+                           .mean = feature.mean,
+                           .streaming = streaming,
+                           .cached = cached,
+                           .prefetch_rows = ahead,
+                           .prefetch_end = prefetch_end,
+                           .prefetch_bags = prefetch_output && !streaming
+                                                ? last - first - tuning::prefetch_output_rows
+                                                : 0};
+      const Index bad_ids =
+          offsets[0] < 0 ? bad_offsets : kernels_.pool(exec_, feature.format, whole);
+      if (bad_ids == bad_offsets) return report_offsets(feature, run, first, offsets);
+      if (bad_ids > 0 && !feature.mapped)
+        handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
+      for (Index bag = 0; kernels_.check != nullptr && bag < bags; ++bag) {
+        kernels_.check(Faults(&status_), feature, run.first_sample + first + bag,
+                       reinterpret_cast<Half*>(out) + bag * run.out_stride, 0, 1);
+      }
+    }
+  }
+
+  JAGGED_COLD void report_offsets(const BoundFeature& feature, const BagRun& run, Index first,
+                                  IndexArray offsets) {
+    int bag = 0;
+    while (args_.is_bag(offsets[bag], offsets[bag + 1])) ++bag;
+    report_bad_offsets(Faults(&status_), feature, run.first_bag + first + bag,
+                       run.first_sample + first + bag, offsets[bag], offsets[bag + 1],
+                       args_.num_ids);
+  }
+
+  JAGGED_COLD void handle_bad_ids(const BoundFeature& feature, Index first_sample,
+                                  IndexArray offsets, Index count) {
+    if (args_.skip_bad_ids) return count_skipped_ids(exec_, count);
+    Index i = offsets[0];
+    while (in_range(args_.ids[i], feature.rows)) ++i;
+    Index bag = 0;
+    while (offsets[bag + 1] <= i) ++bag;
+    report_bad_id(Faults(&status_), feature, first_sample + bag, i - offsets[bag], i, args_.ids[i]);
+  }
+
+  const cpu::Executor& exec_;
+  const PooledArgs& args_;
+  const PoolKernels& kernels_;
+  Status status_;
+  bool streaming_ = false;
+};
+
+template <class>
+void pool_features(const cpu::Executor& exec, const PooledArgs& args, const PoolKernels& kernels) {
+  PooledLookup<>(exec, args, kernels).run();
+}
+
+}  // namespace jagged::detail::cpu_backend

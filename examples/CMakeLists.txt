@@ -4,8 +4,10 @@ foreach(name exchange movielens custom_rule plan_mlperf)
 endforeach()
 
 if(TARGET jagged::gpu)
-  add_executable(graph_step graph_step.cu)
-  target_link_libraries(graph_step PRIVATE jagged_program jagged::gpu_compiled)
+  foreach(name graph_step own_kernel)
+    add_executable(${name} ${name}.cu)
+    target_link_libraries(${name} PRIVATE jagged_program jagged::gpu_compiled)
+  endforeach()
 endif()
 
 if(TARGET jagged::storage)

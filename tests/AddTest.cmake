@@ -7,7 +7,7 @@ set(gpu_tests
     sequences compat modes lookup_on_large_grids ops_on_large_grids training_on_large_grids interpreted missing pytorch
     dist_on_2 dist_nccl dist_nccl_to_itself dist_nccl_not_blocking dist_nccl_stand_in
     dist_nccl_stand_in_to_itself dist_nccl_stand_in_beside_mpi dist_nccl_stalled_rank
-    dist_nccl_network_error criteo_lookup graph_step dlrm benchmark counters kit)
+    dist_nccl_network_error criteo_lookup graph_step own_kernel docs dlrm benchmark counters kit)
 list(TRANSFORM gpu_tests PREPEND gpu/)
 
 function(jagged_add_test name)

@@ -67,6 +67,7 @@ endfunction()
 jagged_suite(core
     BOTH core/half_test.cpp core/memory_test.cpp core/status_test.cpp tensor/transfer_test.cpp
     CPU cpu/executor_test.cpp tensor/tensor_test.cpp tensor/host_tools_test.cpp
+        tensor/ranges_test.cpp
     GPU gpu/executor_test.cu gpu/streams_test.cu)
 if(TARGET test_core_gpu)
   target_link_options(test_core_gpu PRIVATE LINKER:--wrap=cudaGetDevice,--wrap=cudaSetDevice)
@@ -88,6 +89,10 @@ jagged_suite(training
     CPU cpu/training_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)
+if(UNIX)  # Tables on disk need POSIX, and both tests kill a child.
+  set(disk_test cache/disk_test.cpp)
+  set(atomic_test io/atomic_test.cpp)
+endif()
 if(TARGET jagged::storage AND TARGET jagged::dlpack)
   target_link_libraries(test_support INTERFACE jagged::storage jagged::dlpack)
   jagged_suite(serving
@@ -102,13 +107,14 @@ if(TARGET jagged::storage AND TARGET jagged::dlpack)
       GPU gpu/online_test.cu)
   jagged_suite(cache
       BOTH cache/same_bits_test.cpp cache/cache_test.cpp
-      CPU cache/disk_test.cpp
+      CPU ${disk_test}
       GPU gpu/cache_test.cu)
   jagged_suite(sequences
       BOTH sequences/joins_test.cpp sequences/attention_test.cpp sequences/search_test.cpp
            sequences/special_test.cpp parity/sequences_test.cpp fuzz/sequences_test.cpp
+      CPU sequences/memory_test.cpp
       GPU gpu/sequences_test.cu)
-  jagged_suite(files CPU io/array_files_test.cpp io/atomic_test.cpp io/criteo_binary_test.cpp
+  jagged_suite(files CPU io/array_files_test.cpp ${atomic_test} io/criteo_binary_test.cpp
                          interop/arrow_test.cpp interop/dlpack_test.cpp dist/planner_test.cpp
                          core/out_of_memory_test.cpp core/standard_files_test.cpp
                          fuzz/parsers_test.cpp io/durable_test.cpp io/names_test.cpp

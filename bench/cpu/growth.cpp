@@ -99,6 +99,79 @@ void criteo_rows(const cpu::Executor& /*exec*/, Index count) {
   for (CriteoReader reader(folder / "day"); reader.next();) continue;
 }
 
+/// Twice as many raw ids as rows, so that half are evicted; then a larger map, and a delta.
+void mapped_rows(const cpu::Executor& exec, Index rows) {
+  const test::TempFolder folder;
+  Tables all(exec, {{.name = "t", .rows = rows, .dim = 16, .id_map = IdMapConfig{}}},
+             {.track_changes = true});
+  Optimizer optimizer(exec, all, Adagrad{});
+  const auto learn = [&](Index distinct) {
+    const Batch batch = make_batch(all.keys(), rows / 8, 8, distinct);
+    admit(exec, all, optimizer, batch);
+    optimizer.step(exec, all, batch, all.forward(exec, batch).values());
+  };
+  learn(INT32_MAX), learn(1 << 30);
+  grow(exec, all, optimizer, "t", 2 * rows);
+  save_checkpoint(exec, folder / "saved", all);
+  LiveTables<EmbeddingBagCollection<Formats<float>>> live(exec, Checkpoint(folder / "saved"));
+  learn(1 << 29);
+  expire(exec, all, optimizer, "t", 1);
+  save_delta(exec, folder / "delta", all, all.saved_version());
+  live.apply(exec, folder / "delta");
+}
+
+void mapped_tables(const cpu::Executor& exec, Index count) {
+  const test::TempFolder folder;
+  std::vector<TableConfig> configs = make_configs(count, 128);
+  RuleGroups<Adagrad> rules;
+  for (TableConfig& config : configs)
+    config.id_map = IdMapConfig{}, rules.add({config.name}, Adagrad{});
+  Tables all(exec, configs, {.track_changes = true});
+  Optimizer optimizer(exec, all, rules);
+  save_checkpoint(exec, folder / "saved", all);
+  LiveTables<EmbeddingBagCollection<Formats<float>>> live(exec, Checkpoint(folder / "saved"));
+  const Batch batch = make_batch(all.keys(), 32, 2, INT32_MAX);
+  admit(exec, all, optimizer, batch);
+  optimizer.step(exec, all, batch, all.forward(exec, batch).values());
+  save_delta(exec, folder / "delta", all, all.saved_version());
+  live.apply(exec, folder / "delta");
+}
+
+void cached_ids(const cpu::Executor& exec, Index count) {
+  Tables all(exec, {{.name = "t",
+                     .rows = 4 * count,
+                     .dim = 16,
+                     .placement = Placement::managed,
+                     .cache_rows = count}});
+  for (const Index length : {8, 4}) train(exec, all, count / length, length);
+}
+
+void maximum_ids(const cpu::Executor& exec, Index count) {
+  Tables all(exec,
+             {{.name = "t", .rows = 1000, .dim = 16, .pooling = Pooling::max, .padding_id = 0}});
+  train(exec, all, count / 8, 8);
+}
+
+void sequence_values(const cpu::Executor& exec, Index count) {
+  const Batch batch = make_batch({"t"}, count / 100, 100, 1000);
+  const auto joined = interleave_bags(exec, {batch.bags(), batch.bags()});
+  const auto [head, tail] = split_bags(exec, concat_bags(exec, {joined, batch.bags()}), 50);
+  top_k(exec, last_in_bags(exec, tail, 200), 10);
+}
+
+void attended_rows(const cpu::Executor& exec, Index bags, Index length) {
+  const Matrix<float> rows(exec, bags * length, 32);
+  const DenseBags all(exec, rows, length);
+  const AttentionOptions options{.heads = 2, .causal = true, .window = 100};
+  attention_backward(exec, all, all, all, attention(exec, all, all, all, options).value_rows(),
+                     options);
+}
+
+void searched_rows(const cpu::Executor& exec, Index rows) {
+  const Tables all(exec, make_configs(1, rows));
+  search(exec, all, "t0", all.weights("t0").block(0, 0, 64, 16), 100);
+}
+
 struct Job {
   const char* name;
   Index usual;
@@ -141,7 +214,17 @@ int main() try {
       {"Sharded tables: plan, step and checkpoint", 1000, sharded_tables},
       {"Rows in a checkpoint", 400'000,
        [](const cpu::Executor& exec, Index rows) { saved_tables(exec, 1, rows); }},
-      {"Rows of Criteo text", 100'000, criteo_rows}};
+      {"Rows of Criteo text", 100'000, criteo_rows},
+      {"Rows of an id map: admit, step, grow, expire and delta", 100'000, mapped_rows},
+      {"Tables with a map and a rule each: step and delta", 300, mapped_tables},
+      {"Ids in steps through a cache", 100'000, cached_ids},
+      {"Ids in a step with a maximum", 200'000, maximum_ids},
+      {"Values in joins, cuts and `top_k`", 500'000, sequence_values},
+      {"Bags in attention and its gradient", 200,
+       [](const cpu::Executor& exec, Index bags) { attended_rows(exec, bags, 100); }},
+      {"The length of one such bag, with a window", 20'000,
+       [](const cpu::Executor& exec, Index length) { attended_rows(exec, 1, length); }},
+      {"Rows in a search", 400'000, searched_rows}};
   std::puts(
       "| Job | Size | Time | At ten times | Peak memory | At ten times |\n| --- | --: | --: | --: "
       "| --: | --: |");

@@ -85,7 +85,7 @@ bool run(std::vector<Rating> ratings) {
     jagged::save_delta(mapped.exec, folder.path / "delta", mapped.tables,
                        mapped.tables.saved_version(), {.quantization = {served_format}});
     server.announce_delta();
-    const auto movies = jagged::read_stats(mapped.exec, mapped.tables.id_map("movie"));
+    const auto movies = jagged::read_id_map_stats(mapped.exec, mapped.tables, "movie");
     std::cout << "after " << done << ": auc " << mapped.metrics.auc() << "; movies admitted "
               << movies.admissions << ", evicted " << movies.evictions << ", refused "
               << movies.refusals << "; a delta of " << file_size(folder.path / "delta") << " bytes"

@@ -16,6 +16,7 @@
 #include <jagged/gpu/segmented_copy.cuh>
 #include <jagged/gpu/sequence_lookup.cuh>
 #include <jagged/gpu/update.cuh>
+#include <jagged/tensor/refs.hpp>
 
 #ifdef JAGGED_GPU_COMPILED
 JAGGED_CALLS(JAGGED_DECLARE, gpu::Executor)

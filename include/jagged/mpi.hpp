@@ -16,6 +16,7 @@
 
 namespace jagged {
 
+/// What an MpiCommunicator may be told.
 struct MpiOptions {
   /// Gives MPI device addresses, unless it says that it was not built for them. Otherwise device
   /// memory is staged through the host. An MPI that uses CUDA IPC needs an executor whose resources

@@ -11,6 +11,7 @@ static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 3), "ncclInProgress needs
 
 namespace jagged::experimental {
 
+/// What an NcclCommunicator may be told.
 struct NcclOptions {
   /// For each wait on other ranks, which includes the time by which they are behind this one.
   std::chrono::duration<double> time_limit = detail::default_time_limit;

@@ -1,10 +1,7 @@
-// Fails each allocation of a call in turn, be it from a resource or the heap.
-#include <functional>
-
+// Lookups, steps and files when memory runs out.
 #include <jagged/storage.hpp>
 
-#include "support/catch.hpp"
-#include "support/heap_counter.hpp"
+#include "support/fail_each_allocation.hpp"
 #include "support/temp_file.hpp"
 
 namespace out_of_memory_test {
@@ -35,34 +32,7 @@ struct Model {
   Matrix<float> grad{exec, 2, 11};
 };
 
-/// After each failure the model is as before, the call then works, and nothing is left on the heap.
-void fail_each_allocation(const std::function<void(Model&)>& call) {
-  const auto before = Model().everything();
-  Model unbroken;
-  call(unbroken);
-  const auto after = unbroken.everything();
-  Index count = 0;
-  for (bool reached = true; reached; ++count) {
-    const auto blocks = test::heap_blocks();
-    bool whole = true;
-    {
-      Model model;
-      test::fail_allocation_after(count);
-      try {
-        call(model);
-      } catch (const std::bad_alloc&) {
-        whole = model.everything() == before;
-        call(model);
-      }
-      reached = test::fail_allocation_after(-1) < 0;
-      whole = whole && model.everything() == after;
-    }
-    const auto leaked = test::heap_blocks() - blocks;
-    CAPTURE(count);
-    REQUIRE((whole && leaked == 0));
-  }
-  CHECK(count > 1);  // the last round failed none
-}
+constexpr auto fail_each_allocation = test::fail_each_allocation<Model>;
 
 TEST_CASE(
     "a failed allocation in a lookup, a step or an operator leaks nothing and changes nothing") {

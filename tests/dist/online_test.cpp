@@ -117,7 +117,7 @@ TEST_CASE("sharded maps are one process's, as they train, expire, grow and resum
       expire(exec, whole.tables, whole.optimizer, "lfu", 2);
   run.check_against(whole, 1);
   for (const char* name : {"lfu", "lru"})
-    CHECK(read_stats(exec, run.tables, name) == whole.stats(name));
+    CHECK(read_id_map_stats(exec, run.tables, name) == whole.stats(name));
   CHECK(whole.stats("lru").evictions > 0);
 
   const test::TempFolder folder;
@@ -220,7 +220,7 @@ TEST_CASE("sharded sequences take raw ids, and multiples of the world size sprea
   const auto batch = test::one_each({"t"}, ids).to(exec);
   auto input = tables.start(exec, batch);
   admit(exec, tables, optimizer, input), admit(exec, whole, twin, batch);
-  CHECK(std::abs(read_stats(exec, *tables.id_map("t")).occupied - 100) < 35);
+  CHECK(std::abs(read_id_map_stats(exec, *tables.id_map("t")).occupied - 100) < 35);
   const auto asked = test::one_each({"t"}, {ids[rank() + 1], 1, 0}).to(exec);
   const auto ours = tables.forward(exec, asked), theirs = whole.forward(exec, asked);
   CHECK(test::to_vector(exec, ours.values()) == test::to_vector(exec, theirs.values()));
@@ -234,8 +234,8 @@ TEST_CASE("bad offsets on one rank change no map, and a map is never replicated"
   const KeyedJaggedView<Index, Space> batch(run.tables.keys(),
                                             JaggedView<Index, Space>(ids, offsets));
   CHECK_ERROR(OffsetError, run.tables.start(exec, batch), "offsets");
-  CHECK(read_stats(exec, run.tables, "lru") == IdMapStats{});
-  CHECK_ERROR(ShapeError, read_stats(exec, run.tables, "plain"), "has no id map");
+  CHECK(read_id_map_stats(exec, run.tables, "lru") == IdMapStats{});
+  CHECK_ERROR(ShapeError, read_id_map_stats(exec, run.tables, "plain"), "has no id map");
   CHECK_ERROR(ShapeError, Run(Sharding::replicated), "'lfu' is replicated", "id map");
 }
 

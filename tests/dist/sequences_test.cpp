@@ -145,7 +145,7 @@ TEST_CASE("a sharded maximum over an id map takes an unknown id for zeros, and d
   ShardedOptimizer optimizer(exec, tables, Sgd{});
   auto input = tables.start(exec, test::one_each({"t"}, {-1, 5, 6, 7}).to(exec));
   admit(exec, tables, optimizer, input);
-  CHECK(read_stats(exec, tables, "t").occupied == 3);
+  CHECK(read_id_map_stats(exec, tables, "t").occupied == 3);
   fill(exec, tables.weights("t"), -2);
   const auto batch = test::Batch::from_lengths({"t"}, {5, -1, 7, 6, 99, -1}, {3, 2, 1}).to(exec);
   CHECK(to_rows(exec, tables.forward(exec, batch).values().block(0, 0, 3, 1)) ==
@@ -186,7 +186,8 @@ TEST_CASE("deduplication keeps a sequence's bits, its clamped gradient, and an i
   for (const char* name : {"items", "c"})
     CHECK(test::close(to_rows(exec, plain.weights(name)), to_rows(exec, once.weights(name)),
                       tolerance));
-  if (configs[1].id_map) CHECK(read_stats(exec, plain, "c") == read_stats(exec, once, "c"));
+  if (configs[1].id_map)
+    CHECK(read_id_map_stats(exec, plain, "c") == read_id_map_stats(exec, once, "c"));
 
   const Tables strict(exec, world(), configs, plan, {.deduplicate = true});
   const auto bad =

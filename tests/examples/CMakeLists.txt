@@ -18,10 +18,12 @@ endif()
 if(TARGET next_item)
   jagged_add_test(cpu/next_item python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_next_item.py $<TARGET_FILE:next_item>)
 endif()
-if(TARGET graph_step)
-  jagged_add_test(gpu/graph_step python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_graph_step.py ${on_gpu}
-                  $<TARGET_FILE:graph_step>)
-endif()
+foreach(name graph_step own_kernel)
+  if(TARGET ${name})
+    jagged_add_test(gpu/${name} python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_examples.py ${name} ${on_gpu}
+                    $<TARGET_FILE:${name}>)
+  endif()
+endforeach()
 
 jagged_add_test(cpu/plan_mlperf ${expect_output} 0
     "ranks: 2,.* managed .*ranks: 8,.* 0.0 GB managed.*ranks: 64,.* 0.0 GB managed"

@@ -193,7 +193,7 @@ TEST_CASE("each format version opens whole") {
   load_checkpoint(exec, saved, tables, optimizer);
   CHECK(to_rows(exec, optimizer.state("t", 0)) == Rows<float>(2, {7, 7, 7}));
   CHECK(to_rows(exec, optimizer.state("t", 1)) == Rows<float>(2, {8}));
-  CHECK(to_vector(exec, optimizer.learning_rate())[0] == 0.25f);
+  CHECK(optimizer.read_learning_rate(exec) == 0.25f);
   CHECK((optimizer.read_progress(exec).steps == 5 &&
          optimizer.read_progress(exec).skipped_steps == 1));
   CHECK(optimizer.options().seed == 9);

@@ -78,7 +78,7 @@ std::vector<std::string> shards_in(const TempFolder& folder, const std::string& 
   std::vector<std::string> paths;
   for (const auto& entry : fs::directory_iterator(folder / "")) {
     if (entry.path().filename().string().starts_with(name + ".shard-"))
-      paths.push_back(entry.path());
+      paths.push_back(entry.path().string());
   }
   std::sort(paths.begin(), paths.end());
   return paths;

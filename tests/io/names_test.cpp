@@ -30,6 +30,18 @@ TEST_CASE("a NUL in a path is refused, and changes no file") {
   CHECK(folder.files() == 1);
 }
 
+TEST_CASE("a path is UTF-8, whatever the system") {
+  const Exec exec;
+  const TempFolder folder;
+  const std::string name = "caf\xc3\xa9 \xe8\xa1\xa8";
+  const EmbeddingBagCollection<float> tables(exec, {{"t", 3, 1}});
+  save_checkpoint(exec, folder / name, tables);
+  CHECK(std::filesystem::exists(std::filesystem::path(folder / "") / u8"caf\u00e9 \u8868"));
+  CHECK(Checkpoint(folder / name).saved_rows("t") == 3);
+  std::filesystem::copy(recorded_file("day_0.tsv"), folder / (name + ".tsv"));
+  CHECK(CriteoReader(folder / (name + ".tsv")).next());
+}
+
 TEST_CASE("control characters in a name are escaped wherever it is shown") {
   const Exec exec;
   for (const auto& [name, shown] : {std::pair("a\nb"s, "a\\x0ab"s),

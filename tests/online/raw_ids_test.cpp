@@ -81,7 +81,7 @@ TEMPLATE_TEST_CASE("pooled raw ids are their rows, though a key feeds several ta
       exec, Pooling::mean, variable ? Strides::variable(3, 1, {2, 3, 5}) : Strides::uniform(3, 6),
       variable);
   auto& [same_exec, tables, twin, optimizer, twins, raw, rows] = both;
-  REQUIRE(read_stats(exec, tables.id_map("a")).refusals > 0);
+  REQUIRE(read_id_map_stats(exec, tables.id_map("a")).refusals > 0);
   CHECK(to_rows(exec, tables.forward(exec, raw).values()) ==
         to_rows(exec, twin.forward(exec, *rows).values()));
   const auto plan = tables.bind(exec, raw.keys());

@@ -34,6 +34,8 @@ TEST_CASE("groups step as their optimizers do, and are refused together") {
     CHECK_ERROR(IndexError, mixed.step({7}), "id 7 is outside");
     mixed.optimizer.set_learning_rate(exec, 2, 4), fast.optimizer.set_learning_rate(exec, 4);
   }
+  CHECK(mixed.optimizer.read_learning_rate(exec, 2) == 4);
+  CHECK_ERROR(IndexError, mixed.optimizer.read_learning_rate(exec, 9), "no group 9");
   mixed.step({1}, 1e38f);  // which only the fastest group would not survive
   CHECK(mixed.optimizer.read_progress(exec).steps == 2);
   CHECK(mixed.optimizer.read_progress(exec).skipped_steps == 1);

@@ -110,7 +110,7 @@ class Checks {
     }
     const auto levels = to_backend(exec_, outer);
     const auto indices = to_backend(exec_, picks);
-    validate_levels(exec_, levels, tensor_);
+    validate(exec_, levels, tensor_);
     const Capacity room = seed_ % 3 == 0 ? Capacity{std::ssize(inner) + 2} : Capacity{};
     inner.resize(room.values.value_or(std::ssize(inner)));
     const auto chosen = select_outer_bags(exec_, levels, tensor_, indices, room);
@@ -143,9 +143,9 @@ class Checks {
     }
     const auto result = top_k(exec_, tensor_, k);
     EXPECT_EQUAL(nested_of(exec_, result.values), best);
-    EXPECT_EQUAL(test::to_vector(exec_, result.places), places);
+    EXPECT_EQUAL(test::to_vector(exec_, result.positions), places);
     auto out = test::spare_rows<T>(exec_, tensor_.capacity(), 1);
-    top_k_backward(exec_, tensor_, result.values, result.places, result.values.values(), out);
+    top_k_backward(exec_, tensor_, result.values, result.positions, result.values.values(), out);
     EXPECT_EQUAL(nested_like(exec_, out, tensor_), spread);
   }
 
@@ -222,7 +222,7 @@ TEST_CASE("time buckets tell seconds apart in 64 bits, and put the future in the
 TEST_CASE("top_k puts NaN last, ties both zeros, and tells 64-bit values apart") {
   const Exec exec = test::make_executor();
   const auto places = [&](const auto& bags) {
-    return test::to_vector(exec, top_k(exec, bags, 5).places);
+    return test::to_vector(exec, top_k(exec, bags, 5).positions);
   };
   CHECK(places(bags_of<float>(exec, {{NAN, -0.0f, -INFINITY, 0, INFINITY, -NAN}})) ==
         V{4, 1, 3, 2, 0});
@@ -254,7 +254,7 @@ TEST_CASE("parts that do not fit, and cuts beyond a bag, name the part or the ba
   CHECK_KERNEL_ERROR(exec, IndexError, positions_in_bags(exec, three.offsets(), out, {}, {0, 0, 2}),
                      "bag 2 has 1 values, so it cannot have 2 candidates");
   const auto outer = to_backend(exec, V{0, 3, 2});
-  CHECK_KERNEL_ERROR(exec, OffsetError, validate_levels(exec, outer, three),
+  CHECK_KERNEL_ERROR(exec, OffsetError, validate(exec, outer, three),
                      "outer bag 1 runs from 3 to 2");
   CHECK_ERROR(ShapeError, top_k(exec, three, -1), "top_k: k");
 }

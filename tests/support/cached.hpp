@@ -8,8 +8,10 @@ namespace test {
 
 inline jagged::Placement each_backing() {
   using jagged::Placement;
-  if constexpr (!jagged::on_host<Space>) return Placement::managed;
-  return GENERATE(Placement::managed, Placement::disk);
+#ifdef JAGGED_HAS_POSIX
+  if constexpr (jagged::on_host<Space>) return GENERATE(Placement::managed, Placement::disk);
+#endif
+  return Placement::managed;
 }
 
 inline jagged::TableConfig cached(jagged::TableConfig config, jagged::Placement backing,

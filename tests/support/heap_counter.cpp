@@ -9,19 +9,31 @@ namespace {
 thread_local std::int64_t ordinary = 0, blocks = 0, until_failure = -1;
 thread_local bool stays_out = false;
 
-void* take(std::size_t bytes, std::size_t alignment) {
+#ifdef _WIN32
+void* system_allocate(std::size_t bytes, std::size_t alignment) {
+  return _aligned_malloc(bytes, alignment);
+}
+void system_free(void* pointer) { _aligned_free(pointer); }
+#else
+void* system_allocate(std::size_t bytes, std::size_t alignment) {
   void* pointer = nullptr;
+  return posix_memalign(&pointer, alignment, bytes) == 0 ? pointer : nullptr;
+}
+void system_free(void* pointer) { std::free(pointer); }
+#endif
+
+void* take(std::size_t bytes, std::size_t alignment) {
   const bool fails = until_failure == 0;
   if (until_failure >= 0 && !(fails && stays_out)) --until_failure;
   if (fails) return nullptr;
-  if (posix_memalign(&pointer, alignment, bytes) != 0) return nullptr;
-  ++blocks;
+  void* const pointer = system_allocate(bytes, alignment);
+  blocks += pointer != nullptr ? 1 : 0;
   return pointer;
 }
 
 void give_back(void* pointer) {
   blocks -= pointer != nullptr ? 1 : 0;
-  std::free(pointer);
+  system_free(pointer);
 }
 
 void* or_throw(void* pointer) { return pointer != nullptr ? pointer : throw std::bad_alloc(); }

@@ -80,7 +80,7 @@ struct Trainer {
 
   Owners owners(const std::string& table) const { return owners_in(exec, tables.id_map(table)); }
   jagged::IdMapStats stats(const std::string& table) const {
-    return read_stats(exec, tables.id_map(table));
+    return read_id_map_stats(exec, tables, table);
   }
   Rows<float> weights(const std::string& table) const {
     return to_rows(exec, tables.weights(exec, table));

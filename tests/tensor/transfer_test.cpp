@@ -27,6 +27,23 @@ TEST_CASE("a batch keeps everything on its way to the back end and home") {
   CHECK((*back.inverse_indices())(1, 0) == 2);
 }
 
+TEST_CASE("a key's own values are not its batch's") {
+  const auto exec = test::make_executor();
+  auto batch =
+      KeyedJaggedTensor<Index>::from_lengths({"a", "b", "c"}, {5, 6, 7, 8}, {1, 2, 1}, {1, 2, 3, 4})
+          .to(exec);
+  CHECK(test::to_vector(exec, batch["b"].own_values()) == V{6, 7});
+  CHECK(test::to_vector(exec, batch["b"].own_weights()) == std::vector<float>{2, 3});
+  CHECK(test::to_vector(exec, batch.slice(1, 2).own_values()) == V{6, 7, 8});
+  CHECK(batch.slice(3, 0).own_values().empty());
+  CHECK(JaggedView(batch.values(), batch.offsets()).own_weights().empty());
+
+  batch.mutable_offsets();  // which forgets the totals
+  if (!on_host<test::Space>) CHECK_ERROR(ShapeError, batch["b"].own_values(), "with_extent()");
+  batch.set_totals(read_offset_per_key(exec, batch));
+  CHECK(test::to_vector(exec, batch["c"].own_values()) == V{8});
+}
+
 TEST_CASE("empty tensors travel too") {
   const auto exec = test::make_executor();
   const auto none = KeyedJaggedTensor<Index>().to(exec).to_host(exec);

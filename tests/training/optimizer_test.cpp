@@ -92,6 +92,8 @@ void check_rule(const test::Exec& exec, Rule rule, const OptimizerOptions& optio
   }
 
   CHECK(optimizer.read_progress(exec).steps == 6);
+  CHECK(optimizer.read_learning_rate(exec) == rule.learning_rate);
+  CHECK(optimizer.read_loss_scale(exec) == options.loss_scale);
   for (std::size_t table = 0; table < model.size(); ++table) {
     const std::string& name = problem.configs[table].name;
     const auto weights = test::to_rows(exec, tables.weights(name));

@@ -11,13 +11,18 @@ enum class Format : std::uint8_t { fp32, fp16, bf16, int8, int4, int2 };
 /// One byte of a quantized row. Its low bits are the first code.
 template <int Bits>
 struct Codes {
+  /// The codes, `8 / Bits` of them.
   std::uint8_t packed;
 };
 
+/// The element of a row of `Format::int8`.
 using Int8 = Codes<8>;
+/// The element of a row of `Format::int4`.
 using Int4 = Codes<4>;
+/// The element of a row of `Format::int2`.
 using Int2 = Codes<2>;
 
+/// The elements that hold codes.
 template <class T>
 concept Quantized = std::same_as<T, Int8> || std::same_as<T, Int4> || std::same_as<T, Int2>;
 
@@ -25,6 +30,7 @@ concept Quantized = std::same_as<T, Int8> || std::same_as<T, Int4> || std::same_
 template <class T>
 concept RowElement = Floating<T> || Quantized<T>;
 
+/// The Format whose rows are arrays of `T`.
 template <RowElement T>
 inline constexpr Format format_of = std::same_as<T, float>      ? Format::fp32
                                     : std::same_as<T, Half>     ? Format::fp16
@@ -38,8 +44,10 @@ constexpr const char* to_string(Format format) {
   return format <= Format::int2 ? names[static_cast<int>(format)] : "no format";
 }
 
+/// Whether its rows hold codes.
 JAGGED_HOST_DEVICE constexpr bool is_quantized(Format format) { return format >= Format::int8; }
 
+/// The size of a value or a code, without the row's scale and bias.
 JAGGED_HOST_DEVICE constexpr int bits_per_value(Format format) {
   if (format == Format::fp32) return 32;
   return is_quantized(format) ? 8 >> (static_cast<int>(format) - static_cast<int>(Format::int8))
@@ -49,10 +57,13 @@ JAGGED_HOST_DEVICE constexpr int bits_per_value(Format format) {
 /// The formats that a lookup is compiled for, named by their element types.
 template <RowElement... Rows>
 struct Formats {
+  /// Whether a format is among them.
   static constexpr bool contains(Format format) { return ((format == format_of<Rows>) || ...); }
 };
 
+/// The formats that can be trained.
 using FloatFormats = Formats<float, Half, BFloat16>;
+/// Those, and the quantized ones.
 using AllFormats = Formats<float, Half, BFloat16, Int8, Int4, Int2>;
 
 namespace detail {

@@ -19,6 +19,7 @@ JAGGED_HOST_DEVICE inline float exact_quotient(float a, float b) {
 
 namespace jagged::math {
 
+/// The square root.
 JAGGED_ANY_CALLEE
 template <class X>
 JAGGED_HOST_DEVICE X sqrt(const X& x) {
@@ -42,18 +43,21 @@ JAGGED_HOST_DEVICE X if_less(const X& a, const std::type_identity_t<X>& b,
   }
 }
 
+/// The lesser of two.
 JAGGED_ANY_CALLEE
 template <class X>
 JAGGED_HOST_DEVICE X min(const X& a, const std::type_identity_t<X>& b) {
   return math::if_less<X>(b, a, b, a);
 }
 
+/// The greater of two.
 JAGGED_ANY_CALLEE
 template <class X>
 JAGGED_HOST_DEVICE X max(const X& a, const std::type_identity_t<X>& b) {
   return math::if_less<X>(a, b, b, a);
 }
 
+/// The magnitude.
 JAGGED_ANY_CALLEE
 template <class X>
 JAGGED_HOST_DEVICE X abs(const X& x) {

@@ -29,10 +29,13 @@ struct Step {
 ///       }
 ///     };
 ///
-/// `row.each(f)`    calls `f(weight, gradient, states...)` for each column, which may change them
-/// `row.sum(f)`     adds up `f(weight, gradient, states...)` over the columns
-/// `row.state(i)`   is a `float&` to one of the row's states
-/// `row.size()`     is the number of columns, as a float
+/// Its `learning_rate` is the first one, `element_states` and `row_states` count its state, and
+/// `operator()` is given a row:
+///
+/// - `row.each(f)` calls `f(weight, gradient, states...)` for each column, which may change them
+/// - `row.sum(f)` adds up `f(weight, gradient, states...)` over the columns
+/// - `row.state(i)` is a `float&` to one of the row's states
+/// - `row.size()` is the number of columns, as a float
 ///
 /// `auto` parameters let a CPU pass several columns at once; they have arithmetic and the functions
 /// of `jagged::math`. With `float` ones, any scalar code will do. All state starts at zero.

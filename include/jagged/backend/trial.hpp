@@ -10,6 +10,7 @@
 
 namespace jagged {
 
+/// How far an optimizer has come.
 struct Progress {
   /// The steps that were taken.
   Index steps = 0;

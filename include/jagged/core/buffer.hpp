@@ -122,15 +122,18 @@ class Buffer {
     return *this;
   }
 
+  /// The first of the `size()` elements, unless it is `empty()`.
   T* data() JAGGED_LIFETIMEBOUND { return static_cast<T*>(parts_.data()); }
   const T* data() const JAGGED_LIFETIMEBOUND { return static_cast<T*>(parts_.data()); }
   Index size() const { return static_cast<Index>(parts_.bytes() / sizeof(T)); }
   bool empty() const { return size() == 0; }
 
+  /// All the elements.
   Span<T, Space> view() JAGGED_LIFETIMEBOUND { return {data(), size()}; }
   Span<const T, Space> view() const JAGGED_LIFETIMEBOUND { return {data(), size()}; }
 
   // clang-format off
+  /// @pre `0 <= i < size()`.
   T& operator[](Index i) requires on_host<Space> { return data()[i]; }
   const T& operator[](Index i) const requires on_host<Space> { return data()[i]; }
   T* begin() requires on_host<Space> { return data(); }

@@ -19,7 +19,7 @@
 #include <vector>
 
 #define JAGGED_VERSION_MAJOR 0
-#define JAGGED_VERSION_MINOR 1
+#define JAGGED_VERSION_MINOR 2
 #define JAGGED_VERSION_PATCH 0
 
 // Whether this file's compiler has a GPU back end. Each vendor's has a namespace of its own, so
@@ -112,6 +112,7 @@ struct Host {};
 /// Memory that the GPU addresses.
 struct Device {};
 
+/// Whether the CPU can read memory in `Space`, for generic code.
 template <class Space>
 inline constexpr bool on_host = std::is_same_v<Space, Host>;
 

@@ -14,6 +14,7 @@ namespace jagged {
 class InputError {
  public:
   virtual ~InputError() = default;
+  /// One line that names the cause.
   virtual const char* what() const noexcept = 0;
 };
 
@@ -87,6 +88,7 @@ class OutOfMemory : public std::bad_alloc {
  public:
   // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
   explicit OutOfMemory(const std::string& message) : message_(message) {}
+  /// The message, which has the size.
   const char* what() const noexcept override { return message_.what(); }
 
  private:

@@ -26,12 +26,14 @@ concept ExecutorFor = Executor<E> && std::same_as<typename E::space_type, Space>
 struct Uninitialized {
   explicit Uninitialized() = default;
 };
+/// The one value of Uninitialized.
 inline constexpr Uninitialized uninitialized{};
 
 namespace experimental {
 
 /// The argument of a back end's `copy_bytes`. Either side may be on the host. Never empty.
 struct ByteCopy {
+  /// `rows` runs of `row_bytes` go from `from` to `to`, `from_pitch` and `to_pitch` bytes apart.
   const void* from;
   Index from_pitch;
   void* to;
@@ -40,6 +42,7 @@ struct ByteCopy {
   Index rows;
 };
 
+/// Where a kernel reports bad input.
 using Faults = detail::Faults;
 
 /// Calls a functor of `for_each_index`, which takes the Faults only if it can fail.

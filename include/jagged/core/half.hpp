@@ -28,6 +28,7 @@ JAGGED_HOST_DEVICE constexpr std::uint32_t shift_rounded(std::uint32_t bits, std
 
 /// IEEE 754 binary16, laid out like `__half` and `torch.float16`. Rounds to nearest even.
 struct Half {
+  /// The encoding. Through `operator float`, it converts exactly.
   std::uint16_t bits;
 
   Half() = default;
@@ -76,6 +77,7 @@ struct Half {
 
 /// A float's upper half, as `__nv_bfloat16` and `torch.bfloat16` are. Rounds to nearest even.
 struct BFloat16 {
+  /// The encoding. Through `operator float`, it converts exactly.
   std::uint16_t bits;
 
   BFloat16() = default;

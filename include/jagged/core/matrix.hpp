@@ -35,12 +35,14 @@ class Matrix {
   Matrix(const ExecutorFor<Space> auto& exec, Index rows, Index cols)
       : Matrix(Buffer<T, Space>(exec, area(rows, cols)), rows, cols) {}
 
+  /// The first element. There are `rows()` x `cols()`, and `row_stride()` is the latter.
   T* data() JAGGED_LIFETIMEBOUND { return elements_.data(); }
   const T* data() const JAGGED_LIFETIMEBOUND { return elements_.data(); }
   Index rows() const { return rows_; }
   Index cols() const { return cols_; }
   Index row_stride() const { return cols_; }
 
+  /// All the elements.
   MatrixView<T, Space> view() JAGGED_LIFETIMEBOUND { return *this; }
   MatrixView<const T, Space> view() const JAGGED_LIFETIMEBOUND { return *this; }
 
@@ -49,6 +51,7 @@ class Matrix {
   Span<const T, Space> flat() const JAGGED_LIFETIMEBOUND { return elements_; }
 
   // clang-format off
+  /// @pre The element is in the matrix.
   T& operator()(Index row, Index col) requires on_host<Space> { return view()(row, col); }
   const T& operator()(Index row, Index col) const requires on_host<Space> { return view()(row, col); }
   // clang-format on

@@ -46,20 +46,24 @@ class MatrixView {
     requires std::same_as<const U, T>
   constexpr MatrixView(const MatrixView<U, Space>&& temporary) : MatrixView(temporary) {}
 
+  /// The first element, unless it is `empty()`.
   JAGGED_HOST_DEVICE constexpr T* data() const { return data_; }
   JAGGED_HOST_DEVICE constexpr Index rows() const { return rows_; }
   JAGGED_HOST_DEVICE constexpr Index cols() const { return cols_; }
   JAGGED_HOST_DEVICE constexpr Index row_stride() const { return row_stride_; }
   JAGGED_HOST_DEVICE constexpr bool empty() const { return rows_ == 0 || cols_ == 0; }
+  /// Whether each row begins where the one before ends.
   JAGGED_HOST_DEVICE constexpr bool is_contiguous() const {
     return rows_ <= 1 || row_stride_ == cols_;
   }
 
+  /// @pre `0 <= row < rows()`.
   JAGGED_HOST_DEVICE constexpr Span<T, Space> row(Index row) const {
     return {data_ + row * row_stride_, cols_};
   }
 
   // clang-format off
+  /// One element, where its space can be addressed. The indices are not checked.
   constexpr T& operator()(Index row, Index col) const requires on_host<Space> {
     return data_[row * row_stride_ + col];
   }

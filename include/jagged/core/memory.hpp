@@ -32,7 +32,9 @@ class MemoryResource {
 /// A resource, and the stream that orders its allocations. Copies keep the resource alive.
 template <class Space>
 struct Allocator {
+  /// Where the memory comes from.
   std::shared_ptr<MemoryResource<Space>> resource;
+  /// The work in whose order it is taken and given back.
   StreamHandle stream = nullptr;
 };
 

@@ -104,6 +104,7 @@ class Span {
     requires(!std::same_as<Range, Span<value_type, Space>> && !std::same_as<Range, Span>)
   Span(const Range&& temporary) = delete;
 
+  /// The first of the `size()` elements, unless it is `empty()`.
   JAGGED_HOST_DEVICE constexpr T* data() const { return data_; }
   JAGGED_HOST_DEVICE constexpr Index size() const { return size_; }
   JAGGED_HOST_DEVICE constexpr bool empty() const { return size_ == 0; }
@@ -114,6 +115,7 @@ class Span {
   }
 
   // clang-format off
+  /// As in `std::span`, neither this nor `front` and `back` check the bounds.
   constexpr T& operator[](Index i) const requires on_host<Space> { return data_[i]; }
   constexpr T& front() const requires on_host<Space> { return data_[0]; }
   constexpr T& back() const requires on_host<Space> { return data_[size_ - 1]; }
@@ -121,8 +123,11 @@ class Span {
   constexpr T* end() const requires on_host<Space> { return data_ + size_; }
 #ifdef JAGGED_GPU_COMPILER
   JAGGED_DEVICE T& operator[](Index i) const requires(!on_host<Space>) { return data_[i]; }
+  JAGGED_DEVICE T* begin() const requires(!on_host<Space>) { return data_; }
+  JAGGED_DEVICE T* end() const requires(!on_host<Space>) { return data_ + size_; }
 #endif
 
+  /// A copy of the elements.
   std::vector<value_type> to_vector() const requires on_host<Space> { return {begin(), end()}; }
   // clang-format on
 
@@ -135,3 +140,9 @@ template <detail::SpanLike Range>
 Span(Range&) -> Span<detail::ElementOf<Range>, detail::SpaceOf<Range>>;
 
 }  // namespace jagged
+
+// To std::ranges a Span is like a std::span: cheap to copy, and outlived by its iterators.
+template <class T, class Space>
+inline constexpr bool std::ranges::enable_view<jagged::Span<T, Space>> = true;
+template <class T, class Space>
+inline constexpr bool std::ranges::enable_borrowed_range<jagged::Span<T, Space>> = true;

@@ -10,12 +10,15 @@
 namespace jagged {
 namespace cpu {
 
+/// What a CPU executor may be told.
 struct Options {
+  /// By default, only the caller's.
   Threads threads = {};
   /// Forces an instruction set. By default, the widest.
   std::optional<Simd> simd = std::nullopt;
-  /// Memory for owners, and for temporaries. By default, a HostResource.
+  /// Memory for owners. By default, a HostResource.
   std::shared_ptr<MemoryResource<Host>> results = nullptr;
+  /// Memory for temporaries. Likewise.
   std::shared_ptr<MemoryResource<Host>> scratch = nullptr;
 };
 
@@ -71,15 +74,17 @@ class Executor : detail::cpu_backend::Primitives {
   explicit Executor(const Options& options) : state_(detail::cpu_backend::make_state(options)) {}
 
   Simd simd() const { return state_->simd; }
+  /// Those that it was lent.
   const Threads& threads() const { return state_->threads; }
+  /// Memory for owners; and from `scratch()`, for temporaries.
   JAGGED_NOINLINE Allocator<Host> allocator() const { return state_->results; }
   JAGGED_NOINLINE Allocator<Host> scratch() const { return {{state_.owner(), &state_->scratch}}; }
 
   /// Sets aside scratch memory now, so that later calls need not.
   void reserve_scratch(Index bytes) const { state_->scratch.reserve(bytes); }
 
-  /// Nothing is ever queued here, and errors are thrown by the call that meets them. These two
-  /// exist so that one function can serve both back ends.
+  /// Nothing is ever queued here, and errors are thrown by the call that meets them. This and
+  /// `poll` exist so that one function can serve both back ends.
   void synchronize() const {}
   void poll() const {}
 

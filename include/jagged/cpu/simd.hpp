@@ -15,6 +15,7 @@ namespace jagged::cpu {
 /// `portable` is 128-bit vectors: SSE2 on x86-64, NEON on AArch64.
 enum class Simd : std::uint8_t { portable, avx2, avx512 };
 
+/// The enumerator's name.
 constexpr const char* to_string(Simd simd) {
   if (simd == Simd::portable) return "portable";
   return simd == Simd::avx2 ? "avx2" : "avx512";

@@ -13,6 +13,7 @@ class Task {
       : function_(function),
         call_([](const void* f) noexcept { (*static_cast<const Function*>(f))(); }) {}
 
+  /// Works until nothing is left to do.
   void operator()() const noexcept { call_(function_); }
 
  private:

@@ -85,10 +85,6 @@ class AttentionBlock {
               shared.staged, out);
   }
 
-  JAGGED_DEVICE SoftmaxStats& stats_of(Index query) const {
-    return args_.stats[(tile_.bag.first_row(Side::queries) + query) * args_.heads + tile_.head];
-  }
-
   JAGGED_DEVICE float exponential(float difference) const {
     return exp2f(difference * (args_.scale * log2_of_e));
   }
@@ -111,7 +107,8 @@ class AttentionBlock {
         advance_softmax(q, seen, scores[q], products[q]);
         continue;
       }
-      const SoftmaxStats stats = args_.softmax && seen != 0 ? stats_of(query) : SoftmaxStats{};
+      const SoftmaxStats stats =
+          args_.softmax && seen != 0 ? args_.stats_of(tile_, query) : SoftmaxStats{};
 #pragma unroll
       for (int k = 0; k < patch; ++k) {
         float& score = by_key ? scores[k][q] : scores[q][k];
@@ -204,7 +201,7 @@ class AttentionBlock {
         const float dot = over_neighbours<patches_per_side>(
             sums_[i][0] + sums_[i][1] + sums_[i][2] + sums_[i][3], plus);
         if (own < tile_.own.last && first_other() == 0)
-          stats_of(own) = {largest_[i], factor, dot * factor};
+          args_.stats_of(tile_, own) = {largest_[i], factor, dot * factor};
       } else if (own < tile_.own.last) {
         const Index row = tile_.bag.first_row(rows.side) + own;
         with_floating(args_.format, [&]<class T>(T /*element*/) {

@@ -7,9 +7,11 @@
 
 namespace jagged {
 
+/// What a collection may be told.
 struct CollectionOptions {
   /// The initial weights are a function of this, the table's name, the row and the column.
   std::uint64_t seed = 0;
+  /// What becomes of an id outside its table.
   BadIds bad_ids = BadIds::error;
   /// Notes which rows change, for `save_delta`, in 4 bytes for each row.
   bool track_changes = false;
@@ -145,7 +147,7 @@ auto share_tables(const Exec& exec, List<TableConfig> configs,
                        " id map, but its configuration has ", config.id_map ? "one" : "none");
     }
     owner = share<Table<Space>>(tables[t]);
-    if (!on_host<Space> || config.placement != Placement::disk || table.is_cached())
+    if (!on_host<Space> || config.placement != Placement::disk || table.has_cache())
       return table.named(config.name);
     const auto bytes = table.bytes();
     advise_pages(address_of(bytes.data()),
@@ -167,10 +169,13 @@ class Collection {
 
  public:
   using space_type = Space;
+  /// What `bind` gives.
   using Plan = LookupPlan<FormatList, Space>;
 
+  /// These and the `options()` are those that it was made with.
   const std::vector<TableConfig>& configs() const { return parts_->configs; }
   const CollectionOptions& options() const { return parts_->options; }
+  /// One for each key of each table, in the order of the outputs.
   const std::vector<Feature>& features() const { return parts_->features; }
 
   /// The keys that a batch needs, in the order of their first use.

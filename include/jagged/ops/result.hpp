@@ -9,6 +9,7 @@ namespace jagged {
 /// Asks for a new tensor with room for this many values, so that a GPU call need not wait to learn
 /// the size. With no number, the tensor is exactly as large as the result.
 struct Capacity {
+  /// The room, or none for just enough.
   std::optional<Index> values = std::nullopt;
 };
 
@@ -33,6 +34,8 @@ struct JaggedOut {
                                      rows.rows() * rows.cols()),
                   offsets_out, weights_out, inverse_indices_out) {}
 
+  /// The buffers, with `weights` and `inverse_indices` as above. `offsets` needs one more entry
+  /// than there are bags.
   Span<Value, Space> values;
   Span<Offset, Space> offsets;
   Span<float, Space> weights;

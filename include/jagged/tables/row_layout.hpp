@@ -18,7 +18,9 @@ enum class ScaleLayout : std::uint8_t {
 
 /// How rows are laid out. Those of a floating-point format have no scale or bias.
 struct Quantization {
+  /// Of the values.
   Format format = Format::int8;
+  /// Of each row's scale and bias.
   ScaleLayout layout = ScaleLayout::fp16_last;
   /// Rows are padded with zeros to a multiple of this many bytes. TorchRec uses 16.
   Index row_alignment = 1;

@@ -11,15 +11,20 @@ namespace jagged {
 /// a row for each id.
 enum class Pooling : std::uint8_t { sum, mean, none, max };
 
+/// One table of a collection.
 struct TableConfig {
+  /// No other table may have it.
   std::string name;
+  /// The ids run from 0 up to this, and each has `dim` weights.
   Index rows = 0;
   Index dim = 0;
   /// The keys that are looked up in this table. With none, the key is the table's name.
   std::vector<std::string> features = {};
+  /// What is made of a bag's rows.
   Pooling pooling = Pooling::sum;
   /// Weights start uniform within this distance of zero. By default, `sqrt(1 / rows)`.
   std::optional<float> init_bound = std::nullopt;
+  /// Where the rows lie.
   Placement placement = Placement::device;
   /// With one, the table takes raw ids, and `admit` gives them their rows.
   std::optional<IdMapConfig> id_map = std::nullopt;

@@ -16,6 +16,7 @@ enum class Placement : std::uint8_t { device, managed, disk };
 
 /// Where a block begins in a whole table.
 struct Origin {
+  /// Its first row and, in `col`, its first column.
   Index row = 0;
   Index col = 0;
 };
@@ -26,6 +27,7 @@ template <class Space = Host>
 class TableView {
  public:
   using space_type = Space;
+  /// Rows as their bytes.
   using Bytes = MatrixView<const std::uint8_t, Space>;
 
   /// A table over a Matrix or MatrixView of float, Half or BFloat16; read-only if their elements
@@ -117,11 +119,14 @@ class TableView {
     return with(&TableView::padding_id_, id);
   }
 
+  /// This view, through which no step can train.
   TableView read_only() const { return with(&TableView::writable_, false); }
 
+  /// This view, under another name.
   TableView named(std::string name) const { return with(&TableView::name_, std::move(name)); }
 
-  bool is_cached() const { return static_cast<bool>(cache_); }
+  /// Whether some of its rows are in a row cache.
+  bool has_cache() const { return static_cast<bool>(cache_); }
 
   /// This view with no cache, once that has written its changed rows back, and if the view is
   /// writable has forgotten them all. It is good until the table's next lookup, prefetch, admit or
@@ -138,13 +143,17 @@ class TableView {
     if (cache_) detail::refuse_stale_view(cache_->name);
     return parts_.data;
   }
+  /// There are so many, each of `dim()` values.
   Index rows() const { return rows_; }
   Index dim() const { return dim_; }
   /// The distance between rows.
   Index row_bytes() const { return parts_.stride; }
+  /// How the values are stored.
   Format format() const { return parts_.format; }
   /// Nothing unless the rows hold their own scales.
   std::optional<ScaleLayout> scale_layout() const { return layout_; }
+  /// This, `is_writable()`, `placement()`, `origin()`, `padding_id()` and `name()` tell what it was
+  /// made with, or given by the functions above.
   bool is_padded() const { return padded_; }
   bool is_writable() const { return writable_; }
   Placement placement() const { return placement_; }

@@ -5,6 +5,7 @@
 
 namespace jagged {
 
+/// Whether a batch has a weight for each value.
 enum class Weighted : bool { no, yes };
 
 ///     KeyedJaggedBuilder<std::int64_t> builder({"user", "item"});
@@ -24,6 +25,7 @@ class KeyedJaggedBuilder {
         weighted_(weighted == Weighted::yes),
         columns_(detail::to_size(keys_.size())) {}
 
+  /// Those of every batch that it builds.
   const Keys& keys() const { return keys_; }
   /// The number that have been ended.
   Index samples() const { return samples_; }

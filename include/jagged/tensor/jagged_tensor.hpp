@@ -81,7 +81,9 @@ Buffer<Offset> checked_offsets(Span<const Index> given, Index num_values) {
 template <class Value, class Space, IndexType Offset>
 class JaggedTensor : public JaggedView<Value, Space, Offset> {
  public:
+  /// Its base.
   using View = JaggedView<Value, Space, Offset>;
+  /// One weight for each value, or none.
   using WeightBuffer = std::optional<Buffer<float, Space>>;
 
   /// No bags.
@@ -159,6 +161,7 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
             Buffer<float>(weights)};
   }
 
+  /// This as its base, for where a type is deduced.
   const View& view() const& { return *this; }
   JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
@@ -166,10 +169,13 @@ class JaggedTensor : public JaggedView<Value, Space, Offset> {
   Span<const Value, Space> values() const JAGGED_LIFETIMEBOUND { return View::values(); }
   Span<const Offset, Space> offsets() const JAGGED_LIFETIMEBOUND { return View::offsets(); }
   Span<const float, Space> weights() const JAGGED_LIFETIMEBOUND { return View::weights(); }
+  Span<const Value, Space> own_values() const JAGGED_LIFETIMEBOUND { return View::own_values(); }
+  Span<const float, Space> own_weights() const JAGGED_LIFETIMEBOUND { return View::own_weights(); }
   Span<const Value> operator[](Index bag) const JAGGED_LIFETIMEBOUND {
     return View::operator[](bag);
   }
 
+  /// The whole buffer to write to, as `mutable_weights()` is.
   Span<Value, Space> mutable_values() { return rows_.flat(); }
   Span<float, Space> mutable_weights() {
     return weights_ ? weights_->view() : Span<float, Space>();

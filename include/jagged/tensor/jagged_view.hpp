@@ -3,6 +3,7 @@
 
 #include <jagged/core/buffer.hpp>
 #include <jagged/core/list.hpp>
+#include <jagged/tensor/detail/bag_iterator.hpp>
 
 namespace jagged {
 
@@ -17,6 +18,7 @@ class JaggedTensor;
 struct Extent {
   Index first = 0;
   Index last = 0;
+  /// The number of values.
   JAGGED_HOST_DEVICE Index size() const { return last - first; }
 };
 
@@ -24,13 +26,15 @@ struct Extent {
 /// reach the end, so slicing copies nothing and a buffer may have room to spare. A value may be a
 /// row of `width()` elements; offsets and weights then count rows.
 ///
-/// A view is read-only, and does not read its offsets when it is made: kernels check them.
+/// A view is read-only, and does not read its offsets when it is made: kernels check them. On the
+/// host it is a random-access range of its bags, each a Span.
 template <class Value, class Space = Host, IndexType Offset = std::int64_t>
 class JaggedView {
  public:
   using value_type = Value;
   using space_type = Space;
   using offset_type = Offset;
+  /// One weight for each value, or none.
   using Weights = std::optional<Span<const float, Space>>;
 
   /// No bags.
@@ -69,15 +73,30 @@ class JaggedView {
   Index capacity() const { return rows_.rows(); }
   /// The number of elements in a value.
   Index width() const { return rows_.cols(); }
+  /// Whether it has weights, even if it has no values.
   bool is_weighted() const { return weights_.has_value(); }
 
-  /// The whole underlying buffer, which `offsets()` indexes.
+  /// The whole underlying buffer, which `offsets()` indexes. For one key of a batch it holds the
+  /// other keys' values too; `own_values()` does not.
   Span<const Value, Space> values() const { return {rows_.data(), capacity() * width()}; }
   /// The same as a `capacity()` x `width()` matrix.
   MatrixView<const Value, Space> value_rows() const { return rows_; }
   Span<const Offset, Space> offsets() const { return offsets_; }
   /// One for each value, or none.
   Span<const float, Space> weights() const { return weights_.value_or(Span<const float, Space>()); }
+
+  /// The elements of these bags alone, end to end: a part of `values()`. Never waits.
+  /// @throws OffsetError; on a device, ShapeError unless there is a `known_extent()`.
+  Span<const Value, Space> own_values() const {
+    const Extent own = own_extent();
+    return values().subspan(own.first * width(), own.size() * width());
+  }
+
+  /// The weights of those values, or none. Throws as `own_values`.
+  Span<const float, Space> own_weights() const {
+    const Extent own = is_weighted() ? own_extent() : Extent{};
+    return weights().subspan(own.first, own.size());
+  }
 
   /// Where one bag lies among the values and weights.
   /// @throws IndexError if there is no such bag, or OffsetError if it leaves the values.
@@ -95,6 +114,12 @@ class JaggedView {
     const Extent place = extent(bag);
     return values().subspan(place.first * width(), place.size() * width());
   }
+
+  // clang-format off
+  /// The ends of the range of bags. Reading one throws as `extent`.
+  auto begin() const requires on_host<Space> { return detail::BagIterator<JaggedView>(*this, 0); }
+  auto end() const requires on_host<Space> { return begin() + size(); }
+  // clang-format on
 
   /// A view of `count` bags from `first`.
   JaggedView slice(Index first, Index count) const {
@@ -135,6 +160,13 @@ class JaggedView {
  private:
   static constexpr Offset zero = 0;
 
+  Extent own_extent() const {
+    if (const std::optional<Extent> known = known_extent()) return *known;
+    detail::fail<ShapeError>(
+        "JaggedView: the host does not know where this device tensor's own values lie; use "
+        "with_extent(), or give its batch the result of read_offset_per_key(), which waits");
+  }
+
   Extent checked(Extent known) const {
     if (known.first < 0 || known.last < known.first || known.last > capacity()) {
       detail::fail<OffsetError>("JaggedView: offsets run from ", known.first, " to ", known.last,
@@ -162,3 +194,11 @@ JaggedView<float, Space, Offset> weight_bags(const JaggedView<Value, Space, Offs
 }
 
 }  // namespace jagged
+
+// So `batch["item"]` may be piped into a range adaptor. An owner is a plain container.
+template <class Value, class Offset>
+inline constexpr bool std::ranges::enable_view<jagged::JaggedView<Value, jagged::Host, Offset>> =
+    true;
+template <class Value, class Offset>
+inline constexpr bool
+    std::ranges::enable_borrowed_range<jagged::JaggedView<Value, jagged::Host, Offset>> = true;

@@ -17,7 +17,9 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   using Values = detail::HostValues<Value>;
 
  public:
+  /// Its base.
   using View = KeyedJaggedView<Value, Space, Offset>;
+  /// The bags of all keys.
   using OwnedBags = JaggedTensor<Value, Space, Offset>;
 
   /// No keys.
@@ -79,6 +81,7 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
     return {keys, OwnedBags::from_lengths(values, lengths, weights)};
   }
 
+  /// The same from offsets.
   static KeyedJaggedTensor from_offsets(const Keys& keys, const Values& values,
                                         const IndexList& offsets) requires on_host<Space> {
     return {keys, OwnedBags::from_offsets(values, offsets)};
@@ -91,6 +94,7 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   }
   // clang-format on
 
+  /// This as its base, for where a type is deduced.
   const View& view() const& { return *this; }
   JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
@@ -111,6 +115,8 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   Span<const Value, Space> values() const JAGGED_LIFETIMEBOUND { return View::values(); }
   Span<const Offset, Space> offsets() const JAGGED_LIFETIMEBOUND { return View::offsets(); }
   Span<const float, Space> weights() const JAGGED_LIFETIMEBOUND { return View::weights(); }
+  Span<const Value, Space> own_values() const JAGGED_LIFETIMEBOUND { return View::own_values(); }
+  Span<const float, Space> own_weights() const JAGGED_LIFETIMEBOUND { return View::own_weights(); }
   JaggedView<Value, Space, Offset> operator[](std::string_view key) const JAGGED_LIFETIMEBOUND {
     return View::operator[](key);
   }
@@ -118,6 +124,7 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
     return View::at(position);
   }
 
+  /// The whole buffer to write to, as `mutable_weights()` is.
   Span<Value, Space> mutable_values() { return bags_.mutable_values(); }
   Span<float, Space> mutable_weights() { return bags_.mutable_weights(); }
 

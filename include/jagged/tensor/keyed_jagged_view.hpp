@@ -31,7 +31,9 @@ class KeyedJaggedView {
   using value_type = Value;
   using space_type = Space;
   using offset_type = Offset;
+  /// The bags of one key, or of all.
   using Bags = JaggedView<Value, Space, Offset>;
+  /// For each key and sample, the bag that it uses.
   using InverseIndices = MatrixView<const Offset, Space>;
 
   /// No keys.
@@ -66,6 +68,7 @@ class KeyedJaggedView {
             class Advice = detail::advice::keep_the_owner_in_a_variable>
   KeyedJaggedView(Keys, Strides, const Owner&& temporary) = delete;
 
+  /// The names, and in `strides()` the number of bags of each.
   const Keys& keys() const { return keys_; }
   const Strides& strides() const { return strides_; }
   /// The bags of all keys.
@@ -74,12 +77,20 @@ class KeyedJaggedView {
   /// The whole underlying buffer, which `offsets()` indexes.
   Span<const Value, Space> values() const { return bags_.values(); }
   Span<const Offset, Space> offsets() const { return bags_.offsets(); }
+  /// One for each of `values()`, if it `is_weighted()`.
   Span<const float, Space> weights() const { return bags_.weights(); }
   bool is_weighted() const { return bags_.is_weighted(); }
+
+  /// The values of these keys alone, where a `slice` or a part of a `split` shares `values()`.
+  /// @throws OffsetError; on a device, ShapeError unless `has_totals()`.
+  Span<const Value, Space> own_values() const { return bags_.own_values(); }
+  /// The weights of those values, or none.
+  Span<const float, Space> own_weights() const { return bags_.own_weights(); }
 
   /// The batch size: the columns of the inverse indices if there are any, else the largest stride.
   Index stride() const { return inverse_ ? inverse_->cols() : strides_.stride(); }
 
+  /// The number of bags of each key.
   std::vector<Index> stride_per_key() const {
     std::vector<Index> result;
     for (Index key = 0; key < keys_.size(); ++key) result.push_back(strides_.stride(key));

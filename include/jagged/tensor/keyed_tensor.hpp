@@ -20,12 +20,16 @@ class KeyedColumns {
     }
   }
 
+  /// The name of each block.
   const Keys& keys() const { return keys_; }
   /// The number of columns in all.
   Index size() const { return starts_.back(); }
+  /// The first column of the block at `position`, which has `width(position)` of them.
   Index first(Index position) const { return starts_[position]; }
   Index width(Index position) const { return starts_[position + 1] - starts_[position]; }
+  /// Where each block starts, and where the last one ends.
   std::vector<Index> offset_per_key() const { return starts_.to_vector(); }
+  /// The width of each block.
   std::vector<Index> length_per_key() const { return detail::differences(starts_); }
 
   friend bool operator==(const KeyedColumns& a, const KeyedColumns& b) {
@@ -61,9 +65,12 @@ class KeyedView {
   JAGGED_REFUSE_TEMPORARY(KeyedView(const KeyedTensor<T, Space>&& temporary));
   JAGGED_REFUSE_TEMPORARY(KeyedView& operator=(const KeyedTensor<T, Space>&& temporary));
 
+  /// The names of the `columns()`.
   const Keys& keys() const { return columns_.keys(); }
   const KeyedColumns& columns() const { return columns_; }
+  /// The whole matrix.
   MatrixView<const T, Space> values() const { return values_; }
+  /// This and `length_per_key()` are those of the columns.
   std::vector<Index> offset_per_key() const { return columns_.offset_per_key(); }
   std::vector<Index> length_per_key() const { return columns_.length_per_key(); }
 
@@ -102,6 +109,7 @@ KeyedView(KeyedColumns, const M&) -> KeyedView<detail::ValueOf<M>, detail::Space
 template <class T, class Space>
 class KeyedTensor : public KeyedView<T, Space> {
  public:
+  /// Its base.
   using View = KeyedView<T, Space>;
 
   KeyedTensor() = default;
@@ -123,6 +131,7 @@ class KeyedTensor : public KeyedView<T, Space> {
   KeyedTensor(KeyedTensor&&) noexcept = default;
   KeyedTensor& operator=(KeyedTensor&&) noexcept = default;
 
+  /// This as its base, for where a type is deduced.
   const View& view() const& { return *this; }
   JAGGED_REFUSE_TEMPORARY(void view() const&&);
 
@@ -135,6 +144,7 @@ class KeyedTensor : public KeyedView<T, Space> {
     return View::at(position);
   }
 
+  /// The whole matrix, to write to.
   MatrixView<T, Space> mutable_values() { return values_; }
 
  private:

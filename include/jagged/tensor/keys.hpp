@@ -82,12 +82,15 @@ class Keys {
   Keys(detail::Shared<Table>&& table)
       : parts_(std::move(table)), names_(parts_->names.data(), parts_->next.size()) {}
 
+  /// The number of names, which is 0 if it is `empty()`.
   Index size() const { return names_.size(); }
   bool empty() const { return names_.empty(); }
+  /// @pre `0 <= position < size()`.
   const std::string& operator[](Index position) const { return names_[position]; }
   const std::string* begin() const { return names_.begin(); }
   const std::string* end() const { return names_.end(); }
 
+  /// Whether any key has that name.
   bool contains(std::string_view name) const { return find(name).first >= 0; }
 
   /// The first position of `name`, or -1.
@@ -105,6 +108,7 @@ class Keys {
     return first;
   }
 
+  /// `count` names from `first`, which share this one's storage.
   Keys slice(Index first, Index count) const {
     detail::require_slice("Keys", first, count, size());
     Keys part = *this;

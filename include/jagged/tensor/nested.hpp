@@ -5,6 +5,7 @@
 
 namespace jagged {
 
+/// [bag][value].
 template <class T>
 using NestedBags = std::vector<std::vector<T>>;
 
@@ -12,6 +13,7 @@ using NestedBags = std::vector<std::vector<T>>;
 template <class T>
 using NestedKeys = std::vector<NestedBags<T>>;
 
+/// A copy of the values, without any weights.
 template <class Value, class Offset>
 NestedBags<Value> to_nested(const JaggedView<Value, Host, Offset>& bags) {
   NestedBags<Value> nested;

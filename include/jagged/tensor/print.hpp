@@ -81,6 +81,7 @@ std::string to_string(const KeyedJaggedView<Value, Host, Offset>& batch) {
          });
 }
 
+/// Writes `to_string(tensor)`.
 template <class T>
 std::string to_string(const KeyedView<T>& tensor) {
   return detail::message("KeyedTensor (", tensor.values().rows(), " x ", tensor.values().cols(),

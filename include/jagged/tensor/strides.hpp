@@ -10,6 +10,7 @@ namespace jagged {
 /// always known, even with no keys, and a variable batch stays one even if its entries are equal.
 class Strides {
  public:
+  /// A batch with `stride` bags for each key.
   static Strides uniform(Index num_keys, Index stride) {
     detail::checked_product("Strides", detail::require_count("Strides: num_keys", num_keys),
                             detail::require_count("Strides: stride", stride));
@@ -42,10 +43,13 @@ class Strides {
     return variable(std::ssize(rows), static_cast<Index>(ranks), entries);
   }
 
+  /// Whether it was made by `variable`.
   bool is_variable() const { return !starts_.empty(); }
+  /// The rows of the matrix.
   Index num_keys() const { return num_keys_; }
   /// 1 if uniform.
   Index num_ranks() const { return num_ranks_; }
+  /// Those of all keys.
   Index num_bags() const { return first_bag(num_keys_); }
 
   /// The number of bags before those of `key` from `rank`. `key` may be `num_keys()`.

@@ -39,10 +39,18 @@ void expire(const Exec& exec, Tables&& tables, Optimizer<Rule, Space>& optimizer
   detail::expire_ids(exec, set, *detail::Access::parts(optimizer), t, max_age);
 }
 
-/// Waits. A server's map tells only how many rows are `occupied`.
+/// What a map has done. A server's map tells only how many rows are `occupied`. Waits.
 template <class Space, ExecutorFor<Space> Exec>
-IdMapStats read_stats(const Exec& exec, const IdMap<Space>& map) {
+IdMapStats read_id_map_stats(const Exec& exec, const IdMap<Space>& map) {
   return detail::read_map_stats(exec, *detail::Access::parts(map));
+}
+
+/// The same for the map of a collection's table.
+/// @throws KeyError if there is no such table, or ShapeError if it has no id map.
+template <class T, class Space, ExecutorFor<Space> Exec>
+IdMapStats read_id_map_stats(const Exec& exec, const detail::Collection<T, Space>& tables,
+                             std::string_view table) {
+  return jagged::read_id_map_stats(exec, tables.id_map(table));
 }
 
 JAGGED_REFUSE_OTHER_SPACES_AND_IDS(admit);

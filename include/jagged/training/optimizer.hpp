@@ -12,8 +12,8 @@ namespace jagged {
 /// Move-only.
 ///
 /// A step sums each distinct row's gradient over the whole batch, in fp32 and in a fixed order, and
-/// updates that row once. Other rows and their state stay as they are. On a GPU no member waits but
-/// `read_progress`, and a step can be captured in a graph.
+/// updates that row once. Other rows and their state stay as they are. On a GPU only the members
+/// that begin with `read_` wait, and a step can be captured in a graph.
 template <detail::UpdateRuleOrGroups Rule, class Space = Host>
 class Optimizer : public detail::OptimizerBase<Rule, Space> {
   using Access = detail::Access;
@@ -86,8 +86,8 @@ class Optimizer : public detail::OptimizerBase<Rule, Space> {
     detail::write_seed(exec, *this->parts_, seed);
   }
 
-  /// One element each, in the tables' space, for kernels of yours to read or write between steps:
-  /// a schedule or a dynamic loss scale can then live inside a graph.
+  /// This, `loss_scale()` and `progress()` have one element each, in the tables' space, for kernels
+  /// of yours to read or write between steps: a schedule can then live inside a graph.
   Span<float, Space> learning_rate(Index group = 0) { return this->parts_->learning_rate(group); }
   Span<float, Space> loss_scale() { return this->parts_->loss_scale(); }
   Span<Progress, Space> progress() { return this->parts_->progress(); }

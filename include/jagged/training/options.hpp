@@ -5,6 +5,7 @@
 
 namespace jagged {
 
+/// What an optimizer may be told, whatever its rule.
 struct OptimizerOptions {
   /// Clamps each element of the gradient that a step is given, once unscaled, to this size.
   std::optional<float> max_gradient = std::nullopt;

@@ -68,7 +68,7 @@ void prefetch_rows(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan,
 /// of its own, this overlaps the dense layers.
 ///
 /// @throws KeyError if the keys are not the plan's. A GPU records a CapacityError, as the lookup
-/// would.
+///         would.
 template <class Space, ExecutorFor<Space> Exec, detail::Tables<Space> Tables, IndexType Id,
           class Offset>
 void prefetch(const Exec& exec, const Tables& tables,

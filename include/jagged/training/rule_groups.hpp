@@ -34,6 +34,7 @@ class RuleGroups {
     return rest_ = add({}, rule);
   }
 
+  /// The number of groups.
   Index size() const { return std::ssize(groups_); }
 
   /// Calls `function` with the rule of a group.

@@ -89,7 +89,7 @@ JAGGED_GENERIC float squared_gradient(auto& row) {
 
 }  // namespace detail
 
-/// `w -= rate * g`
+/// The UpdateRule `w -= rate * g`.
 struct Sgd {
   float learning_rate = 0.01f;
 
@@ -105,7 +105,7 @@ struct Sgd {
   }
 };
 
-/// `h += g^2;  w -= rate * g / (sqrt(h) + epsilon)`
+/// The UpdateRule `h += g^2;  w -= rate * g / (sqrt(h) + epsilon)`.
 struct Adagrad {
   float learning_rate = 0.01f;
   float epsilon = 1e-8f;
@@ -131,7 +131,8 @@ struct Adagrad {
 /// `l2` adds `weight_decay * w` to the gradient. `decoupled` shrinks `w` by `rate * weight_decay`.
 enum class Decay : std::uint32_t { l2, decoupled };
 
-/// Adagrad with one float of state for each row: `h += mean(g^2)`.
+/// An UpdateRule like Adagrad, with its `epsilon`, and one float of state for each row:
+/// `h += mean(g^2)`. Its `decay` says how any `weight_decay` applies.
 struct RowwiseAdagrad {
   float learning_rate = 0.01f;
   float epsilon = 1e-8f;
@@ -163,7 +164,9 @@ struct RowwiseAdagrad {
   }
 };
 
-/// Adam with decoupled decay, as AdamW. All rows share the step count of the bias corrections.
+/// The UpdateRule of AdamW: the moments decay by `beta1` and `beta2`, `epsilon` is added to the
+/// root of the second, and the `weight_decay` is decoupled. All rows share the step count of the
+/// bias corrections.
 struct Adam {
   float learning_rate = 0.01f;
   float beta1 = 0.9f;
@@ -189,7 +192,8 @@ struct Adam {
   }
 };
 
-/// Adam whose second moment is one float for each row, from `mean(g^2)`.
+/// An UpdateRule like Adam, with its `beta1`, `beta2`, `epsilon` and `weight_decay`, whose second
+/// moment is one float for each row, from `mean(g^2)`.
 struct PartialRowwiseAdam {
   float learning_rate = 0.01f;
   float beta1 = 0.9f;
@@ -220,7 +224,8 @@ struct PartialRowwiseAdam {
   }
 };
 
-/// With Adam's direction `r`: `w -= rate * norm(w) / norm(r) * r`; the ratio is 1 if a norm is 0.
+/// The UpdateRule `w -= rate * norm(w) / norm(r) * r`, where `r` is Adam's direction under `beta1`,
+/// `beta2`, `epsilon` and `weight_decay`. The ratio is 1 if a norm is 0.
 struct Lamb {
   float learning_rate = 0.01f;
   float beta1 = 0.9f;
@@ -247,7 +252,7 @@ struct Lamb {
   }
 };
 
-/// `m = momentum * m + rate * ratio * (g + weight_decay * w);  w -= m`, where the ratio is
+/// The UpdateRule `m = momentum * m + rate * ratio * (g + weight_decay * w);  w -= m`. The ratio is
 /// `trust * norm(w) / (norm(g) + weight_decay * norm(w))`, or 1 if either norm is 0.
 struct Lars {
   float learning_rate = 0.01f;
@@ -278,7 +283,7 @@ struct Lars {
   }
 };
 
-/// Changes nothing: neither a table's weights nor its id map. The table may be read-only.
+/// An UpdateRule that changes neither a table's weights nor its id map. The table may be read-only.
 struct Frozen {
   float learning_rate = 0;
 

@@ -144,6 +144,10 @@ struct AttentionArgs {
     return heads * rows.dim * element_bytes(format);
   }
 
+  JAGGED_HOST_DEVICE SoftmaxStats& stats_of(const AttentionTile& tile, Index query) const {
+    return stats[(tile.bag.first_row(Side::queries) + query) * heads + tile.head];
+  }
+
   JAGGED_HOST_DEVICE std::byte* at(const HeadRows& rows, Index row, Index head) const {
     return rows.data + (row * heads + head) * rows.dim * element_bytes(format);
   }

@@ -14,6 +14,7 @@
 
 namespace jagged {
 
+/// What a segment reduction makes of a bag.
 enum class Reduction : std::uint8_t { sum, mean, max, min };
 
 /// The element types of operations that do arithmetic.

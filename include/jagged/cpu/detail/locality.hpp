@@ -4,7 +4,11 @@
 #pragma once
 
 #include <ctime>
+#ifdef _WIN32
+#include <chrono>
+#endif
 
+#include <jagged/core/half.hpp>
 #include <jagged/cpu/detail/tuning.hpp>
 #include <jagged/cpu/executor.hpp>
 
@@ -12,9 +16,14 @@ namespace jagged::detail::cpu_backend {
 
 /// A jump of this clock would only spoil one race.
 inline Index nanoseconds_now() {
+#ifdef _WIN32  // where the older C library has no timespec_get; elsewhere <chrono> is too slow to
+               // parse
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+#else
   std::timespec now{};
   std::timespec_get(&now, TIME_UTC);
   return Index{now.tv_sec} * 1'000'000'000 + now.tv_nsec;
+#endif
 }
 
 /// A copy of one feature's record in the executor. Threads may overwrite each other's news, and

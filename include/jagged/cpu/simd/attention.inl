@@ -66,7 +66,8 @@ JAGGED_DEFERRED class Attender {
     }
     write(args_.grad_queries, space_.key_sums, reach, ones_, args_.scale);
     for (int lane = 0; args_.softmax && lane < lanes_; ++lane)
-      stats_of(tile.own.first + lane) = {largest_[lane], sums_[lane], mean_dots_[lane]};
+      args_.stats_of(tile_, tile.own.first + lane) = {largest_[lane], sums_[lane],
+                                                      mean_dots_[lane]};
   }
 
   /// The keys' and values' gradients.
@@ -90,10 +91,6 @@ JAGGED_DEFERRED class Attender {
             args_.stride_of(rows),
             args_.format,
             {}};
-  }
-
-  SoftmaxStats& stats_of(Index query) const {
-    return args_.stats[(tile_.bag.first_row(Side::queries) + query) * args_.heads + tile_.head];
   }
 
   /// Fills the panels with the tile's own rows: those as large as keys, and any as large as values.
@@ -200,7 +197,7 @@ JAGGED_DEFERRED class Attender {
     const float scale = args_.scale, exponent_scale = exponent_scale_, factor = args_.silu_scale;
     for (int row = 0; row < other_.size(); ++row) {
       const SoftmaxStats own =
-          args_.softmax && by_key_ ? stats_of(other_.first + row) : SoftmaxStats{};
+          args_.softmax && by_key_ ? args_.stats_of(tile_, other_.first + row) : SoftmaxStats{};
       for (int lane = 0, at = row * panel; lane < lanes_; lane += max_lanes, at += max_lanes) {
         const Floats score = Wide::load(scores + at);
         if (Backward && args_.softmax) {

@@ -96,8 +96,8 @@ void expire(const Exec& exec, detail::ShardedTables<T, Space>& tables,
 
 /// Those of a whole table's id map, on every rank. Collective; waits.
 template <class T, class Space, ExecutorFor<Space> Exec>
-IdMapStats read_stats(const Exec& exec, const detail::ShardedTables<T, Space>& tables,
-                      std::string_view table) {
+IdMapStats read_id_map_stats(const Exec& exec, const detail::ShardedTables<T, Space>& tables,
+                             std::string_view table) {
   const auto& parts = *detail::Access::parts(tables);
   const auto read_own = [&](detail::Fingerprint& shared) {
     shared.add(parts.identity, table);
@@ -106,14 +106,14 @@ IdMapStats read_stats(const Exec& exec, const detail::ShardedTables<T, Space>& t
     // Shards of columns have copies of one map.
     if (const Index t = detail::find_mapped_shard(parts, table);
         t >= 0 && held[t].origin().col == 0)
-      own = jagged::read_stats(exec, held[t].id_map());
+      own = jagged::read_id_map_stats(exec, held[t].id_map());
     std::vector<Index> numbers(sizeof own / sizeof(Index));
     std::memcpy(numbers.data(), &own, sizeof own);
     return numbers;
   };
   return detail::collectively([&] {
     return detail::load_unaligned<IdMapStats>(
-        detail::sum_over_ranks(exec, *parts.comm, "read_stats", read_own).data());
+        detail::sum_over_ranks(exec, *parts.comm, "read_id_map_stats", read_own).data());
   });
 }
 

@@ -89,7 +89,8 @@ void save_shards(const Exec& exec, const std::string& given_path,
   } catch (const CommunicationError&) {
     throw;  // the others may have gone on
   } catch (const Agreed&) {
-    std::remove(file_of(comm.rank()).c_str());
+    std::error_code ignored;
+    std::filesystem::remove(file_of(comm.rank()), ignored);
     throw;
   }
 

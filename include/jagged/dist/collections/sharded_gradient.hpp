@@ -25,8 +25,7 @@ class ShardedGradient {
   /// Adds the gradient of this rank's `forward` of `input`. Collective; waits.
   ///
   /// @throws On every rank alike: ShapeError, with nothing added; or OutOfMemory, after which a
-  /// step
-  ///         is an error until `clear`.
+  ///         step is an error until `clear`.
   template <ExecutorFor<Space> Exec, class T, class Offset>
   void add(const Exec& exec, const detail::ShardedTables<T, Space>& tables,
            ShardedBatch<Space, Offset>& input, detail::FloatsIn<Exec> grad,

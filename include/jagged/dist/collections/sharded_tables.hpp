@@ -8,6 +8,7 @@ namespace jagged::detail {
 template <class T, class Space>
 class ShardedTables {
  public:
+  /// These, the `plan()`, the `options()` and the `communicator()` are those that it was made with.
   const std::vector<TableConfig>& configs() const { return parts_->layout->configs; }
   const ShardingPlan& plan() const { return parts_->layout->plan; }
   const ShardedOptions& options() const { return parts_->options; }

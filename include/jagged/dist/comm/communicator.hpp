@@ -8,6 +8,7 @@ namespace jagged {
 
 /// Bytes to or from one other rank.
 struct Message {
+  /// The rank that sends or receives the `bytes` at `data`.
   Index peer;
   void* data;
   Index bytes;
@@ -43,8 +44,10 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
   virtual ~Communicator() = default;
 
+  /// This one's number, among `size()` ranks.
   virtual Index rank() const = 0;
   virtual Index size() const = 0;
+  /// The memory that its messages may lie in.
   virtual Reach reach() const = 0;
 
   /// The same ranks over another transport, for the few bytes that begin each collective; or

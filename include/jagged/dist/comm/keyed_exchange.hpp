@@ -10,6 +10,7 @@ namespace jagged {
 
 /// How a batch travelled, and so how the results of looking it up go back.
 struct KeyRoute {
+  /// The numbers of `bags` and `values` in one rank's part of one key.
   struct Segment {
     Index bags;
     Index values;
@@ -26,18 +27,24 @@ struct KeyRoute {
   /// Each rank's `stride()`, if the batches are uniform.
   std::optional<std::vector<Index>> stride_per_rank;
 
+  /// The number of ranks.
   Index world_size() const { return std::ssize(order); }
+  /// The number of keys that this rank owns.
   Index local_keys() const { return std::ssize(received) / world_size(); }
+  /// Where a rank's keys start among all.
   Index first_key(Index rank) const { return first_keys[detail::to_size(rank)]; }
+  /// What a rank sent of one of this rank's keys.
   const Segment& from(Index rank, Index key) const {
     return received[detail::to_size(rank * local_keys() + key)];
   }
 };
 
+/// What a keyed all-to-all gives.
 template <class Value, class Space = Host, IndexType Offset = std::int64_t>
 struct ReceivedBatch {
   /// As `dist_init` lays it out, with its totals.
   KeyedJaggedTensor<Value, Space, Offset> batch;
+  /// For the exchange that takes the results back.
   KeyRoute route;
 };
 

@@ -202,6 +202,7 @@ auto start_pooled_all_to_all(const Exec& exec, const Communicator& comm, const K
                                   detail::PooledEnds{route, comm.rank(), widths});
 }
 
+/// Its gradient, which goes from the samples to the ranks that pooled them.
 template <Executor Exec, detail::LastingFloats<Exec> In, detail::OutputOf<Exec, float> Out>
 auto start_pooled_all_to_all_backward(const Exec& exec, const Communicator& comm,
                                       const KeyRoute& route, const IndexList& widths, In&& grad,
@@ -220,6 +221,7 @@ auto start_sequence_all_to_all(const Exec& exec, const Communicator& comm, const
                                   detail::SequenceEnds{route});
 }
 
+/// Its gradient, which goes from the senders of the ids to their receivers.
 template <Executor Exec>
 auto start_sequence_all_to_all_backward(const Exec& exec, const Communicator& comm,
                                         const KeyRoute& route, detail::FloatsIn<Exec> grad,

@@ -12,35 +12,43 @@ namespace jagged {
 /// The machines, in bytes and bytes a second. The defaults are those of one H100. For CPU ranks the
 /// "device" is a rank's share of its node, and `host_memory` is 0.
 struct Topology {
+  /// The number of ranks, of which a node has `ranks_per_node`.
   Index world_size = 1;
   Index ranks_per_node = 1;
   /// For each rank.
   double device_memory = 80e9;
   /// For each node: what managed tables may take.
   double host_memory = 0;
+  /// A rank's, to its own memory.
   double device_bandwidth = 3e12;
-  /// A rank's, to managed memory; to the other ranks of its node; and to other nodes.
+  /// A rank's, to managed memory.
   double host_bandwidth = 25e9;
+  /// A rank's, to the other ranks of its node.
   double intra_node_bandwidth = 450e9;
+  /// A rank's, to other nodes.
   double inter_node_bandwidth = 50e9;
 };
 
 /// What an optimizer keeps, in floats, and whether it can do without whole rows.
 struct OptimizerNeeds {
+  /// For each weight, and `row_states` for each row. An `elementwise` rule needs no whole rows.
   Index element_states = 0;
   Index row_states = 0;
   bool elementwise = true;
 };
 
+/// Those of a rule, for `TrainingJob::optimizer`.
 template <UpdateRule Rule>
 inline constexpr OptimizerNeeds needs_of{detail::element_states<Rule>, detail::row_states<Rule>,
                                          detail::is_elementwise<Rule>};
 
+/// What the planner is told of the work.
 struct TrainingJob {
   /// On each rank.
   Index batch_size = 2048;
   /// The mean length of each table's bags: one for all, or one each.
   std::vector<double> pooling_factors = {1};
+  /// `needs_of<Rule>`. By default, those of SGD.
   OptimizerNeeds optimizer = {};
   /// Of the weights.
   Format format = Format::fp32;
@@ -59,12 +67,15 @@ struct TrainingJob {
   double cache_hit_rate = 0;
 };
 
+/// What a plan costs one rank.
 struct RankLoad {
   /// For one training step.
   double seconds = 0;
+  /// Its tables and states, in its own memory; and in `host_bytes`, those in managed memory.
   double device_bytes = 0;
   double host_bytes = 0;
 
+  /// Adds each field.
   RankLoad& operator+=(const RankLoad& more) {
     seconds += more.seconds, device_bytes += more.device_bytes, host_bytes += more.host_bytes;
     return *this;

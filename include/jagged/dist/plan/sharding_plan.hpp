@@ -9,6 +9,7 @@
 
 namespace jagged {
 
+/// How a table is spread over ranks.
 enum class Sharding : std::uint8_t {
   /// Whole, on one rank.
   table_wise,
@@ -23,11 +24,13 @@ enum class Sharding : std::uint8_t {
   replicated
 };
 
+/// Where the table of one `name` lies, and under which `sharding`.
 struct TablePlan {
   std::string name;
   Sharding sharding = Sharding::table_wise;
   /// The ranks that hold its shards, in their order; none stands for all.
   std::vector<Index> ranks = {};
+  /// Of each shard, as in TableConfig.
   Placement placement = Placement::device;
   /// Of each shard, as in TableConfig.
   Index cache_rows = 0;
@@ -37,9 +40,11 @@ struct TablePlan {
 
 /// Plain data: write it, or edit what `plan_sharding` gives.
 struct ShardingPlan {
+  /// The number of ranks.
   Index world_size = 1;
   /// Node `n` has the ranks from `n * ranks_per_node`.
   Index ranks_per_node = 1;
+  /// One for each table, in any order.
   std::vector<TablePlan> tables = {};
 
   friend bool operator==(const ShardingPlan&, const ShardingPlan&) = default;
@@ -47,6 +52,7 @@ struct ShardingPlan {
 
 /// A block of a table, and the rank that holds it.
 struct Shard {
+  /// It holds `rows` x `cols` weights, which begin at `origin` in the whole table.
   Index rank;
   Origin origin;
   Index rows;

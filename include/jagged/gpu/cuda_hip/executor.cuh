@@ -24,9 +24,11 @@ inline void refuse_growth_in_capture(std::size_t bytes, StreamHandle stream) {
 
 namespace JAGGED_GPU_NAMESPACE {
 
+/// What a GPU executor may be told.
 struct Options {
-  /// Memory for owners, and for temporaries. By default, one new PoolResource.
+  /// Memory for owners. By default, one new PoolResource.
   std::shared_ptr<MemoryResource<Device>> results = nullptr;
+  /// Memory for temporaries. By default, that of `results`.
   std::shared_ptr<MemoryResource<Device>> scratch = nullptr;
   /// Where kernels record errors: a Status constructed in pinned host memory, which must outlive
   /// their work. By default the executor allocates one, and freeing it waits for the device.
@@ -45,10 +47,14 @@ class Executor : detail::vendor::Primitives {
   explicit Executor(JAGGED_API(Stream_t) stream, Options options = {})
       : state_(std::make_shared<State>(stream, std::move(options))) {}
 
+  /// The one that it queues on.
   JAGGED_API(Stream_t) stream() const { return state_->stream; }
   /// The one that was current when it was made, and must be whenever it is used.
   int device() const { return state_->device; }
+  /// The model of that GPU.
   std::string device_name() const { return detail::vendor::name_of(device()); }
+  /// Memory for owners. `managed_allocator()` has that for managed tables, and `scratch()` that for
+  /// temporaries.
   Allocator<Device> allocator() const { return state_->results; }
   Allocator<Device> managed_allocator() const { return state_->managed; }
   Allocator<Device> scratch() const { return {state_->scratch, stream()}; }

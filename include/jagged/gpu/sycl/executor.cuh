@@ -65,9 +65,11 @@ inline Allocator<Device> on_queue(const std::shared_ptr<KnownQueue>& queue,
 
 namespace sycl {
 
+/// What a SYCL executor may be told.
 struct Options {
-  /// Memory for owners, and for temporaries. By default, one new PoolResource.
+  /// Memory for owners. By default, one new PoolResource.
   std::shared_ptr<MemoryResource<Device>> results = nullptr;
+  /// Memory for temporaries. By default, that of `results`.
   std::shared_ptr<MemoryResource<Device>> scratch = nullptr;
   /// Memory for tables with `Placement::managed`. By default, a ManagedResource.
   std::shared_ptr<MemoryResource<Device>> managed = nullptr;
@@ -94,8 +96,12 @@ class Executor : detail::vendor::Primitives {
   explicit Executor(const ::sycl::queue& queue, const Options& options = {})
       : state_(std::make_shared<State>(queue, options)) {}
 
+  /// The one that it submits to.
   ::sycl::queue& queue() const { return state_->queue->get(); }
+  /// The model of that queue's device.
   std::string device_name() const { return detail::vendor::name_of(queue().get_device()); }
+  /// Memory for owners. `managed_allocator()` has that for managed tables, and `scratch()` that for
+  /// temporaries.
   Allocator<Device> allocator() const { return state_->results; }
   Allocator<Device> managed_allocator() const { return state_->managed; }
   Allocator<Device> scratch() const { return {state_->scratch, &queue()}; }

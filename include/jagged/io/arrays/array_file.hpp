@@ -11,6 +11,7 @@
 
 namespace jagged {
 
+/// The texts that a safetensors file keeps beside its arrays.
 using Metadata = std::map<std::string, std::string>;
 
 /// The named arrays of a .npz or safetensors file.
@@ -27,10 +28,13 @@ class ArrayFile {
         entries_(new Entries{std::move(entries), {}}),
         metadata_(std::move(metadata)) {}
 
+  /// The one that it was opened by.
   const std::string& path() const { return path_; }
   /// In the order of the file.
   const Keys& names() const { return names_; }
+  /// Whether it has an array of that name.
   bool contains(std::string_view name) const { return names_.contains(name); }
+  /// None in a .npz.
   const Metadata& metadata() const { return metadata_; }
 
   /// @throws KeyError if there is no such array, or ParseError if it cannot be read.

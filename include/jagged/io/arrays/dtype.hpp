@@ -7,6 +7,7 @@ namespace jagged {
 
 static_assert(std::endian::native == std::endian::little, "jagged's files are little-endian");
 
+/// The type of a stored array's elements.
 enum class DType : std::uint8_t {
   boolean,
   uint8,
@@ -73,9 +74,11 @@ constexpr DType deduce_dtype() {
 
 }  // namespace detail
 
+/// The types that have a DType.
 template <class T>
 concept Storable = (std::integral<T> && sizeof(T) <= 8) || Floating<T> || std::same_as<T, double>;
 
+/// The DType of `T`.
 template <Storable T>
 inline constexpr DType dtype_of = detail::deduce_dtype<T>();
 

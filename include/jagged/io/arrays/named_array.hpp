@@ -29,10 +29,13 @@ class NamedArray {
     requires(!on_host<Space>)
       : NamedArray(std::move(name), table, true) {}
 
+  /// The file will have it under this name, with this `dtype()` and `shape()`.
   const std::string& name() const { return name_; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  /// The layout of its rows, if it is a quantized table.
   const std::optional<Quantization>& quantization() const { return quantization_; }
+  /// That of its elements alone.
   Index size_in_bytes() const { return bytes_.rows() * bytes_.cols(); }
 
  private:

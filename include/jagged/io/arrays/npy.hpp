@@ -88,6 +88,8 @@ class NpyWriter {
     file_.append(preamble());
   }
 
+  /// Writes more rows.
+  /// @throws ShapeError for another number of columns, or FileError.
   void append(MatrixView<const T> rows) {
     detail::require_shape(file_.path() + ": the matrix of new rows", rows, rows.rows(), cols_);
     const auto bytes = detail::bytes_view(rows);

@@ -8,6 +8,7 @@
 
 namespace jagged {
 
+/// The size of each dimension, outermost first.
 using Shape = std::vector<Index>;
 
 namespace detail {
@@ -58,14 +59,17 @@ class StoredArray {
 
   /// The file's path, and the array's name in it.
   const std::string& where() const { return where_; }
+  /// The type of its elements, and with `shape()` their number.
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  /// Those two as text, for messages.
   std::string description() const {
     return detail::message(to_string(dtype_), " ", detail::shape_text(shape_));
   }
 
-  /// The first size, and the product of the others.
+  /// The first size.
   Index rows() const { return shape_.empty() ? 1 : shape_.front(); }
+  /// The product of the others.
   Index cols() const {
     Index product = 1;
     for (std::size_t i = 1; i < shape_.size(); ++i) product *= shape_[i];
@@ -89,6 +93,7 @@ class StoredArray {
     return {reinterpret_cast<const T*>(aligned_bytes()), bytes_.size() / detail::size_of<T>};
   }
 
+  /// The same as a `rows()` x `cols()` matrix.
   template <Storable T>
   MatrixView<const T> matrix() const& {
     return {flat<T>().data(), rows(), cols()};

@@ -7,6 +7,7 @@
 
 namespace jagged {
 
+/// What `load_checkpoint` may be told.
 struct LoadOptions {
   /// Lets tables have more rows than were saved, or be new. Those rows keep their weights, and get
   /// a state of zero; `Checkpoint::saved_rows` tells which they are. The ids of a larger id map
@@ -41,16 +42,19 @@ class Checkpoint {
   }
 
   /// The rows that a load restores of a table: 0 if it was not saved.
-  Index saved_rows(const std::string& table) const {
-    return parts_->has_table(table) ? parts_->table(table).config.rows : 0;
+  Index saved_rows(std::string_view table) const {
+    const std::string name(table);
+    return parts_->has_table(name) ? parts_->table(name).config.rows : 0;
   }
 
+  /// Those of the saved collection, to make one like it.
   std::vector<TableConfig> configs() const {
     std::vector<TableConfig> all;
     for (const detail::SavedTable& table : parts_->manifest.tables) all.push_back(table.config);
     return all;
   }
 
+  /// Likewise.
   const CollectionOptions& collection_options() const { return parts_->manifest.options; }
 
   /// Nothing if it was saved without an optimizer.
@@ -72,8 +76,9 @@ class Checkpoint {
   /// saved in shards.
   std::vector<Table<>> tables(const ExecutorFor<Host> auto& /*exec*/) const {
     std::vector<Table<>> all;
+    const detail::Verifier<> verifier(*parts_);
     for (const detail::SavedTable& table : parts_->manifest.tables)
-      all.push_back(detail::whole_table(*parts_, table, /*verifies=*/false));
+      all.push_back(detail::whole_table(*parts_, table, verifier, /*verifies=*/false));
     return all;
   }
 

@@ -11,6 +11,7 @@ namespace jagged {
 /// What else is saved in the same atomic step: dense layers, say, and the place in the data.
 template <class Space = Host>
 struct CheckpointExtras {
+  /// These and the `metadata` come back in `Checkpoint::file()`.
   std::vector<NamedArray<Space>> arrays = {};
   Metadata metadata = {};
 };

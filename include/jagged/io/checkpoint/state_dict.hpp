@@ -10,6 +10,7 @@
 
 namespace jagged {
 
+/// How the tables are found in a `state_dict`.
 struct StateDictOptions {
   /// What precedes `embedding_bags.` or `embeddings.`, such as `model.sparse.`. By default anything
   /// may, as long as only one tensor fits, or only one prefix fits all the tables.
@@ -19,6 +20,7 @@ struct StateDictOptions {
   std::vector<Quantization> quantization = {};
 };
 
+/// The layout of the rows in TorchRec's quantized modules.
 inline Quantization torchrec_rows(Format format) { return {format, ScaleLayout::fp16_first, 16}; }
 
 namespace detail {

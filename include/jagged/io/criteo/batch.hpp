@@ -7,7 +7,9 @@
 
 namespace jagged {
 
+/// The integers in a row.
 inline constexpr Index criteo_dense_features = 13;
+/// The ids in a row.
 inline constexpr Index criteo_sparse_features = 26;
 
 /// What stands before the 39 features in a file that has no header.
@@ -20,12 +22,16 @@ enum class EmptyCells : std::uint8_t { empty_bag, id_zero };
 /// of `x` raised by `CriteoOptions::dense_shift`.
 enum class DenseTransform : std::uint8_t { log1p, none };
 
+/// What a CriteoReader may be told.
 struct CriteoOptions {
+  /// The last batch may be smaller.
   Index batch_size = 2048;
   /// Ids are reduced modulo these: one for all 26 features, or one each. With none, ids are the
   /// cells' unsigned 32-bit values.
   std::vector<Index> num_embeddings_per_feature = {};
+  /// What the empty ones among the ids become.
   EmptyCells empty_cells = EmptyCells::empty_bag;
+  /// What the integers become.
   DenseTransform dense = DenseTransform::log1p;
   /// Needed only where a file with no header is ambiguous.
   CriteoColumns columns = CriteoColumns::detect;
@@ -35,6 +41,7 @@ struct CriteoOptions {
   std::int32_t dense_shift = 0;
 };
 
+/// Some rows of a click log.
 struct CriteoBatch {
   /// 1 for a click, else 0. Empty if the file has no labels.
   Buffer<std::int32_t> labels;
@@ -46,10 +53,12 @@ struct CriteoBatch {
 
 /// Counts over the rows read so far.
 struct CriteoTotals {
+  /// All rows, of which `clicks` have the label 1.
   Index rows = 0;
   Index clicks = 0;
-  /// Non-empty categorical cells, and the sum modulo 2^64 of their values as the file has them.
+  /// Non-empty categorical cells.
   Index ids = 0;
+  /// The sum modulo 2^64 of their values, as the file has them.
   std::uint64_t id_sum = 0;
   /// Rows that had lost their trailing empty cells.
   Index padded_rows = 0;

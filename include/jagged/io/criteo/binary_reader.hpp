@@ -24,7 +24,9 @@ struct CriteoFiles {
   }
 };
 
+/// What a CriteoBinaryReader may be told.
 struct CriteoBinaryOptions {
+  /// The last batch may be smaller.
   Index batch_size = 2048;
   /// As in CriteoOptions.
   std::vector<Index> num_embeddings_per_feature = {};
@@ -113,6 +115,7 @@ class CriteoBinaryReader {
     }
   }
 
+  /// False if all labels are -1.
   bool has_labels() const { return has_labels_; }
   /// The samples of all days.
   Index rows() const { return starts_.back(); }

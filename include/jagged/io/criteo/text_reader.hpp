@@ -36,7 +36,9 @@ class CriteoReader {
   CriteoReader(CriteoReader&&) noexcept = default;
   CriteoReader& operator=(CriteoReader&&) noexcept = default;
 
+  /// Whether the file has a column of them.
   bool has_labels() const { return text_->has_labels; }
+  /// Of the rows that it has read so far.
   const CriteoTotals& totals() const { return text_->totals; }
 
   /// The next `batch_size` rows, fewer at the end, and then nothing.

@@ -32,8 +32,10 @@ class LiveTables {
   /// second `apply` from now waits for that.
   class Reader {
    public:
+    /// The tables, which `operator->` gives too.
     const Collection& operator*() const { return *copy_->tables; }
     const Collection* operator->() const { return &**this; }
+    /// That of these tables.
     Index version() const { return copy_->version; }
 
    private:
@@ -60,6 +62,7 @@ class LiveTables {
     if (!quantization.empty())
       detail::require_one_or_each("LiveTables", quantization.size(), std::ssize(configs));
     std::vector<Table<Space>> tables[2];
+    const detail::Verifier<> verifier(saved);
     for (const detail::SavedTable& table : saved.manifest.tables) {
       const TableConfig& config = table.config;
       Quantization how{table.format};
@@ -68,7 +71,7 @@ class LiveTables {
       how.row_alignment = 1;
       served_.push_back(
           {config.name, config.rows, config.dim, config.id_map.has_value(), table.format, how});
-      const Table<> whole = detail::whole_table(saved, table, /*verifies=*/true);
+      const Table<> whole = detail::whole_table(saved, table, verifier, /*verifies=*/true);
       tables[0].push_back(own_copy(exec, whole, how, config.placement));
       tables[1].push_back(tables[0].back().to(exec, config.placement));
     }
@@ -87,6 +90,7 @@ class LiveTables {
     }
   }
 
+  /// The newest one.
   Index version() const { return read().version(); }
 
   /// Applies a file of `save_delta`, and returns whether it was new: one that it already has does

@@ -6,6 +6,7 @@
 
 namespace jagged {
 
+/// What `save_delta` may be told.
 struct DeltaOptions {
   /// The format of the rows: one for all tables, or one each. By default, that of the tables. A
   /// server takes those, or rows that are already in its own format.

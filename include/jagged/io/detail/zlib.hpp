@@ -5,6 +5,7 @@
 
 #include <cerrno>
 
+#include <jagged/core/detail/system/streams.hpp>
 #include <jagged/io/detail/byte_source.hpp>
 
 namespace jagged::detail {
@@ -12,7 +13,7 @@ namespace jagged::detail {
 class GzipFile final : public ByteSource {
  public:
   explicit GzipFile(std::string path)
-      : path_(std::move(path)), file_(gzopen(checked_path(path_).c_str(), "rb"), gzclose) {
+      : path_(std::move(path)), file_(open(checked_path(path_)), gzclose) {
     if (!file_) fail_on_file(path_, "open", errno);
     gzbuffer(file_.get(), 1 << 16);
   }
@@ -30,6 +31,14 @@ class GzipFile final : public ByteSource {
   }
 
  private:
+  static gzFile open(const std::string& path) {
+#ifdef _WIN32
+    return gzopen_w(std::filesystem::path(path).c_str(), "rb");
+#else
+    return gzopen(path.c_str(), "rb");
+#endif
+  }
+
   std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };

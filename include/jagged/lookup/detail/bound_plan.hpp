@@ -167,7 +167,7 @@ template <class Exec, class Space>
 void list_by_use(const Exec& exec, Span<const BoundFeature> described, BoundPlan<Space>& plan) {
   const auto is_far = [&](const BoundFeature& feature) {
     const TableView<Space>& table = (*plan.tables)[feature.table_number];
-    return table.is_cached() || table.placement() == Placement::disk;
+    return table.has_cache() || table.placement() == Placement::disk;
   };
   for (const bool of_maps : {true, false}) {
     bool needed = false;
@@ -265,10 +265,7 @@ JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_views(
   for (Index f = 0; f < features.size(); ++f) {
     const TableView<Space>& table = tables[features[f].table];
     if (features[f].pooling != Pooling::max || table.rows() == 0) continue;
-    if (!tables.winner_logs) {
-      tables.winner_logs = share<WinnerLogs<Space>>(host_table<WinnerLog<Space>*>(features.size()));
-      for (WinnerLog<Space>*& log : tables.winner_logs->each) log = nullptr;
-    }
+    if (!tables.winner_logs) tables.winner_logs = share<WinnerLogs<Space>>(features.size());
     tables.winner_logs->each[f] = WinnerLog<Space>::acquire(
         exec, Access::parts(table).data, table.dim(), features[f].key, table.is_writable());
   }

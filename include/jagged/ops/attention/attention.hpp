@@ -12,7 +12,9 @@ enum class AttentionWeights : std::uint8_t { softmax, silu };
 
 /// The queries of a bag are aligned with its last keys, and so have positions among them.
 struct AttentionOptions {
+  /// A row holds so many, side by side.
   Index heads = 1;
+  /// A softmax, or HSTU's `silu(scale * q.k) * silu_scale`.
   AttentionWeights weights = AttentionWeights::softmax;
   /// Of each product. By default, one over the root of a head's size.
   std::optional<float> scale = std::nullopt;
@@ -29,6 +31,7 @@ struct AttentionOptions {
 /// The gradients of the three inputs, each laid out like its values.
 template <class T, class Space = Host>
 struct AttentionGradients {
+  /// That of the queries; then those of the `keys` and the `values`.
   Matrix<T, Space> queries;
   Matrix<T, Space> keys;
   Matrix<T, Space> values;
@@ -163,7 +166,7 @@ struct CheckedAttention {
 /// does not see has no effect on it, even a NaN. Scratch is linear in the rows. Does not wait.
 ///
 /// @throws ShapeError for unequal numbers of bags, widths that do not fit the heads, or a bad
-/// option.
+///         option.
 /// @throws OffsetError; IndexError for too many candidates; or OverflowError for a result that 16
 ///         bits cannot hold. A GPU records these.
 template <Floating T, class Space, class Offset, ExecutorFor<Space> Exec,

@@ -5,6 +5,7 @@
 
 namespace jagged {
 
+/// How `positions_in_bags` counts.
 struct PositionOptions {
   /// From the end, the newest value of a history is 1, and all candidates are 0.
   From from = From::start;

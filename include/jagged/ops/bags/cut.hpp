@@ -14,6 +14,7 @@ enum class From : std::uint8_t { start, end };
 /// Each bag's values before a cut, and after it.
 template <class Bags>
 struct SplitBags {
+  /// Those before it; `tail` has the rest.
   Bags head;
   Bags tail;
 };

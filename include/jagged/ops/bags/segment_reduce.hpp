@@ -177,6 +177,7 @@ Matrix<T, Space> segment_reduce(const Exec& exec, const JaggedView<T, Space, Off
   return out;
 }
 
+/// `segment_reduce` with `Reduction::sum`.
 template <Number T, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::OutputOf<Exec, T> Out>
 void segment_sum(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Out&& out) {

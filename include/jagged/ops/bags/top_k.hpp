@@ -11,11 +11,13 @@
 
 namespace jagged {
 
-template <class Bags, class Places>
+/// What `top_k` finds.
+template <class Bags, class Positions>
 struct TopK {
+  /// The largest values of each bag, largest first.
   Bags values;
   /// Laid out like those values: where in its bag each one was.
-  Places places;
+  Positions positions;
 };
 
 namespace detail {
@@ -174,41 +176,41 @@ auto take_top(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Index 
 /// Of equal values the earlier is first, and NaN is last. With no Capacity, a GPU call waits.
 ///
 ///     // bags = [1, 5, 3], [2]
-///     const auto [values, places] = top_k(exec, bags, 2);  // [5, 3], [2];  1, 2, 0
+///     const auto [values, positions] = top_k(exec, bags, 2);  // [5, 3], [2];  1, 2, 0
 template <Number T, class Space, class Offset, ExecutorFor<Space> Exec>
 auto top_k(const Exec& exec, const JaggedView<T, Space, Offset>& bags, Index k,
            Capacity capacity = {}) {
-  Buffer<Index, Space> places;
+  Buffer<Index, Space> positions;
   auto values = detail::take_top(exec, bags, k, capacity, [&](Index count) {
-    places = Buffer<Index, Space>(exec, count);
-    return places.data();
+    positions = Buffer<Index, Space>(exec, count);
+    return positions.data();
   });
-  return TopK<decltype(values), Buffer<Index, Space>>{std::move(values), std::move(places)};
+  return TopK<decltype(values), Buffer<Index, Space>>{std::move(values), std::move(positions)};
 }
 
-/// The same into the caller's buffers. `places` is as long as the values of `out`.
+/// The same into the caller's buffers. `positions` is as long as the values of `out`.
 template <Number T, class Space, class Offset, ExecutorFor<Space> Exec>
 JaggedView<T, Space, Offset> top_k(const Exec& exec, const JaggedView<T, Space, Offset>& bags,
                                    Index k, const JaggedOut<T, Space, Offset>& out,
-                                   std::type_identity_t<Span<Index, Space>> places) {
+                                   std::type_identity_t<Span<Index, Space>> positions) {
   return detail::take_top(exec, bags, k, out, [&](Index count) {
-    return detail::require_like_values("top_k", "the list of places", places, count, 1);
+    return detail::require_like_values("top_k", "the list of positions", positions, count, 1);
   });
 }
 
-/// Its gradient, from the `result`'s bags and their `places`. `grad` is laid out like those, and
+/// Its gradient, from the `result`'s bags and their `positions`. `grad` is laid out like those, and
 /// `out` like the values of `bags`.
 template <Real T, class Space, class Offset, ExecutorFor<Space> Exec, detail::ArrayOf<Exec, T> Grad,
           detail::OutputOf<Exec, T> Out>
 void top_k_backward(const Exec& exec, const JaggedView<T, Space, Offset>& bags,
                     const JaggedView<T, Space, Offset>& result,
-                    std::type_identity_t<Span<const Index, Space>> places, const Grad& grad,
+                    std::type_identity_t<Span<const Index, Space>> positions, const Grad& grad,
                     Out&& out) {
   constexpr detail::Label label = "top_k_backward";
   detail::require_scalars(label, bags);
   if (result.size() != bags.size())
     detail::fail<ShapeError>(label, ": the result has ", result.size(), " bags, not ", bags.size());
-  detail::require_like_values(label, "the list of places", places, result.capacity(), 1);
+  detail::require_like_values(label, "the list of positions", positions, result.capacity(), 1);
   const T* const from =
       detail::require_like_values(label, "the gradient", grad, result.capacity(), 1);
   T* const to = detail::require_like_values(label, "the output", out, bags);
@@ -218,7 +220,7 @@ void top_k_backward(const Exec& exec, const JaggedView<T, Space, Offset>& bags,
   detail::for_elements(exec, bounds, 1, detail::ZeroElements<T>{to});
   detail::for_elements(
       exec, detail::bounds_of(result), 1,
-      detail::MoveByPlace<T, Offset, false>{bounds, places.data(), from, to, label});
+      detail::MoveByPlace<T, Offset, false>{bounds, positions.data(), from, to, label});
 }
 
 JAGGED_REFUSE_OTHER_SPACES(top_k);

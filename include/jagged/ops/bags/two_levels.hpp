@@ -66,10 +66,10 @@ struct PickOuterValues {
 ///
 /// @throws OffsetError, which a GPU records.
 template <class Value, class Space, class Offset, ExecutorFor<Space> Exec>
-void validate_levels(const Exec& exec, std::type_identity_t<Span<const Offset, Space>> outer,
-                     const JaggedView<Value, Space, Offset>& inner) {
-  detail::checked_outer(exec, "validate_levels", outer, inner.size());
-  detail::check_offsets(exec, "validate_levels", detail::bounds_of(inner));
+void validate(const Exec& exec, std::type_identity_t<Span<const Offset, Space>> outer,
+              const JaggedView<Value, Space, Offset>& inner) {
+  detail::checked_outer(exec, "validate", outer, inner.size());
+  detail::check_offsets(exec, "validate", detail::bounds_of(inner));
 }
 
 /// Outer bag `i` of the result is outer bag `indices[i]`, with its inner bags and any weights.

@@ -13,6 +13,7 @@
 
 namespace jagged {
 
+/// What else `bucketize` may do.
 template <class Space = Host>
 struct BucketizeOptions {
   /// Leaves the ids as they are, instead of making them local.

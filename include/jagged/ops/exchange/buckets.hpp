@@ -46,8 +46,11 @@ class Buckets {
     return buckets;
   }
 
+  /// The number of buckets.
   Index count() const { return count_; }
+  /// The number of blocks in all buckets.
   Index total_blocks() const { return total_blocks_; }
+  /// Whether ids beyond its blocks are dealt cyclically.
   bool wraps() const { return wraps_; }
   /// Nothing if cyclic.
   const std::optional<std::vector<Index>>& rows_per_key() const { return rows_; }

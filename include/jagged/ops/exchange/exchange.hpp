@@ -10,6 +10,7 @@ namespace jagged {
 /// How many entries of each of the DistTensors go to each rank. A list is empty if that tensor is
 /// not sent. `values` counts values, each of which has `width` elements.
 struct DistSplits {
+  /// One count for each rank, as in `values`, `strides` and `weights`.
   std::vector<Index> lengths;
   std::vector<Index> values;
   std::vector<Index> strides;
@@ -19,6 +20,7 @@ struct DistSplits {
 /// What a rank sends, each cut by the DistSplits. `values` and `weights` are views of the batch.
 template <class Value, class Space = Host, class Offset = std::int64_t>
 struct DistTensors {
+  /// That of each bag.
   Buffer<Offset, Space> lengths;
   Span<const Value, Space> values;
   /// The stride of each key, on the host, if the batch is variable.
@@ -29,14 +31,18 @@ struct DistTensors {
 /// What a rank has received: the parts from rank 0, then those from rank 1, and so on.
 template <class Value, class Space = Host, class Offset = std::int64_t>
 struct DistReceived {
+  /// The number of senders.
   Index world_size = 1;
+  /// These and the `values` are as in DistTensors.
   Span<const Offset, Space> lengths;
   Span<const Value, Space> values;
   /// If the batches were variable, the received strides: ranks x local keys.
   std::optional<std::vector<Index>> strides = std::nullopt;
+  /// If the batches had any.
   std::optional<Span<const float, Space>> weights = std::nullopt;
   /// If they were uniform, each sender's `stride()`.
   std::vector<Index> stride_per_rank = {};
+  /// The number of elements in a value.
   Index width = 1;
 };
 

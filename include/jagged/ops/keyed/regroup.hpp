@@ -104,7 +104,9 @@ class RegroupPlan {
     }
   }
 
+  /// The columns that each input must have.
   const std::vector<KeyedColumns>& inputs() const { return inputs_; }
+  /// Those that each output gets.
   const std::vector<KeyedColumns>& outputs() const { return outputs_; }
 
  private:

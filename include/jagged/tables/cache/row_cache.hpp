@@ -19,6 +19,7 @@ struct CacheStats {
   Index hits = 0;
   /// The rows that were brought in, by any call.
   Index misses = 0;
+  /// From the table's backing, and in `bytes_written` to it.
   Index bytes_read = 0;
   Index bytes_written = 0;
 };

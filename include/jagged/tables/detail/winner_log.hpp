@@ -8,6 +8,7 @@
 
 #include <jagged/backend/optional_calls.hpp>
 #include <jagged/backend/stream_order.hpp>
+#include <jagged/core/buffer.hpp>
 
 namespace jagged::detail {
 
@@ -175,6 +176,10 @@ class WinnerLog {
 template <class Space>
 struct WinnerLogs {
   Buffer<WinnerLog<Space>*> each;
+
+  explicit WinnerLogs(Index features) : each(host_table<WinnerLog<Space>*>(features)) {
+    for (WinnerLog<Space>*& log : each) log = nullptr;
+  }
 
   ~WinnerLogs() {
     for (WinnerLog<Space>* const log : each) {

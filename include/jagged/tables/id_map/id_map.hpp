@@ -14,8 +14,9 @@ class IdMap {
 
   explicit IdMap(detail::SharedLedger<Space> ledger) : parts_(std::move(ledger)) {}
 
-  /// For each row, its id; and a byte that is 0 if it has none.
+  /// For each row, its id.
   Span<const Index, Space> ids() const { return {parts_->slots.ids, parts_->slots.rows}; }
+  /// For each row, a byte that is 0 if it has no id.
   Span<const std::uint8_t, Space> tags() const { return {parts_->slots.tags, parts_->slots.rows}; }
 
  private:

@@ -11,6 +11,7 @@ enum class Eviction : std::uint8_t { lru, lfu, never };
 
 /// Gives each raw 64-bit id a row of its own. The table's `rows` is the capacity.
 struct IdMapConfig {
+  /// Whose row a new id takes when its bucket is full.
   Eviction eviction = Eviction::lru;
   /// An id gets its row once `admit` has seen it so often of late, or a few sooner. Up to 255.
   Index min_sightings = 1;
@@ -26,16 +27,19 @@ struct IdMapConfig {
 
 /// What `admit` and `expire` have done to a map since it was made or loaded.
 struct IdMapStats {
-  /// Sightings of ids that had a row, and of those that had none.
+  /// Sightings of ids that had a row.
   Index hits = 0;
+  /// Sightings of ids that had none.
   Index misses = 0;
-  /// Those that had none, once for each call: they got one, were not yet seen often enough, or
-  /// found no room.
+  /// Of the ids that had none, each counted once in a call, those that got one.
   Index admissions = 0;
+  /// Those that were not yet seen often enough.
   Index deferrals = 0;
+  /// Those that found no room.
   Index refusals = 0;
-  /// Ids that lost their row to another, or to their age.
+  /// Ids that lost their row to another.
   Index evictions = 0;
+  /// Ids that lost their row to their age.
   Index expirations = 0;
   /// The rows that have an id now.
   Index occupied = 0;

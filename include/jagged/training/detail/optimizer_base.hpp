@@ -18,6 +18,7 @@ class OptimizerBase {
     jagged::fill(exec, parts_->learning_rate(group),
                  require_not_negative("Optimizer: learning_rate", rate));
   }
+  /// What the gradients of later steps are divided by.
   void set_loss_scale(const ExecutorFor<Space> auto& exec, float scale) {
     jagged::fill(exec, parts_->loss_scale(), require_positive("Optimizer: loss_scale", scale));
   }
@@ -27,14 +28,26 @@ class OptimizerBase {
     return read_and_wait(exec, parts_->progress().data());
   }
 
-  /// The rule and options as they were given.
+  /// The rate of the next step, after any `set_learning_rate` or load; with RuleGroups, that of a
+  /// group. Waits, as `read_progress`.
+  float read_learning_rate(const ExecutorFor<Space> auto& exec, Index group = 0) const {
+    return read_and_wait(exec, parts_->learning_rate(group).data());
+  }
+
+  /// The loss scale of the next step. Waits, as `read_progress`.
+  float read_loss_scale(const ExecutorFor<Space> auto& exec) const {
+    return read_and_wait(exec, parts_->loss_scale().data());
+  }
+
+  /// The rule as it was given. Its `learning_rate` is only the first: see `read_learning_rate`.
   const Rule& rule() const { return rule_; }
+  /// The options as they were given. Their `loss_scale` is only the first: see `read_loss_scale`.
   const OptimizerOptions& options() const { return parts_->options; }
 
   /// One of the states of a table, or of this rank's shard of it: the rule's element states (rows x
   /// dim), then its row states (rows x 1).
   /// @throws KeyError or IndexError if there is no such table or state; ShapeError if it has a
-  /// cache.
+  ///         cache.
   MatrixView<float, Space> state(std::string_view table, Index which = 0) {
     std::as_const(*this).state(table, which);
     return hand_out(table, which);

@@ -145,7 +145,10 @@ template <class Space>
 void for_groups(TrainingState<Space>& state, BackwardArgs args, UpdateGroup update,
                 const Decision& decision) {
   const Index groups = state.steps.size();
+  const Index first_table = args.first_table, last_table = args.last_table;
   for (Index g = 0; g < groups; ++g) {
+    args.first_table = greater(first_table, state.spans[g].first);
+    args.last_table = lesser(last_table, state.spans[g].last);
     args.group = groups > 1 ? static_cast<std::int32_t>(g) : -1;
     args.step = state.steps.data() + g;
     args.trusts_moments = state.rules.rules[g].moment_ratio != 0;

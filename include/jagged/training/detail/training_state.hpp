@@ -68,6 +68,7 @@ struct TrainingState {
   OptimizerOptions options;
   Buffer<Schedule, Space> schedule;
   Buffer<Step, Space> steps;                 // of each group
+  Buffer<Extent> spans;                      // the tables from each group's first to its last
   std::vector<Matrix<float, Space>> memory;  // two for each table, unless they are borrowed
   CacheSet<Space> caches;                    // of the states for each weight
   std::vector<TableState> places;
@@ -147,10 +148,10 @@ JAGGED_NOINLINE SharedCache<Space> allocate_states(const Exec& exec, const Table
   const std::string owner = message("the optimizer's state for table '", name, "'");
   const Index rows = table.rows(), pitch = padded_width<float, Space>(table.dim());
   // Behind a cache a row's states are side by side, and so move together.
-  const Index abreast = table.is_cached() ? place.element_states : 1;
+  const Index abreast = table.has_cache() ? place.element_states : 1;
   SharedCache<Space> cache;
   memory[0] = allocate_rows<float>(exec, owner, table.placement(),
-                                   table.is_cached() ? rows : place.element_states * rows,
+                                   table.has_cache() ? rows : place.element_states * rows,
                                    abreast * pitch, cache_plan_of(table), &cache);
   memory[1] = allocate_rows<float>(exec, owner, Placement::device, place.row_states * rows, 1);
   if (!cache || cache->file == nullptr) jagged::fill(exec, memory[0], 0.0f);
@@ -178,6 +179,8 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
   keep_table(exec, List<Schedule>{{options.loss_scale, {}, {}, {}}}, state->schedule);
   auto steps = host_table<Step>(state->rules.rules.size());
   for (Index g = 0; g < steps.size(); ++g) steps[g] = {state->rules.rules[g].learning_rate, 0};
+  state->spans = host_table<Extent>(steps.size());
+  for (Extent& span : state->spans) span = {};
   state->places.resize(to_size(tables->size()));
   if (borrowed == nullptr) state->memory.resize(to_size(2 * tables->size()));
   state->caches.each.resize(to_size(tables->size()));
@@ -194,6 +197,8 @@ JAGGED_NOINLINE Shared<TrainingState<SpaceFor<Exec>>> make_training_state(
     place.element_states = static_cast<std::int16_t>(rule.element_states);
     place.row_states = static_cast<std::int16_t>(rule.row_states);
     place.group = static_cast<std::int32_t>(state->rules.group_of(name));
+    Extent& span = state->spans[place.group];
+    span = {span.size() == 0 ? t : span.first, t + 1};
     place.frozen = rule.frozen;
     if (borrowed == nullptr)
       state->caches.each[to_size(t)] =

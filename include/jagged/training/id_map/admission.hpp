@@ -6,6 +6,7 @@
 
 namespace jagged {
 
+/// What `admit` may be told.
 struct AdmitOptions {
   /// How many steps will be taken before the one on this batch. Its rows stay pinned until then.
   Index steps_ahead = 0;

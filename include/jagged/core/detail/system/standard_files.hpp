@@ -33,7 +33,7 @@ class MappedFile {
     const auto size = static_cast<Index>(std::filesystem::file_size(checked_path(path_), error));
     if (error) fail<FileError>(path_, ": cannot open: ", error.message());
     bytes_ = {host_allocator(), size, uninitialized};
-    std::ifstream file(path_, std::ios::binary);
+    std::ifstream file(std::filesystem::path(path_), std::ios::binary);
     if (!file.read(reinterpret_cast<char*>(bytes_.data()), size))
       fail_on_file(path_, "read", errno);
   }

@@ -65,7 +65,7 @@ JAGGED_DEFERRED Glimpse glimpse_of(const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code error;
   if (!fs::is_regular_file(path, error)) return {};
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(fs::path(path), std::ios::binary);
   if (!file) return {fs::exists(path, error) ? Glimpse::unreadable_manifest : Glimpse::other};
   const auto read = [&](std::size_t count) {
     std::string bytes(count, '\0');
@@ -159,8 +159,9 @@ JAGGED_DEFERRED void remove_unused_shards(const std::string& path) noexcept try 
   for (const auto& save : saves) {
     for (const std::string& name : save.second) {
       const ShardName shard = *parse_shard_name(name);
+      std::error_code ignored;
       if (!shard.is_marker && (shard.is_partial || is_shard_file(folder + name)))
-        std::remove((folder + name).c_str());
+        std::filesystem::remove(folder + name, ignored);
     }
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save itself is good

@@ -8,7 +8,11 @@
 namespace jagged::detail {
 
 inline std::string folder_of(const std::string& path) {
+#ifdef _WIN32
+  return path.substr(0, path.find_last_of("/\\:") + 1);
+#else
   return path.substr(0, path.rfind('/') + 1);
+#endif
 }
 
 /// A checkpoint's manifest, and the shard files that have been needed. Threads may share it.
@@ -183,10 +187,9 @@ JAGGED_DEFERRED class Verifier {
 
 /// A whole plane: in place, or if it was saved in shards, a copy. What is copied is verified.
 JAGGED_DEFERRED StoredArray whole_plane(const SavedPlanes<>& saved, const SavedTable& table,
-                                        Index plane, bool verifies) {
+                                        Index plane, const Verifier<>& verify, bool verifies) {
   const TableBlock whole = table.whole(plane);
   const std::vector<SavedBlock> blocks = blocks_of(saved.manifest, table, plane);
-  const Verifier<> verify(saved);
   if (verifies || blocks.size() != 1) for_saved_pieces(saved, table, plane, whole, verify);
   if (blocks.size() == 1) return saved.array(table, plane, blocks.front());
 
@@ -206,10 +209,13 @@ JAGGED_DEFERRED StoredArray whole_plane(const SavedPlanes<>& saved, const SavedT
           copy};
 }
 
-/// The weights and any id map, for a server.
+/// The weights and any id map, for a server. One Verifier serves all tables, as each checks the
+/// header, and small tables share chunks.
 JAGGED_DEFERRED Table<> whole_table(const SavedPlanes<>& saved, const SavedTable& table,
-                                    bool verifies) {
-  const auto plane = [&](Index number) { return whole_plane(saved, table, number, verifies); };
+                                    const Verifier<>& verify, bool verifies) {
+  const auto plane = [&](Index number) {
+    return whole_plane(saved, table, number, verify, verifies);
+  };
   Table<> weights = plane(0).table(table.config.name);
   Access::padding_id<TableView<>>(weights) = table.config.padding_id;
   if (!table.config.id_map) return weights;

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 
+#include <jagged/core/detail/system/streams.hpp>
 #include <jagged/io/criteo/batch.hpp>
 #include <jagged/io/detail/byte_source.hpp>
 
@@ -13,8 +13,7 @@ namespace jagged::detail {
 JAGGED_DEFERRED class PlainFile final : public ByteSource {
  public:
   PlainFile(const std::string& path, std::string name)
-      : name_(std::move(name)),
-        file_(path == "-" ? stdin : std::fopen(checked_path(path).c_str(), "rb")) {
+      : name_(std::move(name)), file_(path == "-" ? standard_input() : open_to_read(path)) {
     if (!file_) fail_on_file(name_, "open", errno);
   }
 

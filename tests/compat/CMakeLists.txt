@@ -5,10 +5,16 @@ if(NOT TARGET jagged::storage OR NOT TARGET jagged::dlpack)
   return()
 endif()
 
-set(release ${CMAKE_CURRENT_SOURCE_DIR}/0.1)
-jagged_add_test(package/compat_unedited
-                ${CMAKE_COMMAND} -E chdir ${release} sha256sum --check --quiet SHA256SUMS)
+foreach(version 0.1 0.2)
+  jagged_add_test(package/compat_${version}_unedited ${CMAKE_COMMAND} -E chdir
+                  ${CMAKE_CURRENT_SOURCE_DIR}/${version} sha256sum --check --quiet SHA256SUMS)
+endforeach()
 
+add_executable(compat_0.2 0.2/main.cpp)
+target_link_libraries(compat_0.2 PRIVATE jagged_program jagged::compiled jagged::storage Threads::Threads)
+jagged_add_test(cpu/compat_0.2 compat_0.2 ${CMAKE_CURRENT_SOURCE_DIR}/0.2/files new_files_0.2)
+
+set(release ${CMAKE_CURRENT_SOURCE_DIR}/0.1)
 add_library(compat_main OBJECT 0.1/main.cpp)
 target_link_libraries(compat_main PUBLIC jagged_program jagged::storage jagged::dlpack Threads::Threads)
 
@@ -33,9 +39,8 @@ endif()
 if(TARGET jagged::mpi)
   add_executable(compat_mpi 0.1/mpi.cpp)
   target_link_libraries(compat_mpi PRIVATE jagged_program jagged::compiled jagged::mpi)
-  
   jagged_add_test(cpu/compat_mpi ${on_ranks} 2 $<TARGET_FILE:compat_mpi>)
   set_tests_properties(cpu/compat_mpi PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endif()
 
-jagged_optimize(0 compat_main compat_gpu compat_mpi)
+jagged_optimize(0 compat_main compat_gpu compat_mpi compat_0.2)

@@ -32,7 +32,7 @@ has() {
     iproute2) command -v ip >/dev/null ;;
     libopenmpi-dev) command -v mpicxx >/dev/null && mpicxx -E -include mpi.h -x c++ /dev/null >/dev/null 2>&1 ;;
     openmpi-bin) command -v mpirun >/dev/null ;;
-    librocprim-dev | clang-tools-19 | g++-aarch64-linux-gnu | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
+    librocprim-dev | clang-tools-19 | g++-*-* | qemu-user | libclang-rt-*-dev | libomp-*-dev) dpkg -s "$1" >/dev/null 2>&1 ;;
     python3-dev) has_header "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) command -v "$1" >/dev/null ;;
@@ -59,23 +59,29 @@ need() {
 
 need_for_tests() {
   need g++ make ninja-build cmake git catch2 libcli11-dev libdlpack-dev nlohmann-json3-dev python3 \
-    libeigen3-dev libopenmpi-dev openmpi-bin zlib1g-dev iproute2 libboost1.81-dev librocksdb-dev
+    libeigen3-dev libopenmpi-dev openmpi-bin zlib1g-dev iproute2 libboost1.81-dev librocksdb-dev pkg-config
+}
+
+# conda_env NAME PACKAGE...: prints the prefix of a cached environment with those of conda-forge.
+conda_env() {
+  local env=$cache/$1
+  if [[ ${*:2} != "$(cat "$env/installed.txt" 2>/dev/null)" ]]; then
+    command -v micromamba >/dev/null || die "please install micromamba, to get ${*:2} from conda-forge"
+    echo "Installing ${*:2} into $env" >&2
+    micromamba create --yes --quiet --prefix "$env" --channel conda-forge "${@:2}" </dev/null >&2 || return
+    echo "${*:2}" >"$env/installed.txt"
+  fi
+  echo "$env"
 }
 
 # Makes icpx the compiler: the one on the PATH, or else conda-forge's, with Intel's OpenCL runtime for
 # CPUs.
 use_sycl() {
-  local env=$cache/dpcpp
+  local env
   CXX=icpx
   if ! command -v icpx >/dev/null; then
-    if [[ ! -f $env/installed.txt ]]; then
-      command -v micromamba >/dev/null ||
-        die "SYCL needs Intel's icpx on the PATH, or micromamba to install it from conda-forge"
-      echo "Installing DPC++ (3.4 GB) into $env" >&2
-      micromamba create --yes --quiet --prefix "$env" --channel conda-forge dpcpp_linux-64=2025.3 \
-        intel-opencl-rt </dev/null >&2 || die "DPC++ did not install, for the reason above"
-      touch "$env/installed.txt"
-    fi
+    env=$(conda_env dpcpp dpcpp_linux-64=2025.3 intel-opencl-rt) ||
+      die "SYCL needs Intel's icpx on the PATH, or else that environment of 3.4 GB"
     CXX=$env/bin/icpx
     # The system's standard library, which its other libraries were built with.
     CXXFLAGS="${CXXFLAGS:-} --gcc-install-dir=$(dirname "$(g++ -print-libgcc-file-name)")"

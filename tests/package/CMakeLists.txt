@@ -23,7 +23,7 @@ endif()
 
 jagged_add_test(package/budget python3 ${here}/budget.py ${CMAKE_CXX_COMPILER})
 
-set(ways bare_include find_package fetch_content missing_component compiled)
+set(ways bare_include find_package pkg_config fetch_content missing_component compiled)
 if(TARGET jagged::gpu)
   list(APPEND ways gpu_component gpu_compiled)
 endif()

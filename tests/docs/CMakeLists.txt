@@ -1,26 +1,33 @@
-# Every code block of the manual compiles.
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
-add_custom_command(OUTPUT blocks.cpp blocks.cu blocks.sycl.cpp DEPENDS extract.py ${pages}
-                   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/extract.py . ${pages})
+# Every snippet of the manual compiles, runs, and prints what the manual says.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+
+# jagged_snippets(<back end> <language> <file> <launcher> libraries...)
+function(jagged_snippets backend language file launcher)
+  add_custom_command(OUTPUT ${file} DEPENDS snippets.py write_program.py ${pages}
+                     COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/write_program.py ${language} ${file})
+  set(program test_docs_${backend})
+  add_executable(${program} ${file})
+  target_include_directories(${program} PRIVATE ..)
+  target_link_libraries(${program} PRIVATE ${ARGN})
+  jagged_optimize(0 ${program})
+  jagged_add_test(${backend}/docs python3 ${CMAKE_CURRENT_SOURCE_DIR}/run_snippets.py ${language}
+                  ${launcher} $<TARGET_FILE:${program}>)
+  # Open MPI keeps some memory to the end.
+  set_tests_properties(${backend}/docs PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+endfunction()
 
 if(JAGGED_VENDOR STREQUAL "sycl")
-  add_library(sycl_doc_blocks OBJECT EXCLUDE_FROM_ALL blocks.sycl.cpp)
-  target_include_directories(sycl_doc_blocks PRIVATE ..)
-  target_link_libraries(sycl_doc_blocks PRIVATE kernels_sycl16 jagged::sycl)
-  jagged_add_test(sycl/docs ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target sycl_doc_blocks)
+  jagged_snippets(sycl16 sycl sycl.cpp "" kernels_sycl16 jagged::sycl)
+  jagged_optimize(1 test_docs_sycl16)
+  add_dependencies(vendor_tests test_docs_sycl16)
 endif()
 
-if(NOT TARGET jagged::storage OR NOT TARGET jagged::mpi OR NOT TARGET jagged::openmp)
-  jagged_add_test(package/docs sh -c "echo 'built without JSON, MPI or OpenMP' && exit ${skipped}")
-  return()
+if(TARGET jagged::storage AND TARGET jagged::mpi AND TARGET jagged::openmp)
+  jagged_snippets(cpu cpp snippets.cpp "" jagged::compiled jagged::storage jagged::mpi jagged::openmp)
+else()
+  jagged_add_test(cpu/docs sh -c "echo 'built without JSON, MPI or OpenMP' && exit ${skipped}")
 endif()
 
-add_library(doc_blocks OBJECT EXCLUDE_FROM_ALL blocks.cpp $<$<TARGET_EXISTS:jagged::gpu>:${CMAKE_CURRENT_BINARY_DIR}/blocks.cu>)
-target_include_directories(doc_blocks PRIVATE ..)
-target_link_libraries(doc_blocks PRIVATE jagged::compiled jagged::storage jagged::mpi jagged::openmp
-                                         $<TARGET_NAME_IF_EXISTS:jagged::gpu_compiled>)
-jagged_optimize(0 doc_blocks)
-jagged_add_test(package/docs ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target doc_blocks)
-set_tests_properties(package/docs PROPERTIES RESOURCE_LOCK build)
-
-jagged_add_test(docs/links python3 ${CMAKE_CURRENT_SOURCE_DIR}/check_links.py)
+if(TARGET jagged::gpu AND TARGET jagged::storage)
+  jagged_snippets(gpu cuda snippets.cu ${on_gpu} jagged::gpu_compiled jagged::storage)
+endif()

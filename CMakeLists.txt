@@ -23,6 +23,10 @@ target_include_directories(jagged INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # By default icpx reorders sums, and rounds quotients and roots loosely.
 target_compile_options(jagged INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,IntelLLVM>:-fp-model=precise>)
+# For Windows, g++ assumes what registers another file's copy of an inline function keeps, and that
+# the stack is aligned for AVX.
+target_compile_options(jagged INTERFACE
+    "$<$<AND:$<PLATFORM_ID:Windows>,$<COMPILE_LANG_AND_ID:CXX,GNU>>:-fno-ipa-ra;-Wa,-muse-unaligned-vector-move,-mbig-obj>")
 
 set_property(GLOBAL PROPERTY JAGGED_INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
 include(cmake/jaggedComponents.cmake)

@@ -316,7 +316,11 @@ TEST_CASE("what is ambiguous or foreign is refused, with the cure") {
     CHECK_ERROR(ParseError, read(start), "not text in UTF-8, or in UTF-16", "unpack or convert");
   }
   CHECK_ERROR(FileError, CriteoReader("/no/such/file"), "/no/such/file", "No such file");
+#ifdef _WIN32
+  CHECK_ERROR(FileError, CriteoReader("/"), "folder");
+#else
   CHECK_ERROR(FileError, CriteoReader("/"), "directory");
+#endif
   CHECK_ERROR(ShapeError, read("", {.batch_size = 0}), "batch_size is 0");
   CHECK_ERROR(ShapeError, read("", {.num_embeddings_per_feature = {1, 2}}), "1 or 26");
   CHECK_ERROR(ShapeError, read("", {.num_embeddings_per_feature = {0}}), "holds 0");

@@ -108,7 +108,7 @@ TEST_CASE("a flipped bit in any byte of a checkpoint or a shard is refused, with
   CHECK(loaded(folder / "s") == 7);
 
   const auto shards = shards_in(folder, "s");
-  fs::copy_file(shards[0], shards[1], fs::copy_options::overwrite_existing);
+  write(shards[1], contents_of(shards[0]));
   CHECK_ERROR(ParseError, loaded(folder / "s"), "not the shard that was saved");
 }
 
@@ -175,8 +175,10 @@ TEST_CASE("a save removes only what saves to its path wrote") {
                                         "model.shard-1-0", "model.shard-12345678901234-0"};
   for (const std::string& name : others) write(folder / name, "some text of the user's");
   save_sharded(folder / "model.shard-by-rows", 1);
+#ifdef JAGGED_HAS_POSIX  // without its locks, that save may be alive
   write(folder / "model.shard-99999999999999-1.jagged-partial0", "of a save that was killed");
   write(folder / "model.shard-99999999999999-lock.jagged-partial0", "");
+#endif
   for (const float value : {2.0f, 3.0f}) save_sharded(folder / "model", value);
   for (const std::string& name : others) CHECK(fs::exists(folder / name));
   CHECK(loaded(folder / "model.shard-by-rows") == 1);
@@ -208,13 +210,19 @@ TEST_CASE("a copy of a manifest keeps its shards while it is half done") {
   }
 }
 
+#ifdef _WIN32
+constexpr std::chrono::milliseconds tick_of_file_times(1020);
+#else
+constexpr std::chrono::milliseconds tick_of_file_times(20);
+#endif
+
 TEST_CASE("short files of other kinds do not make old shards pile up") {
   const TempFolder folder;
   write(folder / "step.bin", std::string("\1\2\0\0\0\0\0\0", 8));
   fs::last_write_time(folder / "step.bin",
                       fs::file_time_type::clock::now() - std::chrono::hours(1));
   for (int i = 0; i < 8; ++i) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a tick of the files' clock
+    std::this_thread::sleep_for(tick_of_file_times);
     write(folder / "heartbeat", "");
     save_sharded(folder / "last", 1);
   }

@@ -36,9 +36,10 @@ TEST_CASE("a path is UTF-8, whatever the system") {
   const std::string name = "caf\xc3\xa9 \xe8\xa1\xa8";
   const EmbeddingBagCollection<float> tables(exec, {{"t", 3, 1}});
   save_checkpoint(exec, folder / name, tables);
-  CHECK(std::filesystem::exists(std::filesystem::path(folder / "") / u8"caf\u00e9 \u8868"));
+  const auto path = std::filesystem::path(folder / "") / u8"caf\u00e9 \u8868";
+  CHECK(std::filesystem::exists(path));
   CHECK(Checkpoint(folder / name).saved_rows("t") == 3);
-  std::filesystem::copy(recorded_file("day_0.tsv"), folder / (name + ".tsv"));
+  std::filesystem::copy(recorded_file("day_0.tsv"), std::filesystem::path(path) += ".tsv");
   CHECK(CriteoReader(folder / (name + ".tsv")).next());
 }
 

@@ -13,7 +13,7 @@ namespace test {
 
 inline std::string temp_path() {
   const std::string name = "jagged_test_" + std::to_string(std::random_device()());
-  return (std::filesystem::temp_directory_path() / name).string();
+  return (std::filesystem::temp_directory_path() / name).generic_string();
 }
 
 class TempFile {

@@ -13,11 +13,12 @@ function(jagged_compare_modes backend source header_only compiled)
   endforeach()
   add_executable(modes_${backend}_mixed)
   target_link_libraries(modes_${backend}_mixed PRIVATE modes_main ${parts})
-  jagged_add_test(${backend}/modes ${CMAKE_CURRENT_SOURCE_DIR}/compare "${ARGN}" ${programs}
+  list(JOIN ARGN $<SEMICOLON> launcher)
+  jagged_add_test(${backend}/modes ${CMAKE_CURRENT_SOURCE_DIR}/compare ${launcher} ${programs}
                   $<TARGET_FILE:modes_${backend}_mixed>)
 endfunction()
 
-jagged_compare_modes(cpu train.cpp jagged::jagged jagged::compiled env)
+jagged_compare_modes(cpu train.cpp jagged::jagged jagged::compiled env ${CMAKE_CROSSCOMPILING_EMULATOR})
 if(TARGET jagged::gpu)
   file(CONFIGURE OUTPUT train.cu CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/train.cpp\"\n")
   jagged_compare_modes(gpu ${CMAKE_CURRENT_BINARY_DIR}/train.cu jagged::gpu jagged::gpu_compiled ${on_gpu})

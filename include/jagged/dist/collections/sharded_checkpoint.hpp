@@ -90,7 +90,7 @@ void save_shards(const Exec& exec, const std::string& given_path,
     throw;  // the others may have gone on
   } catch (const Agreed&) {
     std::error_code ignored;
-    std::filesystem::remove(file_of(comm.rank()), ignored);
+    std::filesystem::remove(to_path(file_of(comm.rank())), ignored);
     throw;
   }
 

@@ -33,7 +33,8 @@ class GzipFile final : public ByteSource {
  private:
   static gzFile open(const std::string& path) {
 #ifdef _WIN32
-    return gzopen_w(std::filesystem::path(path).c_str(), "rb");
+    refuse_folder(path);
+    return gzopen_w(to_path(path).c_str(), "rb");
 #else
     return gzopen(path.c_str(), "rb");
 #endif

@@ -1,4 +1,4 @@
-// C's streams of bytes. Paths are UTF-8, which Windows would read in its own code page.
+// C's streams of bytes.
 #pragma once
 
 #include <cstdio>
@@ -9,7 +9,7 @@
 #include <fcntl.h>
 #include <io.h>
 
-#include <filesystem>
+#include <jagged/core/detail/system/paths.hpp>
 #endif
 
 namespace jagged::detail {
@@ -17,7 +17,8 @@ namespace jagged::detail {
 #ifdef _WIN32
 
 inline std::FILE* open_to_read(const std::string& path) {
-  return ::_wfopen(std::filesystem::path(checked_path(path)).c_str(), L"rb");
+  refuse_folder(path);
+  return ::_wfopen(to_path(path).c_str(), L"rb");
 }
 
 /// As text, it would end at the first byte 26, and lose those of line ends.

@@ -5,10 +5,10 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
 #include <fstream>
 #include <random>
 
+#include <jagged/core/detail/system/paths.hpp>
 #include <jagged/io/checkpoint/detail/saved_planes.hpp>
 
 namespace jagged::detail {
@@ -61,11 +61,12 @@ struct Glimpse {
   std::string header = {};  // of safetensors
 };
 
-JAGGED_DEFERRED Glimpse glimpse_of(const std::string& path) {
+JAGGED_DEFERRED Glimpse glimpse_of(const std::string& name) {
   namespace fs = std::filesystem;
+  const fs::path path = to_path(name);
   std::error_code error;
   if (!fs::is_regular_file(path, error)) return {};
-  std::ifstream file(fs::path(path), std::ios::binary);
+  std::ifstream file(path, std::ios::binary);
   if (!file) return {fs::exists(path, error) ? Glimpse::unreadable_manifest : Glimpse::other};
   const auto read = [&](std::size_t count) {
     std::string bytes(count, '\0');
@@ -97,7 +98,7 @@ JAGGED_DEFERRED void spare_sources_of(const std::string& folder, const std::stri
   using Time = std::filesystem::file_time_type;
   const auto time_of = [&](const std::string& file) {
     std::error_code gone;
-    return std::filesystem::last_write_time(folder + file, gone);
+    return std::filesystem::last_write_time(to_path(folder + file), gone);
   };
   const Time written = time_of(name);
   if (written < Time::clock::now() - std::chrono::minutes(10)) return;
@@ -125,8 +126,8 @@ JAGGED_DEFERRED void remove_unused_shards(const std::string& path) noexcept try 
   const std::string folder = folder_of(path), own = path.substr(folder.size());
   const auto list = [&] {
     std::vector<std::string> names{own};
-    for (const auto& entry : std::filesystem::directory_iterator(folder.empty() ? "." : folder))
-      names.push_back(entry.path().filename().string());
+    for (const auto& entry : std::filesystem::directory_iterator(to_path(folder + ".")))
+      names.push_back(from_path(entry.path().filename()));
     return names;
   };
   SaveFiles saves;
@@ -161,7 +162,7 @@ JAGGED_DEFERRED void remove_unused_shards(const std::string& path) noexcept try 
       const ShardName shard = *parse_shard_name(name);
       std::error_code ignored;
       if (!shard.is_marker && (shard.is_partial || is_shard_file(folder + name)))
-        std::filesystem::remove(folder + name, ignored);
+        std::filesystem::remove(to_path(folder + name), ignored);
     }
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save itself is good

@@ -11,7 +11,7 @@
 
 using namespace jagged;
 
-void check(cudaError_t error) {
+void throw_on(cudaError_t error) {
   if (error != cudaSuccess) throw DeviceError(cudaGetErrorString(error));
 }
 
@@ -41,7 +41,7 @@ void print(const char* name, const gpu::Executor& exec, const Buffer<Index, Devi
 
 int main() try {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreate(&stream));
+  throw_on(cudaStreamCreate(&stream));
   const gpu::Executor exec(stream);
   const auto batch = keyed_from_nested<Index>({"candidates", "history"},
                                               {{{5}, {1, 2}, {4, 9}}, {{5, 8, 5}, {}, {9, 3}}})
@@ -55,7 +55,7 @@ int main() try {
 
   std::size_t bytes = 0;
   const auto sum = [&](void* temporary) {
-    check(cub::DeviceSegmentedReduce::Sum(
+    throw_on(cub::DeviceSegmentedReduce::Sum(
         temporary, bytes, history.values().data(), out.data(), static_cast<int>(history.size()),
         make_begin_offset_iterator(history), make_end_offset_iterator(history), stream));
   };

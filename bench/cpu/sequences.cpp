@@ -60,7 +60,7 @@ JAGGED_EXPORT bench::Job* make_join(Index which, const float* first, const float
     if (which == 2) split_bags(executor(), a, Span(cuts, bags), From::start, whole, rest);
     if (which == 3) last_in_bags(executor(), a, newest, whole);
     if (which == 4)
-      repeat_in_bags(executor(), MatrixView(second, bags, width), a,
+      repeat_in_bags(executor(), a, MatrixView(second, bags, width),
                      MatrixView(out, a.capacity(), width));
   });
 }

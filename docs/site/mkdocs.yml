@@ -19,6 +19,8 @@ theme:
   features: [navigation.sections, navigation.footer, search.highlight, content.code.copy]
   palette: {primary: blue grey}
 
+extra_css: [wide.css]
+
 plugins:
   - search:
       separator: '[\s\-:.,()<>]+'

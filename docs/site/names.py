@@ -190,8 +190,8 @@ def uncommented(names: list[Name]) -> Iterator[Name]:
 
 
 def uncommented_members(owner: Name, concepts: str) -> Iterator[Name]:
-    """A member needs no comment of its own if it is named, in backticks, by that of the member above,
-    of its class, or of a concept that the class's comment says it models."""
+    """A member needs no comment of its own if it is named, in backticks, by that of the member
+    above, of its class, or of a concept that the class's comment says it models."""
     above = ""
     for one in owner.members:
         above = one.comment or above

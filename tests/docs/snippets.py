@@ -6,7 +6,7 @@
 - A block marked `output` is what the snippet has printed since the last such block.
 - A table's cell "`CALL`<br>gives `TEXT`" continues the snippet, and prints the result. So does
   "`CALL`<br>sets `NAME` to `TEXT`", for which NAME is declared with the shape of TEXT: of floats
-  if it is `out` or a gradient, and else of integers.
+  if it is `out` or a gradient, and else of integers. "`CALL`<br>throws `ERROR`" must do so.
 
 Blocks of CMake go to tests/package, and those of Python and the shell have their syntax checked.
 """
@@ -20,7 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PIECE = re.compile(
     r"(?P<continues><!-- continues -->\n\n)?^```(?P<language>\w*)\n(?P<code>(?s:.*?))^```"
-    r"|\| `(?P<call>[^`\n]*)`<br>(?P<claim>(gives|sets) .*) \|$",
+    r"|\| `(?P<call>[^`\n]*)`<br>(?P<claim>(gives|sets|throws) .*) \|$",
     re.MULTILINE,
 )
 
@@ -59,6 +59,11 @@ def declaration(name, text):
 
 
 def add_example(snippet, call, claim, place):
+    if error := re.fullmatch(r"throws `(\w+)`", claim):
+        handler = f'catch (const jagged::{error[1]}&) {{ std::cout << "thrown\\n"; }}'
+        snippet.statements += f"{place}try {{ {call}; }} {handler}\n"
+        snippet.output += "thrown\n"
+        return
     outputs = re.findall(r"`(\w+)` to `(.*?)`", claim)
     results = re.findall(r"^gives `(.*?)`", claim)
     assert outputs or results, f"{place}{claim}"

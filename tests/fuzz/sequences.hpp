@@ -45,7 +45,7 @@ int join_attend_and_search(const Exec& exec, std::string_view bytes) {
   attempt_bags([&] { return top_k(exec, a, choose.below(4), room).values; });
   attempt_bags(
       [&] { return select_outer_bags(exec, other_there, a, each_bag(2), room, room).inner; });
-  attempt([&] { repeat_in_bags(exec, each_bag(9), a, per_id); });
+  attempt([&] { repeat_in_bags(exec, a, each_bag(9), per_id); });
   attempt([&] { positions_in_bags(exec, a.offsets(), per_id, {.from = From::end}, each_bag(1)); });
   attempt([&] { time_buckets(exec, ids, each_bag(9), {0, 3}, per_id); });
 

@@ -27,7 +27,7 @@ TEST_CASE("a sequence model's calls are captured, and replay with other lengths"
   Buffer<float, Device> scores(exec, 4);
   const auto step = [&] {
     tables.forward(exec, batch, pooled);
-    repeat_in_bags(exec, pooled, batch.bags(), rows);
+    repeat_in_bags(exec, batch.bags(), pooled, rows);
     const JaggedView<float, Device> half(rows, offsets);
     const auto both = concat_bags(exec, {half, half}, JaggedOut(joined.view(), joined_offsets));
     attention(exec, both, both, both, out, {.causal = true});

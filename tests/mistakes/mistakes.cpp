@@ -43,6 +43,7 @@ void mistakes(const Exec& exec, EmbeddingBagCollection<float, Here>& tables,
   KeyedJaggedView<Index, Here> a = make_batch<Index, Here>();   // keep_the_owner_in_a_variable
   make_batch<Index, Here>().view();                             // keep_the_owner_in_a_variable
   split(make_batch<Index, Here>(), {1});                        // keep_the_owner_in_a_variable
+  for (auto bag : make_batch<Index, Host>()["a"]) bag.size();   // keep_the_owner_in_a_variable
   Span<const float, Here> b = Buffer<float, Here>(exec, 1);     // keep_the_owner_in_a_variable
   MatrixView<float, Here> c = Matrix<float, Here>(exec, 1, 1);  // keep_the_owner_in_a_variable
   TableView<Here> d = Matrix<float, Here>(exec, 1, 1);          // keep_the_owner_in_a_variable

@@ -90,7 +90,7 @@ class Checks {
       }
     }
     auto out = test::spare_rows<T>(exec_, tensor_.capacity(), width_);
-    repeat_in_bags(exec_, test::tensor_of<T>(exec_, rows, width_).value_rows(), tensor_, out);
+    repeat_in_bags(exec_, tensor_, test::tensor_of<T>(exec_, rows, width_).value_rows(), out);
     EXPECT_EQUAL(nested_like(exec_, out, tensor_), repeated);
     auto ids = test::spare_rows<Offset>(exec_, tensor_.capacity(), 1);
     positions_in_bags(exec_, tensor_.offsets(), ids.flat(), options, to_backend(exec_, candidates));
@@ -249,7 +249,7 @@ TEST_CASE("parts that do not fit, and cuts beyond a bag, name the part or the ba
   CHECK_KERNEL_ERROR(exec, IndexError, split_bags(exec, three, {0, 0, -1}), "bag 2");
   CHECK_ERROR(ShapeError, split_bags(exec, three, {1, 1}), "2 lengths for 3 bags");
   CHECK_ERROR(ShapeError, last_in_bags(exec, three, -1), "max_length");
-  CHECK_ERROR(ShapeError, repeat_in_bags(exec, two.values(), three), "2 rows for 3 bags");
+  CHECK_ERROR(ShapeError, repeat_in_bags(exec, three, two.values()), "2 rows for 3 bags");
   Buffer<Index, Space> out(exec, 3);
   CHECK_KERNEL_ERROR(exec, IndexError, positions_in_bags(exec, three.offsets(), out, {}, {0, 0, 2}),
                      "bag 2 has 1 values, so it cannot have 2 candidates");

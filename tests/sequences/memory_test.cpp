@@ -28,7 +28,7 @@ TEST_CASE("a failed allocation in a join, a cut, attention or a search leaks not
   });
   fail_each([&](Outcome& o) { o.keep(split_bags(o.exec, a, {1, 0, 1}).tail.values()); });
   fail_each([&](Outcome& o) { o.keep(last_in_bags(o.exec, a, 2).values()); });
-  fail_each([&](Outcome& o) { o.keep(repeat_in_bags(o.exec, outer, a).values()); });
+  fail_each([&](Outcome& o) { o.keep(repeat_in_bags(o.exec, a, outer).values()); });
   fail_each([&](Outcome& o) { o.keep(time_buckets(o.exec, times, {5, 5, 5}, {3}).values()); });
   fail_each(
       [&](Outcome& o) { o.keep(select_outer_bags(o.exec, outer, a, {1, 0}).inner.values()); });

@@ -5,6 +5,15 @@
 #include <jagged/tensor/keyed_jagged_view.hpp>
 
 namespace jagged {
+namespace detail {
+
+/// Bags of a temporary. They serve as an argument, but a range-`for` would outlive their owner.
+template <class Bags>
+struct TemporaryBags : Bags {
+  JAGGED_REFUSE_TEMPORARY(auto begin() const->BagIterator<Bags>);
+};
+
+}  // namespace detail
 
 /// A KeyedJaggedView that owns its buffers, so every call that takes a view takes this too.
 /// Copyable on the host, move-only on the device; its views stay valid when it is moved.
@@ -19,6 +28,7 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
  public:
   /// Its base.
   using View = KeyedJaggedView<Value, Space, Offset>;
+  using typename View::Bags;
   /// The bags of all keys.
   using OwnedBags = JaggedTensor<Value, Space, Offset>;
 
@@ -117,11 +127,17 @@ class KeyedJaggedTensor : public KeyedJaggedView<Value, Space, Offset> {
   Span<const float, Space> weights() const JAGGED_LIFETIMEBOUND { return View::weights(); }
   Span<const Value, Space> own_values() const JAGGED_LIFETIMEBOUND { return View::own_values(); }
   Span<const float, Space> own_weights() const JAGGED_LIFETIMEBOUND { return View::own_weights(); }
-  JaggedView<Value, Space, Offset> operator[](std::string_view key) const JAGGED_LIFETIMEBOUND {
+  const Bags& bags() const& { return View::bags(); }
+  Bags operator[](std::string_view key) const& JAGGED_LIFETIMEBOUND {
     return View::operator[](key);
   }
-  JaggedView<Value, Space, Offset> at(Index position) const JAGGED_LIFETIMEBOUND {
-    return View::at(position);
+  Bags at(Index position) const& JAGGED_LIFETIMEBOUND { return View::at(position); }
+  detail::TemporaryBags<Bags> bags() const&& JAGGED_LIFETIMEBOUND { return {bags()}; }
+  detail::TemporaryBags<Bags> operator[](std::string_view key) const&& JAGGED_LIFETIMEBOUND {
+    return {(*this)[key]};
+  }
+  detail::TemporaryBags<Bags> at(Index position) const&& JAGGED_LIFETIMEBOUND {
+    return {at(position)};
   }
 
   /// The whole buffer to write to, as `mutable_weights()` is.

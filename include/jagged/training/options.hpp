@@ -16,7 +16,8 @@ struct OptimizerOptions {
   /// A step whose results would not all be finite changes nothing. With this it is no error, but is
   /// skipped and counted, as is any whose gradient holds an infinity or a NaN.
   bool check_finite = false;
-  /// For 16-bit tables. Without it, an update of less than half a unit in the last place is lost.
+  /// For 16-bit tables; unbiased, among subnormals too. Without it, an update of less than half a
+  /// unit in the last place is lost.
   bool stochastic_rounding = true;
   /// The rounding's noise depends on this, the table's name, the row, the column and the step.
   std::uint64_t seed = 0;

@@ -23,7 +23,7 @@ inline void use_joins_and_cuts(const cpu::Executor& exec) {
   const auto [head, tail] = split_bags(exec, a, 1, From::end);
   EXPECT(is(head.values(), {1, 2}) && is(tail.values(), {3, 4}));
   EXPECT(deinterleave_bags(exec, interleave_bags(exec, {a, a}), 1, 2) == a);
-  EXPECT(is(repeat_in_bags(exec, rows, a).values(), {9, 9, 9, 0}));
+  EXPECT(is(repeat_in_bags(exec, a, rows).values(), {9, 9, 9, 0}));
 
   std::vector<float> grad(4);
   last_in_bags_backward(exec, a, 2, last_in_bags(exec, a, 2).values(), grad);

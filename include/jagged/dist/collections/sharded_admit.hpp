@@ -26,8 +26,8 @@ struct Sightings {
     jagged::lengths_to_offsets(exec, Span<const std::int32_t, Space>(counts, batch.capacity),
                                offsets);
     ids = scratch<Index>(exec, read_and_wait(exec, offsets.data() + batch.capacity));
-    jagged::repeat_in_bags(exec, Span<const Index, Space>(batch.ids.as<Index>(), batch.capacity),
-                           JaggedView(ids, offsets), ids);
+    jagged::repeat_in_bags(exec, JaggedView(ids, offsets),
+                           Span<const Index, Space>(batch.ids.as<Index>(), batch.capacity), ids);
     batch.offsets = offsets.data(), batch.ids = ids.data();
     batch.capacity = batch.expected_ids = ids.size(), batch.totals = {};
     return batch;

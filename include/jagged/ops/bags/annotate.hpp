@@ -128,7 +128,7 @@ auto bounds_for_positions(const Offsets& offsets, Span<T, Space> out, Index larg
 
 }  // namespace detail
 
-/// Each value's place in its bag. `out` is indexed by `offsets`; other entries are left alone.
+/// Each value's position in its bag. `out` is indexed by `offsets`; other entries are left alone.
 template <Executor Exec, detail::IndexListIn<Exec> Offsets, detail::IndexListOut<Exec> Out>
 void positions_in_bags(const Exec& exec, const Offsets& offsets, Out&& out) {
   const Span target(out);
@@ -200,8 +200,8 @@ JaggedTensor<Index, Space, Offset> time_buckets(const Exec& exec,
 /// `bags.capacity()`. Its gradient is `segment_sum`.
 template <class Value, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::ArrayIn<Exec> Rows, detail::OutputOf<Exec, detail::ValueOf<Rows>> Out>
-void repeat_in_bags(const Exec& exec, const Rows& rows,
-                    const JaggedView<Value, Space, Offset>& bags, Out&& out) {
+void repeat_in_bags(const Exec& exec, const JaggedView<Value, Space, Offset>& bags,
+                    const Rows& rows, Out&& out) {
   constexpr detail::Label label = "repeat_in_bags";
   using T = detail::ValueOf<Rows>;
   const auto from = detail::as_matrix(rows);
@@ -216,10 +216,10 @@ void repeat_in_bags(const Exec& exec, const Rows& rows,
 template <class Value, class Space, class Offset, ExecutorFor<Space> Exec,
           detail::ArrayIn<Exec> Rows>
 JaggedTensor<detail::ValueOf<Rows>, Space, Offset> repeat_in_bags(
-    const Exec& exec, const Rows& rows, const JaggedView<Value, Space, Offset>& bags) {
+    const Exec& exec, const JaggedView<Value, Space, Offset>& bags, const Rows& rows) {
   return detail::like<detail::ValueOf<Rows>>(
       exec, bags, detail::as_matrix(rows).cols(),
-      [&](auto& out) { jagged::repeat_in_bags(exec, rows, bags, out); });
+      [&](auto& out) { jagged::repeat_in_bags(exec, bags, rows, out); });
 }
 
 JAGGED_REFUSE_OTHER_SPACES(time_buckets);

@@ -20,7 +20,7 @@ struct BucketizeOptions {
   bool keep_ids = false;
   /// If given, laid out like the input's values: gets each id's position in the result.
   std::optional<Span<Index, Space>> unbucketize_permute = std::nullopt;
-  /// If given, as large as the input's values: gets each result id's place in its old bag.
+  /// If given, as large as the input's values: gets each result id's position in its old bag.
   std::optional<Span<Index, Space>> positions = std::nullopt;
 };
 

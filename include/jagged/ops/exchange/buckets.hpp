@@ -10,7 +10,7 @@ class Buckets {
  public:
   /// Bucket `b` owns the `b`-th run of `ceil(rows / count)` rows, so the last may be short or
   /// empty. With `total_blocks`, a multiple of `count`, that size is first rounded up to whole
-  /// blocks, so that it splits alike on any number of ranks.
+  /// blocks, so that it splits alike on any number of ranks. A local id is `id % size`.
   static Buckets block(Index count, const IndexList& rows_per_key,
                        std::optional<Index> total_blocks = std::nullopt) {
     Buckets buckets(count, total_blocks.value_or(count));
@@ -18,7 +18,8 @@ class Buckets {
     return buckets;
   }
 
-  /// Bucket `b` of key `k` owns the rows from `boundaries[k][b]` up to `boundaries[k][b + 1]`.
+  /// Bucket `b` of key `k` owns the rows from `boundaries[k][b]` up to `boundaries[k][b + 1]`. A
+  /// local id is the distance from the first.
   JAGGED_DEFERRED static Buckets uneven(Index count,
                                         const std::vector<std::vector<Index>>& boundaries) {
     Buckets buckets(count, count);

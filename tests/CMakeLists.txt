@@ -11,9 +11,12 @@ target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PRO
 target_link_libraries(test_support PUBLIC jagged_program jagged::compiled Catch2::Catch2)
 target_compile_definitions(test_support PUBLIC JAGGED_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-# The naive references index std::vector with signed sizes.
-target_compile_options(test_support INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-conversion>)
+# The naive references index std::vector with signed sizes. For clang the last flag counts.
+target_compile_options(test_support INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wconversion;-Wno-sign-conversion>")
 find_package(Threads REQUIRED)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(test_support INTERFACE JAGGED_TEST_EMULATED)
+endif()
 
 if(TARGET jagged::gpu)
   add_library(test_need_gpu OBJECT support/need_gpu.cu)

@@ -189,6 +189,7 @@ TEST_CASE("threads may look up and prefetch a cached table at once") {
   CHECK(right == 200);
 }
 
+#ifndef JAGGED_TEST_EMULATED  // qemu-user drops advice about pages
 TEST_CASE(
     "a prefetch of a mapped table asks for its rows' pages and no others, with no allocation") {
   const cpu::Executor exec;
@@ -226,5 +227,6 @@ TEST_CASE(
   CHECK(is_near(2505) != was_dropped);
   CHECK(is_near(2805) != was_dropped);
 }
+#endif
 
 }  // namespace disk_test

@@ -219,7 +219,7 @@ TEST_CASE("every cut file is refused, and no damaged one is read out of bounds")
   }
 }
 
-#ifdef __linux__
+#if defined(__linux__) && !defined(JAGGED_TEST_EMULATED)  // whose own tables of pages are resident
 TEST_CASE("opening 10 GB reads none of it") {
   const auto resident_bytes = [] {
     Index size = 0, resident = 0;

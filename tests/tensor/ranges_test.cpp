@@ -44,10 +44,12 @@ TEST_CASE("a key is a range of its bags") {
   CHECK(longest[-1].to_vector() == Ids{3});
   CHECK(std::count_if(batch.bags().begin(), batch.bags().end(), std::ranges::empty) == 2);
 
+#if !defined(__clang__) || __clang_major__ > 16  // which cannot compile libstdc++'s join of spans
   Ids backwards;
   for (const Index id : batch["user"] | std::views::reverse | std::views::join)
     backwards.push_back(id);
   CHECK(backwards == Ids{9, 7, 8});
+#endif
   CHECK(std::ranges::distance(JaggedView<Index>()) == 0);
 }
 

@@ -91,7 +91,8 @@ TEST_CASE("offsets that lie reach no memory beyond a cache") {
 TEST_CASE("no view shows stale rows, and what is written through one is seen") {
   const test::Exec exec = test::make_executor();
   Twins<PartialRowwiseAdam> twins(exec, {"t", 100, 4}, test::each_backing(), 8);
-  auto& [plain, own] = twins;
+  auto& plain = twins.plain;
+  auto& own = twins.own;
   twins.train({1, 2});
   CHECK_ERROR(ShapeError, own.tables.weights("t"), "table 't' has a cache", "weights(exec, table)");
   CHECK_ERROR(ShapeError, own.tables.tables()[0].bytes(), "flushed(exec)");

@@ -45,12 +45,13 @@ TEST_CASE("a path is UTF-8, whatever the system") {
 
 TEST_CASE("control characters in a name are escaped wherever it is shown") {
   const Exec exec;
-  for (const auto& [name, shown] : {std::pair("a\nb"s, "a\\x0ab"s),
-                                    {"\x1b[2J", "\\x1b[2J"},
-                                    {"a\0b"s, "a\\x00b"},
-                                    {"\xc2\x9b", "\\xc2\\x9b"},
-                                    {"caf\xe9", "caf\\xe9"},
-                                    {"caf\xc3\xa9", "caf\xc3\xa9"}}) {
+  for (const auto& spellings : {std::pair("a\nb"s, "a\\x0ab"s),
+                                {"\x1b[2J", "\\x1b[2J"},
+                                {"a\0b"s, "a\\x00b"},
+                                {"\xc2\x9b", "\\xc2\\x9b"},
+                                {"caf\xe9", "caf\\xe9"},
+                                {"caf\xc3\xa9", "caf\xc3\xa9"}}) {
+    const std::string name = spellings.first, shown = spellings.second;
     const auto batch = Batch::from_lengths({name}, {7}, {1});
     CHECK(to_string(batch).ends_with("\n  " + shown + ": [[7]]"));
     CHECK(to_string(ShardingPlan{1, 1, {{name}}}).find("\n" + shown + "  ") != std::string::npos);
@@ -65,11 +66,12 @@ TEST_CASE("a member of a .npz cannot be named as another file") {
   const Exec exec;
   const TempFolder folder;
   const std::vector<float> array{1};
-  for (const auto& [name, shown] : {std::pair("ids\0old"s, "ids\\x00old"),
-                                    {"../../up", "../../up"},
-                                    {"/abs/x", "/abs/x"},
-                                    {"a\\..\\b", "a\\..\\b"},
-                                    {"c:/x", "c:/x"}}) {
+  for (const auto& spellings : {std::pair("ids\0old"s, "ids\\x00old"),
+                                {"../../up", "../../up"},
+                                {"/abs/x", "/abs/x"},
+                                {"a\\..\\b", "a\\..\\b"},
+                                {"c:/x", "c:/x"}}) {
+    const std::string name = spellings.first, shown = spellings.second;
     CHECK_ERROR(ShapeError, save_npz(exec, folder / "z", {{name, array}}), shown);
   }
   CHECK(folder.files() == 0);

@@ -4,10 +4,17 @@
 include("${CMAKE_CURRENT_LIST_DIR}/jaggedCompiled.cmake")
 jagged_add_compiled(compiled CXX JAGGED_COMPILED jagged::jagged)
 
+# For use in a function. If the project asks for CMake 3.25, the module of 3.25.1, which is Debian 12's,
+# fails for lack of a library that CUDA has dropped.
+macro(jagged_find_cuda_toolkit)
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
+  find_package(CUDAToolkit 12.4 QUIET)
+endmacro()
+
 # NCCL ships no CMake package.
 function(jagged_find_nccl)
   jagged_find_component(gpu no_gpu)
-  find_package(CUDAToolkit QUIET)
+  jagged_find_cuda_toolkit()
   find_path(JAGGED_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_library(JAGGED_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
   if(NOT no_gpu AND JAGGED_NCCL_INCLUDE_DIR AND JAGGED_NCCL_LIBRARY)
@@ -69,7 +76,7 @@ function(jagged_find_component name missing)
     set(needs "a C++ compiler with OpenMP")
     set(dependency OpenMP::OpenMP_CXX)
   elseif(name STREQUAL "gpu")
-    find_package(CUDAToolkit 12.4 QUIET)
+    jagged_find_cuda_toolkit()
     set(needs "the CUDA Toolkit, 12.4 or later (set CUDAToolkit_ROOT if it is installed)")
     set(dependency CUDA::toolkit)
   elseif(name STREQUAL "sycl")

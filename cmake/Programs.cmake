@@ -15,6 +15,8 @@ if(TARGET jagged::gpu)
     set(CMAKE_CUDA_ARCHITECTURES 75-virtual)  # PTX that the driver of any supported GPU can finish
   endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)  # so that a launcher can stand in for the runtime
+  get_filename_component(cuda_libraries "${CUDA_CUDART}" DIRECTORY)
+  list(APPEND CMAKE_BUILD_RPATH ${cuda_libraries})  # which the loader may not have been told of
   set(CMAKE_CUDA_FLAGS_RELEASE -Xcompiler=-Og CACHE STRING "Host code only: device code is always optimized")
   enable_language(CUDA)
 endif()

@@ -1,6 +1,7 @@
 // Gives raw ids their rows, and takes them away.
 #pragma once
 
+#include <jagged/lookup/collection.hpp>
 #include <jagged/training/id_map/admission.hpp>
 #include <jagged/training/optimizer.hpp>
 

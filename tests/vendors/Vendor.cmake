@@ -34,10 +34,15 @@ function(jagged_vendor_program name variant)
   add_dependencies(vendor_tests test_${name}_${variant})
 endfunction()
 
+# Through env, as the GPU kit lists the commands before it builds, and CTest shows none for a missing program.
+function(jagged_add_vendor_test name program variant)
+  jagged_add_test(${variant}/${name} env $<TARGET_FILE:test_${program}_${variant}> ${ARGN})
+endfunction()
+
 function(jagged_vendor_suite name)
   foreach(variant IN LISTS variants)
     jagged_vendor_program(${name} ${variant} ${ARGN})
-    jagged_add_test(${variant}/${name} test_${name}_${variant})
+    jagged_add_vendor_test(${name} ${name} ${variant})
   endforeach()
 endfunction()
 

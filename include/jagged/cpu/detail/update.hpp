@@ -145,38 +145,37 @@ JAGGED_DEFERRED void update_rows(const cpu::Executor& exec, const BackwardArgs& 
               end = terms_before(terms, args.last_table);
   if (begin >= end) return;
 
-  for_chunks(exec, terms, begin, end, workspaces,
-             [&](Index first, Index last, float* /*workspace*/) {
-               last = end_of_leading_piece(terms, first, last);
-               const Index t = terms.table_of(terms.serials[first]);
-               const BoundTable& table = terms.tables[t];
-               if (last == first || !args.covers(t)) return;
-               if (terms.serials[first] == table.first_serial + table.rows) return;
-               Stretch stretch;
-               resolve(args, t, first, last, stretch);
-               sum_gradient(exec, args, stretch, 0, 1, partial_at(first), pitch);
-             });
+  const auto sum_leading_piece = [&](Index first, Index last, float* /*workspace*/) {
+    last = end_of_leading_piece(terms, first, last);
+    const Index t = terms.table_of(terms.serials[first]);
+    const BoundTable& table = terms.tables[t];
+    if (last == first || !args.covers(t)) return;
+    if (terms.serials[first] == table.first_serial + table.rows) return;
+    Stretch stretch;
+    resolve(args, t, first, last, stretch);
+    sum_gradient(exec, args, stretch, 0, 1, partial_at(first), pitch);
+  };
+  for_chunks(exec, terms, begin, end, workspaces, sum_leading_piece);
 
-  for_chunks(exec, terms, begin, end, workspaces,
-             [&](Index first, Index chunk_end, float* workspace) {
-               Stretch stretch;
-               for (first = end_of_leading_piece(terms, first, chunk_end); first < chunk_end;) {
-                 const Index t = terms.table_of(terms.serials[first]);
-                 const BoundTable& table = terms.tables[t];
-                 const Index bad_serial = table.first_serial + table.rows;
-                 const Index last = first_above(terms.serials, first, chunk_end, bad_serial - 1);
-                 if (args.covers(t)) {
-                   resolve(args, t, first, last, stretch);
-                   if (last == chunk_end) {
-                     stretch.partials = partial_at(last);
-                     stretch.num_partials =
-                         ceil_div(terms.end_of_run(last - 1) - last, tuning::chunk_terms);
-                   }
-                   update_stretch(exec, args, update, states, stretch, workspace);
-                 }
-                 first = first_above(terms.serials, last, chunk_end, bad_serial);
-               }
-             });
+  const auto update_chunk = [&](Index first, Index chunk_end, float* workspace) {
+    Stretch stretch;
+    for (first = end_of_leading_piece(terms, first, chunk_end); first < chunk_end;) {
+      const Index t = terms.table_of(terms.serials[first]);
+      const BoundTable& table = terms.tables[t];
+      const Index bad_serial = table.first_serial + table.rows;
+      const Index last = first_above(terms.serials, first, chunk_end, bad_serial - 1);
+      if (args.covers(t)) {
+        resolve(args, t, first, last, stretch);
+        if (last == chunk_end) {
+          stretch.partials = partial_at(last);
+          stretch.num_partials = ceil_div(terms.end_of_run(last - 1) - last, tuning::chunk_terms);
+        }
+        update_stretch(exec, args, update, states, stretch, workspace);
+      }
+      first = first_above(terms.serials, last, chunk_end, bad_serial);
+    }
+  };
+  for_chunks(exec, terms, begin, end, workspaces, update_chunk);
 }
 
 JAGGED_SET_UP void decide(const cpu::Executor& exec, const BackwardArgs& args) {
@@ -195,32 +194,31 @@ void run_update(const cpu::Executor& exec, const UpdateArgs<Rule>& args) {
 JAGGED_DEFERRED void run_dots(const cpu::Executor& exec, const DotArgs& args) {
   const Terms& terms = args.terms;
   Buffer<float> workspaces = make_workspaces(exec, terms);
-  for_chunks(exec, terms, 0, terms.count, workspaces,
-             [&](Index first, Index last, float* gradient) {
-               float* const weights = gradient + scratch_pitch(terms);
-               with_target(exec.simd(), [&](auto target) {
-                 const BoundTable* table = terms.tables;
-                 for (Index i = first; i < last; ++i) {
-                   if (!in_range(terms.serials[i] - table->first_serial, table->rows)) {
-                     table = terms.tables + terms.table_of(terms.serials[i]);
-                   }
-                   const Index row = terms.serials[i] - table->first_serial;
-                   args.out[i] = 0;
-                   if (row == table->rows) continue;
-                   const Index bytes = table->dim * element_bytes(table->format);
-                   const Index later = terms.serials[lesser(i + rows_ahead(bytes), last - 1)];
-                   if (in_range(later - table->first_serial, table->rows))
-                     prefetch_any_row(table->row(later - table->first_serial), 0, 0, bytes);
-                   args.out[i] =
-                       terms[i].factor *
-                       dot(target,
-                           as_floats(target, args.gradient.row(terms[i].source),
-                                     args.gradient.format, table->dim, gradient),
-                           as_floats(target, table->row(row), table->format, table->dim, weights),
-                           table->dim);
-                 }
-               });
-             });
+  const auto dot_chunk = [&](Index first, Index last, float* gradient) {
+    float* const weights = gradient + scratch_pitch(terms);
+    with_target(exec.simd(), [&](auto target) {
+      const BoundTable* table = terms.tables;
+      for (Index i = first; i < last; ++i) {
+        if (!in_range(terms.serials[i] - table->first_serial, table->rows)) {
+          table = terms.tables + terms.table_of(terms.serials[i]);
+        }
+        const Index row = terms.serials[i] - table->first_serial;
+        args.out[i] = 0;
+        if (row == table->rows) continue;
+        const Index bytes = table->dim * element_bytes(table->format);
+        const Index later = terms.serials[lesser(i + rows_ahead(bytes), last - 1)];
+        if (in_range(later - table->first_serial, table->rows))
+          prefetch_any_row(table->row(later - table->first_serial), 0, 0, bytes);
+        args.out[i] =
+            terms[i].factor *
+            dot(target,
+                as_floats(target, args.gradient.row(terms[i].source), args.gradient.format,
+                          table->dim, gradient),
+                as_floats(target, table->row(row), table->format, table->dim, weights), table->dim);
+      }
+    });
+  };
+  for_chunks(exec, terms, 0, terms.count, workspaces, dot_chunk);
 }
 
 }  // namespace jagged::detail::cpu_backend

@@ -13,9 +13,9 @@ using R = test::Rows<float>;
 using V = std::vector<Index>;
 
 /// Looks every key of `batch` up in one table.
-template <class T, class Id>
+template <class T, class Id, class Offset>
 R pool(const test::Exec& exec, const MatrixView<T, Space>& table,
-       const KeyedJaggedView<Id, Space>& batch, Pooling pooling = Pooling::sum,
+       const KeyedJaggedView<Id, Space, Offset>& batch, Pooling pooling = Pooling::sum,
        BadIds bad_ids = BadIds::error) {
   std::vector<Feature> features;
   for (const std::string& key : batch.keys()) features.push_back({key, 0, pooling});
@@ -30,8 +30,10 @@ struct Fixture {
   Placed<float> table{exec, numbered_rows(), 2};
 
   /// Offsets that no constructor has checked.
-  R pool_unchecked(const V& ids, const V& offsets) {
-    const auto values = test::to_backend(exec, ids), bounds = test::to_backend(exec, offsets);
+  template <class Offset = Index>
+  R pool_unchecked(const V& ids, const std::vector<Offset>& offsets) {
+    const auto values = test::to_backend(exec, ids);
+    const auto bounds = test::to_backend(exec, offsets);
     return pool(exec, table.view(), KeyedJaggedView({"a"}, JaggedView(values, bounds)));
   }
 };
@@ -80,6 +82,24 @@ TEST_CASE_METHOD(Fixture, "offsets that lie are reported, and spare ids are igno
   for (Index i = 0; i < std::ssize(many); ++i) many[i] = i;
   many[12345] = 1 << 30;
   CHECK_ERROR(OffsetError, pool_unchecked(V(20000), many), "1073741824");
+}
+
+TEST_CASE_METHOD(Fixture, "one offset that lies is found wherever it is, in 32 bits or 64") {
+  constexpr int bags = 139;  // a CPU checks 128 at a time, in blocks of 8 and then singly
+  const auto check = [&]<class Offset>(Offset /*type*/) {
+    using Limits = std::numeric_limits<Offset>;
+    for (const int at : {0, 1, 7, 8, 9, 127, 128, 129, 136, 137, bags}) {
+      for (const Offset lie : {Offset{-1}, Offset{bags + 1}, Limits::max(), Limits::min()}) {
+        CAPTURE(at, lie);
+        std::vector<Offset> offsets(bags + 1);
+        std::iota(offsets.begin(), offsets.end(), 0);
+        offsets[at] = lie;
+        CHECK_ERROR(OffsetError, pool_unchecked(V(bags), offsets), std::to_string(lie));
+      }
+    }
+  };
+  check(std::int32_t{});
+  check(std::int64_t{});
 }
 
 TEST_CASE_METHOD(Fixture, "an id just outside a table never reaches its neighbour") {

@@ -101,6 +101,13 @@
 #define JAGGED_NO_UNROLL
 #endif
 
+// For a loop on the CPU. nvcc's front end does not know g++'s pragma.
+#ifdef __NVCC__
+#define JAGGED_UNROLL_BY_4
+#else
+#define JAGGED_UNROLL_BY_4 _Pragma("GCC unroll 4")
+#endif
+
 namespace jagged {
 
 /// Every size, position and stride. Signed, so that a difference is never a trap.

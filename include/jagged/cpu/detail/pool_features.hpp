@@ -85,7 +85,8 @@ JAGGED_DEFERRED class PooledLookup {
     Index ahead = first.feature;  // in a small batch, the prefetches run several features ahead
     for (Index f = first.feature; f < end; ++f) {
       const Index first_bag = f == first.feature ? first.bag : 0;
-      for (Index bytes = 0; ahead < end && ahead <= f + 8 && bytes < tuning::prefetch_bytes;) {
+      for (Index bytes = 0;
+           ahead < end && ahead <= f + 8 && bytes < tuning::memory().lookup_bytes;) {
         bytes += prefetch_start({ahead, ahead == f ? first_bag : 0});
         ++ahead;
       }
@@ -130,58 +131,67 @@ JAGGED_DEFERRED class PooledLookup {
   /// `ahead` is the distance of the prefetches, unless the rows are `cached`.
   JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, Index first,
                                  Index last, Index ahead, bool cached) {
+    if (first == last) return;  // and the output may be null
     const Index ids = count_ids(run, first, last);
     const bool prefetch_output =
         (ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first);
     if (cached) ahead = tuning::cached_prefetch_rows;
     if (ids <= ahead) ahead = 0;  // prefetch_start had them all
-    const Index prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
-    const auto step =
+    const Index step =
         ahead > 0 ? bags_per_pass(exec_.simd(), feature, last - first, ids) : tuning::bags_per_pass;
+    const Index out_stride = run.out_stride * kernels_.out_bytes;
+    std::byte* const out = static_cast<std::byte*>(args_.out) + run.out_offset * kernels_.out_bytes;
+    const bool streaming = streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
+    const Index prefetching_bags =
+        prefetch_output && !streaming ? greater<Index>(last - tuning::prefetch_output_rows, 0) : 0;
+    Index offsets[tuning::bags_per_pass + 1];
+    PoolTile tile = tile_of(feature, args_.ids_of(feature), offsets, out_stride, streaming);
+    tile.weights = args_.weights;
+    tile.mean = feature.mean;
+    tile.cached = cached;
+    tile.prefetch_rows = ahead;
+    tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
+    tile.prefetch_out_end = out + prefetching_bags * out_stride;
+
     for (; first < last; first += step) {
       const auto bags = static_cast<int>(lesser(last - first, step));
-      const IndexArray offsets = args_.offsets + (run.first_bag + first);
-      offsets.visit([&](const auto* all) {
-        for (int i = 0; i < bags; i += 8) prefetch_stream(all + i);
-      });
-      std::byte* const out = static_cast<std::byte*>(args_.out) +
-                             (run.out_offset + first * run.out_stride) * kernels_.out_bytes;
-      const bool streaming =
-          streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
-      const PoolTile whole{.table = feature.table,
-                           .row_stride = feature.row_stride,
-                           .rows = feature.rows,
-                           .width = feature.dim,
-                           .scales = feature.scales,
-                           .ids = args_.ids_of(feature),
-                           .weights = args_.weights,
-                           .offsets = offsets,
-                           .num_ids = args_.num_ids,
-                           .bags = bags,
-                           .out = out,
-                           .out_stride = run.out_stride * kernels_.out_bytes,
-                           .mean = feature.mean,
-                           .streaming = streaming,
-                           .cached = cached,
-                           .prefetch_rows = ahead,
-                           .prefetch_end = prefetch_end,
-                           .prefetch_bags = prefetch_output && !streaming
-                                                ? last - first - tuning::prefetch_output_rows
-                                                : 0};
+      if (!read_offsets(run.first_bag + first, bags, offsets))
+        return report_offsets(feature, run, first);
       const Index bad_ids =
-          offsets[0] < 0 ? bad_offsets : kernels_.pool(exec_, feature.format, whole);
-      if (bad_ids == bad_offsets) return report_offsets(feature, run, first, offsets);
+          kernels_.pool(exec_, feature.format, tile, bags, out + first * out_stride);
       if (bad_ids > 0 && !feature.mapped)
         handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
-      for (Index bag = 0; kernels_.check != nullptr && bag < bags; ++bag) {
-        kernels_.check(Faults(&status_), feature, run.first_sample + first + bag,
-                       reinterpret_cast<Half*>(out) + bag * run.out_stride, 0, 1);
+      for (Index bag = first; kernels_.check != nullptr && bag < first + bags; ++bag) {
+        kernels_.check(Faults(&status_), feature, run.first_sample + bag,
+                       reinterpret_cast<Half*>(out + bag * out_stride), 0, 1);
       }
     }
   }
 
-  JAGGED_COLD void report_offsets(const BoundFeature& feature, const BagRun& run, Index first,
-                                  IndexArray offsets) {
+  /// Copies the offsets of some bags, and returns whether they are ranges of the ids. It gathers
+  /// the sign of each offset and each length, in blocks of a fixed size, which -O2 turns into
+  /// vectors.
+  bool read_offsets(Index first, int bags, Index* __restrict offsets) const {
+    return (args_.offsets + first).visit([&]<class Offset>(const Offset* __restrict given) {
+      using Bits = std::make_unsigned_t<Offset>;
+      Bits signs = static_cast<Bits>(offsets[0] = given[0]);
+      const auto read = [&](Index i) {
+        offsets[i] = given[i];
+        signs |= Bits(given[i]) | (Bits(given[i]) - Bits(given[i - 1]));
+      };
+      Index i = 1;
+      for (; i + 7 <= bags; i += 8) {
+        prefetch_stream(given + i);
+        JAGGED_UNROLL_BY_4
+        for (Index k = 0; k < 8; ++k) read(i + k);
+      }
+      for (; i <= bags; ++i) read(i);
+      return static_cast<Offset>(signs) >= 0 && given[bags] <= args_.num_ids;
+    });
+  }
+
+  JAGGED_COLD void report_offsets(const BoundFeature& feature, const BagRun& run, Index first) {
+    const IndexArray offsets = args_.offsets + (run.first_bag + first);
     int bag = 0;
     while (args_.is_bag(offsets[bag], offsets[bag + 1])) ++bag;
     report_bad_offsets(Faults(&status_), feature, run.first_bag + first + bag,
@@ -190,7 +200,7 @@ JAGGED_DEFERRED class PooledLookup {
   }
 
   JAGGED_COLD void handle_bad_ids(const BoundFeature& feature, Index first_sample,
-                                  IndexArray offsets, Index count) {
+                                  const Index* offsets, Index count) {
     if (args_.skip_bad_ids) return count_skipped_ids(exec_, count);
     Index i = offsets[0];
     while (in_range(args_.ids[i], feature.rows)) ++i;

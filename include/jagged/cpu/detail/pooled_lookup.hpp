@@ -23,8 +23,8 @@ inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
   const Index lines_or_rows = lesser(table_bytes / cache_line + 1, feature.rows);
   if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
     return 0;
-  return clamped(tuning::prefetch_bytes / row_bytes(feature), tuning::prefetch_min_rows,
-                 tuning::prefetch_max_rows);
+  const tuning::Memory& memory = tuning::memory();
+  return memory.rows_in(memory.lookup_bytes, row_bytes(feature));
 }
 
 inline int tile_width(cpu::Simd simd) {
@@ -33,27 +33,37 @@ inline int tile_width(cpu::Simd simd) {
 
 /// For a table that is not in cache.
 inline Index bags_per_pass(cpu::Simd simd, const BoundFeature& feature, Index bags, Index ids) {
-  const bool wide = row_bytes(feature) >= tuning::wide_row_bytes;
+  const bool wide = row_bytes(feature) >= tuning::memory().wide_row_bytes;
   const bool shares_lines = is_quantized(feature.format) && feature.dim > tile_width(simd);
   if (!wide && !shares_lines) return tuning::bags_per_pass;
-  const Index rows = wide ? tuning::wide_rows_per_pass : tuning::quantized_rows_per_pass;
+  const Index rows = wide ? tuning::memory().wide_rows_per_pass : tuning::quantized_rows_per_pass;
   return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, tuning::bags_per_pass);
 }
 
-/// Pools all columns, as many at a time as the registers hold. Returns as `pool` does.
+/// All of a feature's columns, to be summed with no weights and no prefetches.
+inline PoolTile tile_of(const BoundFeature& f, IndexArray ids, const Index* offsets,
+                        Index out_stride, bool streaming) {
+  return {f.table, f.row_stride, f.rows, f.dim, f.scales, ids, offsets, out_stride, streaming};
+}
+
+/// Pools all columns, as many at a time as the registers hold. The tile is moved along them and
+/// back, as a copy of one that was just written would stall.
 template <class Row, class Id, class Out>
-Index pool_columns(cpu::Simd simd, PoolTile& tile) {
-  return with_target(simd, [&]<class Target>(Target target) {
-    Index bad_ids = 0;
-    for (Index left = tile.width; left > 0; left -= tile.width) {
+void pool_columns(cpu::Simd simd, PoolTile& tile) {
+  const std::byte* const table = tile.table;
+  const Index width = tile.width;
+  with_target(simd, [&]<class Target>(Target target) {
+    for (Index left = width; left > 0; left -= tile.width) {
       tile.width = lesser<Index>(left, Target::tile_width);
-      bad_ids = pool<Row, Id, Out>(target, tile);
+      tile.bad_ids = 0;
+      pool<Row, Id, Out>(target, tile);
       // An empty table may be null.
       if (tile.rows > 0) tile.table += value_bytes(format_of<Row>, tile.width);
       tile.out += tile.width * size_of<Out>;
     }
-    return bad_ids;
   });
+  tile.table = table;
+  tile.width = width;
 }
 
 /// All that a lookup needs of its types.
@@ -64,8 +74,13 @@ struct PoolKernels {
     ((for_format[static_cast<int>(format_of<Rows>)] = pool_columns<Rows, Id, Out>), ...);
   }
 
-  Index pool(const cpu::Executor& exec, Format format, PoolTile tile) const {
-    return for_format[static_cast<int>(format)](exec.simd(), tile);
+  /// Pools so many bags at the tile's offsets, and returns the number of bad ids.
+  Index pool(const cpu::Executor& exec, Format format, PoolTile& tile, Index bags,
+             std::byte* out) const {
+    tile.offsets_end = tile.offsets + bags;
+    tile.out = out;
+    for_format[static_cast<int>(format)](exec.simd(), tile);
+    return tile.bad_ids;
   }
 
   /// Whether an output of so many elements should bypass the cache.
@@ -77,7 +92,7 @@ struct PoolKernels {
     return is_aligned(out, cache_line) && (stride | width) * out_bytes % cache_line == 0;
   }
 
-  Index (*for_format[static_cast<int>(Format::int2) + 1])(cpu::Simd, PoolTile&) = {};
+  void (*for_format[static_cast<int>(Format::int2) + 1])(cpu::Simd, PoolTile&) = {};
   Index out_bytes;
   decltype(&check_fp16_row) check;  // or null
 };

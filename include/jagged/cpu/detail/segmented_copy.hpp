@@ -46,9 +46,15 @@ class SegmentWriter {
   /// Reads and writes `size` bytes.
   /// @pre The size is from `vector` to `longest_short`.
   void write_short(const Segment& segment) const {
-    const unsigned char* const mask = mask_for(segment);
-    for (Index at = 0; at < segment.size - vector; at += vector) blend(segment, mask, at);
-    blend(segment, mask, segment.size - vector);
+    const auto each_vector = [last = segment.size - vector](const auto& move) {
+      for (Index at = 0; at < last; at += vector) move(at);
+      move(last);
+    };
+    if (segment.available >= segment.size) {
+      each_vector([&](Index at) { std::memcpy(segment.to + at, segment.from + at, vector); });
+    } else {
+      each_vector([&, mask = mask_for(segment)](Index at) { blend(segment, mask, at); });
+    }
   }
 
   /// Returns whether the segment was whole cache lines, which have then bypassed the cache.
@@ -94,7 +100,7 @@ class SegmentWriter {
         from += cache_line, later.from += cache_line;
       }
     };
-    if (streaming_ && bytes >= tuning::streaming_segment_bytes) {
+    if (streaming_ && bytes >= tuning::memory().streaming_segment_bytes) {
       const auto head = static_cast<Index>(-address_of(to) % cache_line);
       if (head > 0) std::memcpy(to, from, to_size(head));
       to += head, bytes -= head, from += Copying ? head : head % vector;
@@ -109,6 +115,7 @@ class SegmentWriter {
 
   static void stream_line(std::byte* to, const std::byte* from) {
 #ifdef JAGGED_X86
+    JAGGED_UNROLL_BY_4
     for (int i = 0; i < cache_line / vector; ++i) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
@@ -176,9 +183,10 @@ struct CopyRange {
           (may_read_on || segment.available >= segment.size)) {
         writer.write_short(segment);
       } else {
-        // Copies, so that both can stay in registers.
-        SegmentWriter(writer).write(Segment(segment), later, greater<Index>(first - start, 0),
-                                    lesser(last - start, segment.size));
+        // Copies, the second field by field, so that both can stay in registers.
+        SegmentWriter(writer).write(
+            {start, segment.size, segment.to, segment.from, segment.available}, later,
+            greater<Index>(first - start, 0), lesser(last - start, segment.size));
       }
       if (start + segment.size >= last) break;
     }

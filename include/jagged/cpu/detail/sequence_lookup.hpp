@@ -14,30 +14,15 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
   const BoundFeature& feature = list.features[f];
   const Index shift = list.shift(f), out_stride = args.out_stride * kernels.out_bytes;
   Index offsets[tuning::bags_per_pass + 1];
+  PoolTile tile = tile_of(feature, list.ids_of(feature), offsets, out_stride, streaming);
+  tile.prefetch_rows = prefetch_distance(feature, list.starts[f + 1] - list.starts[f]);
+  if (tile.prefetch_rows > 0)
+    tile.prefetch_end = greater<Index>(last + shift - tile.prefetch_rows, 0);
   for (; first < last; first += tuning::bags_per_pass) {
     const auto bags = static_cast<int>(lesser<Index>(last - first, tuning::bags_per_pass));
     for (int bag = 0; bag <= bags; ++bag) offsets[bag] = first + shift + bag;
-    const Index ahead = prefetch_distance(feature, list.starts[f + 1] - list.starts[f]);
-    const Index bad_ids =
-        kernels.pool(exec, feature.format,
-                     {.table = feature.table,
-                      .row_stride = feature.row_stride,
-                      .rows = feature.rows,
-                      .width = feature.dim,
-                      .scales = feature.scales,
-                      .ids = list.ids_of(feature),
-                      .weights = nullptr,
-                      .offsets = offsets,
-                      .num_ids = offsets[bags],
-                      .bags = bags,
-                      .out = static_cast<std::byte*>(args.out) + first * out_stride,
-                      .out_stride = out_stride,
-                      .mean = false,
-                      .streaming = streaming,
-                      .cached = false,
-                      .prefetch_rows = ahead,
-                      .prefetch_end = ahead > 0 ? last + shift - ahead : 0,
-                      .prefetch_bags = 0});
+    const Index bad_ids = kernels.pool(exec, feature.format, tile, bags,
+                                       static_cast<std::byte*>(args.out) + first * out_stride);
     for (Index entry = first; kernels.check != nullptr && entry < first + bags; ++entry) {
       kernels.check(faults, feature, entry, static_cast<Half*>(args.out) + entry * args.out_stride,
                     0, 1);

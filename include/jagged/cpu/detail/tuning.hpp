@@ -1,7 +1,7 @@
 // The CPU kernels' constants. Only `reduce_tile_bytes` and `chunk_terms` change a result's bits.
 #pragma once
 
-#include <jagged/core/config.hpp>
+#include <jagged/cpu/simd.hpp>
 
 namespace jagged::detail::cpu_backend::tuning {
 
@@ -14,10 +14,6 @@ inline constexpr Index tasks_per_thread = 16;
 /// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
 
-/// Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
-inline constexpr Index wide_row_bytes = 1 << 10;
-inline constexpr Index wide_rows_per_pass = 16;
-
 /// Tiles of quantized rows share cache lines, which should still be in L1 for the next tile.
 inline constexpr Index quantized_rows_per_pass = 64;
 
@@ -26,8 +22,7 @@ inline constexpr Index quantized_rows_per_pass = 64;
 inline constexpr Index prefetch_table_bytes = 512 << 10;
 inline constexpr Index prefetch_reuse = 4;
 
-/// How far the prefetches run ahead of the sums, and the limits on that in rows.
-inline constexpr Index prefetch_bytes = 32 << 10;
+/// The limits on how far any prefetches run ahead, in rows.
 inline constexpr Index prefetch_min_rows = 8;
 inline constexpr Index prefetch_max_rows = 96;
 
@@ -69,9 +64,6 @@ inline constexpr Index chunk_terms = 1024;
 /// The sums of this many bytes of rows are made, and stay in L1, before a rule is applied to them.
 inline constexpr Index update_batch_bytes = 8 << 10;
 
-/// How far a backward pass prefetches ahead, in bytes of table rows.
-inline constexpr Index update_prefetch_bytes = 24 << 10;
-
 /// A parallel scan reads its input twice, so it needs this many threads to gain.
 inline constexpr int scan_min_threads = 3;
 
@@ -82,8 +74,41 @@ inline constexpr int radix_bits = 11;
 /// reading each line before writing it.
 inline constexpr Index streaming_bytes = 8 << 20;
 
-/// But not a smaller part of a segment, whose ends share lines with its neighbours.
-inline constexpr Index streaming_segment_bytes = 512;
+/// What differs between processors' paths to memory.
+struct Memory {
+  // How far the prefetches run ahead of a lookup, and of a backward pass.
+  Index lookup_bytes = 32 << 10;
+  Index update_bytes = 24 << 10;
+  Index max_rows = prefetch_max_rows;
+  // Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
+  Index wide_row_bytes = 1 << 10;
+  Index wide_rows_per_pass = 16;
+  // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
+  Index streaming_segment_bytes = 512;
+
+  Index rows_in(Index bytes, Index row_bytes) const {
+    return clamped(bytes / row_bytes, prefetch_min_rows, max_rows);
+  }
+};
+
+inline constexpr Memory usual_memory;
+
+/// Measured on a Zen 3, where a prefetch to L2 behaves as one to L1, so loses by running far ahead,
+/// and where stores that bypass the cache lose half their speed among ones that do not.
+inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
+                                         .update_bytes = 8 << 10,
+                                         .max_rows = 32,
+                                         .wide_row_bytes = 1536,
+                                         .wide_rows_per_pass = 8,
+                                         .streaming_segment_bytes = 16 << 10};
+
+inline const Memory& memory() {
+#ifdef JAGGED_X86
+  // AMD's first with AVX-512 is the Zen 4.
+  if (cpu::best_simd() != cpu::Simd::avx512 && __builtin_cpu_is("amd")) return early_zen_memory;
+#endif
+  return usual_memory;
+}
 
 // Attention and search
 

@@ -50,8 +50,8 @@ using UpdateRuns = void (*)(const BackwardArgs& args, const Stretch& stretch, co
                             int first, int last, float* sums, Index pitch);
 
 inline Index rows_ahead(Index row_bytes) {
-  return clamped(tuning::update_prefetch_bytes / row_bytes, tuning::prefetch_min_rows,
-                 tuning::prefetch_max_rows);
+  const tuning::Memory& memory = tuning::memory();
+  return memory.rows_in(memory.update_bytes, row_bytes);
 }
 
 }  // namespace jagged::detail::cpu_backend

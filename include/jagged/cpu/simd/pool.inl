@@ -43,82 +43,79 @@ JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) 
           Lanes<1>::load(reinterpret_cast<const Half*>(all.biases + at))};
 }
 
-/// Whether one loop serves with and without weights and prefetches: decoding hides two branches.
-template <class Row>
-inline constexpr bool one_loop = Quantized<Row> || is_last_resort;
+/// Whether one loop serves with and without weights and prefetches. Decoding hides two branches,
+/// and a tile of three columns is too rare to repay more code.
+template <class Row, int Side>
+inline constexpr bool one_loop = Quantized<Row> || is_last_resort || Side == 2;
 
-/// `Prefetch` is that of whole rows, to L2.
+/// `Prefetch` is that of whole rows, to L2. Not inlined, so that it has the registers to itself.
 template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out,
           bool ByQuarters = false, int... V>
-JAGGED_TARGET Index pool_tile(const PoolTile& tile,
-                              [[maybe_unused]] std::integer_sequence<int, V...> vectors) {
+JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
+    PoolTile& tile, [[maybe_unused]] std::integer_sequence<int, V...> vectors) {
   constexpr int lanes = lanes_for(Side, max_lanes);
   constexpr int per_side = Side / lanes;
   constexpr int packing = values_per_element<Row>;
   using L = Lanes<lanes>;
   [[maybe_unused]] constexpr int order[] = {outside_in(V, sizeof...(V))...};
 
-  // What each id needs is kept in registers. There are too few for what only a bag needs.
+  // What each id needs is kept in registers, and what only a bag needs is read from the tile.
+  // A spill among stores that bypass the cache would cost a Zen 3 a fifth of its speed.
   const std::byte* const table = tile.table;
   const Index row_stride = tile.row_stride, rows = tile.rows, width = tile.width;
   const RowScales scales = tile.scales;
   const float* const weights = tile.weights;
   const Id* const ids = tile.ids.template as<Id>();
-  const Index ahead = tile.prefetch_rows, prefetch_end = tile.prefetch_end;
-  const Index shift = width - 2 * Side;  // of the second half
-  Index bad_ids = 0;
-  Index i = tile.offsets[0];
+  const Id* const prefetch_end = ids + tile.prefetch_end;
+  const Id* at = ids + tile.offsets[0];
   std::byte* out = tile.out;
-  for (Index bag = 0; bag < tile.bags; ++bag, out += tile.out_stride) {
+  for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
     Out* const to = reinterpret_cast<Out*>(out);
-    if (bag < tile.prefetch_bags) {
+    if (address_of(out) < address_of(tile.prefetch_out_end)) {
       prefetch_row<2 * Side, Out>(to, tile.out_stride, tuning::prefetch_output_rows, width);
     }
     typename L::Vector sum[sizeof...(V)] = {};
     [[maybe_unused]] float bias = 0;
-    const Index end = tile.offsets[bag + 1];
-    if (end < i || end > tile.num_ids) [[unlikely]]
-      return bad_offsets;
-    const Index length = end - i;
+    const Id* const end = tile.ids.template as<Id>() + bag[1];
     if constexpr (!Prefetch) {
       // For `tile.cached`. A prefetch costs as much as a load, so only a row's first line gets one.
       if (end <= prefetch_end) {
-        for (; i < end; ++i) {
-          const Index id = ids[i];
+        for (; at < end; ++at) {
+          const Index id = *at, later = at[tuning::cached_prefetch_rows];
           if (!in_range(id, rows)) [[unlikely]]
             break;
-          const Index later = ids[i + tuning::cached_prefetch_rows];
           prefetch_line<Cache::l1>(address_of(table) + to_size(later) * to_size(row_stride));
           add_row<Side>(sum, reinterpret_cast<const Row*>(table + id * row_stride), width, vectors);
         }
       }
     }
-    for (; i < end; ++i) {
-      if constexpr (Prefetch) prefetch_stream(ids + i);
-      if constexpr (Weighted) prefetch_stream(weights + i);
-      if (Prefetch && i < prefetch_end) [[likely]] {
-        const Index later = ids[i + ahead];
+    if constexpr (!Prefetch) align_loop();
+    for (; at < end; at = Prefetch ? opaque(at + 1) : at + 1) {
+      if constexpr (Prefetch) prefetch_stream(at);
+      if constexpr (Weighted) prefetch_stream(weights + (at - ids));
+      if (Prefetch && at < prefetch_end) [[likely]] {
+        const Index later = at[tile.prefetch_rows];
         prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
         if constexpr (Quantized<Row>) prefetch_scales(scales, later);
       }
-      const Index id = ids[i];
+      const Index id = *at;
       if (!in_range(id, rows)) [[unlikely]] {
-        ++bad_ids;
+        ++tile.bad_ids;
         continue;
       }
       const Row* const row = reinterpret_cast<const Row*>(table + id * row_stride);
       [[maybe_unused]] const Row* const halves[] = {row, row + (width - Side) / packing};
       if constexpr (Quantized<Row>) {
         ScaleAndBias own = load_scaling(scales, id);
-        if (weights != nullptr) own = {own.scale * weights[i], own.bias * weights[i]};
+        if (weights != nullptr) own = {own.scale * weights[at - ids], own.bias * weights[at - ids]};
         bias += own.bias;
         if constexpr (ByQuarters) {
           ((sum[V] += own.scale * L::load_quarter(halves[V / per_side], V % per_side)), ...);
         } else {
           ((sum[order[V]] += own.scale * load_vector<Side>(halves, order[V])), ...);
         }
-      } else if constexpr (Weighted || one_loop<Row>) {
-        const float weight = Weighted || weights != nullptr ? weights[i] : 1;
+      } else if constexpr (Weighted || one_loop<Row, Side>) {
+        const float weight = Weighted || weights != nullptr ? weights[at - ids] : 1;
         ((sum[order[V]] += weight * load_vector<Side>(halves, order[V])), ...);
       } else {
         add_row<Side>(sum, row, width, vectors);
@@ -131,27 +128,26 @@ JAGGED_TARGET Index pool_tile(const PoolTile& tile,
       ((sum[V] = L::in_order(Row{}, sum[V])), ...);
     }
     if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
-    if (tile.mean && length > 1) {
-      const float scale = 1.0f / static_cast<float>(length);
+    if (tile.mean && bag[1] - bag[0] > 1) [[unlikely]] {
+      const float scale = 1.0f / static_cast<float>(bag[1] - bag[0]);
       ((sum[V] *= scale), ...);
     }
+    Out* const to_halves[] = {to, opaque(to + (width - Side))};
     if constexpr (std::is_same_v<Out, float> && Side * size_of<float> * 2 >= cache_line) {
       if (tile.streaming) {
-        (L::stream(to + (V * lanes + V / per_side * shift), sum[V]), ...);
+        (L::stream(to_halves[V / per_side] + V % per_side * lanes, sum[V]), ...);
         continue;
       }
     }
-    (L::store(to + (V * lanes + V / per_side * shift), sum[V]), ...);
+    (L::store(to_halves[V / per_side] + V % per_side * lanes, sum[V]), ...);
   }
-  return bad_ids;
 }
 
-/// Returns the number of bad ids, or `bad_offsets`.
-/// @pre `tile.width` is from 1 to `2 * Side`, and the first offset is not negative.
+/// @pre `tile.width` is from 1 to `2 * Side`.
 template <class Row, class Id, class Out, int Side = max_tile_width / 2>
-JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
+JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
   if constexpr (Side > values_per_element<Row>) {
-    constexpr int next = narrower_side(Side, max_lanes);
+    constexpr int next = is_last_resort ? Side / 2 : narrower_side(Side, max_lanes);
     // Half a vector or less would compile to the same code as a narrower target's.
     using Next = std::conditional_t<(next < max_lanes), NarrowTarget, Target>;
     constexpr int most = next == 2 ? 3 : 2 * next;  // four columns fill a vector
@@ -164,7 +160,7 @@ JAGGED_TARGET Index pool(Target /*target*/, const PoolTile& tile) {
     if (tile.weights == nullptr && !tile.scales.wide)
       return pool_tile<Side, false, true, Row, Id, Out, true>(tile, vectors);
   }
-  if constexpr (one_loop<Row>) {
+  if constexpr (one_loop<Row, Side>) {
     return pool_tile<Side, false, true, Row, Id, Out>(tile, vectors);
   } else {
     // Weighted bags always prefetch: a fourth variant would not repay its compile time.

@@ -18,22 +18,34 @@ struct PoolTile {
   Index width;
   RowScales scales;
   IndexArray ids;
-  const float* weights;  // or null
-  IndexArray offsets;    // `bags + 1` of them
-  Index num_ids;
-  Index bags;
-  std::byte* out;
+  const Index* offsets;  // which have been checked
   Index out_stride;
-  bool mean;
-  bool streaming;       // the output is whole cache lines, and should bypass the cache
-  bool cached;          // the rows are in L2 or L3, so only their first lines are prefetched, to L1
-  Index prefetch_rows;  // how many ids ahead
-  Index prefetch_end;   // the ids from this position on prefetch nothing
-  Index prefetch_bags;  // how many bags should prefetch a later one's output
+  bool streaming;  // the output is whole cache lines, and should bypass the cache
+
+  const Index* offsets_end = nullptr;  // the last of them
+  std::byte* out = nullptr;
+  const float* weights = nullptr;
+  bool mean = false;
+  bool cached = false;      // the rows are in L2 or L3, so only their first lines are prefetched
+  Index prefetch_rows = 0;  // how many ids ahead
+  Index prefetch_end = 0;   // the ids from this position on prefetch nothing
+  const std::byte* prefetch_out_end = nullptr;  // a bag before this prefetches a later one's output
+  Index bad_ids = 0;                            // as the kernel counts them
 };
 
-/// What a kernel returns as soon as it meets offsets that are no range of the ids.
-inline constexpr Index bad_offsets = -1;
+/// Hides how an address was made, or g++ would spend a register on each that it can derive from it.
+template <class T>
+__attribute__((always_inline)) inline T* opaque(T* address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
+/// Before a tight loop, which runs a tenth slower if it happens to lie across three lines of code.
+__attribute__((always_inline)) inline void align_loop() {
+#ifdef JAGGED_X86
+  asm volatile(".p2align 5");
+#endif
+}
 
 /// The widest vector, of 1, 4, 8 or 16 lanes, that fits in `columns`.
 constexpr int lanes_for(int columns, int max_lanes) {

@@ -42,6 +42,9 @@ class RadixSort {
           const int low = shift;
           Index* const own = places + part * digits;
           const Index last = part_start(count_, parts, part + 1);
+          // Digits repeat, so the processor learns to make each load of a counter wait for the last
+          // store. Unrolled, it does so for only a quarter of them.
+          JAGGED_UNROLL_BY_4
           for (Index i = part_start(count_, parts, part); i < last; ++i) {
             visit(from, to, i, own[(from.keys[i] - base) >> low & mask]);
           }

@@ -3,6 +3,13 @@
 // Mapping: as in pool.inl, a tile of columns lives in registers as two halves that may overlap.
 // Order:   each column is summed in the order of the terms.
 
+/// Clamps, in the order that keeps a NaN.
+template <class Vector>
+JAGGED_TARGET_INLINE Vector within(Vector value, Vector high) {
+  value = high < value ? high : value;
+  return value < -high ? -high : value;
+}
+
 template <int Side, class G, int... V>
 JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
                                  std::integer_sequence<int, V...> /*vectors*/) {
@@ -10,8 +17,8 @@ JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
   using L = Lanes<lanes>;
   using Vector = typename L::Vector;
   const auto [addends, starts, runs, dim, limit, sums, pitch] = given;  // stores cannot alias these
-  const Index shift = width - 2 * Side, ahead = rows_ahead(width * size_of<G>);
-  const Vector high = limit - Vector{}, low = -high;
+  const Index ahead = rows_ahead(width * size_of<G>);
+  const Vector high = limit - Vector{};
   for (Index run = 0, i = starts[0]; run < runs; ++run) {
     Vector sum[sizeof...(V)] = {};
     const Index end = starts[run + 1];
@@ -19,15 +26,17 @@ JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
       prefetch_row<2 * Side, G>(reinterpret_cast<const G*>(addends[i + ahead].row) + col, 0, 0,
                                 width);
       const G* const row = reinterpret_cast<const G*>(addends[i].row) + col;
-      Vector g[] = {L::load(row + (V * lanes + V / per_side * shift))...};
-      if (limit > 0) [[unlikely]] {  // in the order that keeps a NaN
-        ((g[V] = high < g[V] ? high : g[V]), ...);
-        ((g[V] = g[V] < low ? low : g[V]), ...);
-      }
+      const G* const halves[] = {row, row + (width - Side)};
       const float factor = addends[i].factor;
-      ((sum[V] += factor * g[V]), ...);
+      if (limit > 0) [[unlikely]] {
+        ((sum[V] += factor * within(load_vector<Side>(halves, V), high)), ...);
+      } else {
+        ((sum[V] += factor * load_vector<Side>(halves, V)), ...);
+      }
     } while (++i < end);
-    (L::store(sums + run * pitch + col + (V * lanes + V / per_side * shift), sum[V]), ...);
+    float* const to = sums + run * pitch + col;
+    float* const to_halves[] = {to, opaque(to + (width - Side))};
+    (L::store(to_halves[V / per_side] + V % per_side * lanes, sum[V]), ...);
   }
 }
 
@@ -69,14 +78,17 @@ JAGGED_TARGET_INLINE void narrow_row(const float* from, T* to, Index dim, bool s
                                      std::uint64_t seed, Index col = 0) {
   using L = Lanes<N>;
   static constexpr std::uint32_t ramp[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  typename L::Bits lane_numbers;
-  __builtin_memcpy(&lane_numbers, ramp, sizeof lane_numbers);
-  for (; dim - col >= N; col += N) {
+  typename L::Bits columns;
+  __builtin_memcpy(&columns, ramp, sizeof columns);
+  columns += static_cast<std::uint32_t>(col);
+  // Two loops, since g++ would make the constants of a branch anew in each turn.
+  for (; stochastic && dim - col >= N; col += N) {
     typename L::Vector x = L::load(from + col);
-    const typename L::Bits columns = lane_numbers + static_cast<std::uint32_t>(col);
-    if (stochastic) round_stochastically<T>(x, seed, columns);
+    round_stochastically<T>(x, seed, columns);
     L::store(to + col, x);
+    columns += N;
   }
+  for (; dim - col >= N; col += N) L::store(to + col, L::load(from + col));
   if constexpr (N > 1) narrow_row<fewer_lanes<N>>(from, to, dim, stochastic, seed, col);
 }
 

@@ -140,15 +140,18 @@ struct VisitListedBags {
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Stride<1> /*stride*/,
                                      Faults faults) const {
     begin(first);
-    for (Index f = list.feature_of(first); f < list.num_features && first < last; ++f) {
-      const Index stop = lesser(last, list.starts[f + 1]);
-      const BoundFeature& feature = list.features[f];
-      const Index key = feature.key, shift = list.shift(f);
-      const Index last_bag = list.first_bag(key + 1) - 1;
-      for (Index bag = list.bag_of(key, first + shift); first < stop; ++bag) {
+    const IdList ids = list;  // locals, which the stores cannot alias
+    const Op visit = op;
+    for (Index f = ids.feature_of(first); f < ids.num_features && first < last; ++f) {
+      const Index stop = lesser(last, ids.starts[f + 1]);
+      const BoundFeature feature = ids.features[f];
+      const Index key = feature.key, shift = ids.shift(f);
+      const Index last_bag = ids.first_bag(key + 1) - 1;
+      for (Index bag = ids.bag_of(key, first + shift); first < stop; ++bag) {
         const Index until =
-            bag == last_bag ? stop : clamped(list.offset(bag + 1) - shift, first, stop);
-        op(list, ListedBag{f, &feature, bag, first, until, shift}, faults);
+            bag == last_bag ? stop
+                            : clamped(ids.offsets[bag + 1], first + shift, stop + shift) - shift;
+        visit(ids, ListedBag{f, &feature, bag, first, until, shift}, faults);
         first = until;
       }
     }

@@ -17,7 +17,9 @@ struct WriteTerms {
   Index spare_serial;
   Gate* gate;
 
-  JAGGED_HOST_DEVICE void operator()(const IdList& list, const ListedBag& at, Faults faults) const {
+  JAGGED_HOST_DEVICE __attribute__((always_inline)) void operator()(const IdList& list,
+                                                                    const ListedBag& at,
+                                                                    Faults faults) const {
     const BoundFeature& feature = *at.bound;
     const Index rows = feature.rows, first_serial = feature.first_serial;
     const Index source = pooled ? bag_source(list, at, feature.key) : 0;

@@ -21,6 +21,7 @@ void check_each_index_once(const cpu::Threads& threads) {
 
 TEST_CASE("any pool visits each index once, even one that lends a single thread") {
   check_each_index_once(test::plain_threads(8));
+  check_each_index_once(test::plain_threads(detail::cpu_backend::tuning::most_shares + 5));
   check_each_index_once({4, [](int /*workers*/, cpu::Task task) { task(); }});
 #ifdef _OPENMP
   check_each_index_once(cpu::openmp_threads(3));

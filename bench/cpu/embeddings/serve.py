@@ -126,4 +126,7 @@ def cases() -> Iterator[Case]:
         for size in (1, 32, 2048):
             shape = replace(MLPERF, batch_size=size)
             yield Case(f"serve/int{bits}_batch_{size}", partial(build, shape, bits))
+        # The same bags from rows in L1: the time of the arithmetic and the output.
+        in_cache = replace(MLPERF, rows=[64] * len(MLPERF.rows))
+        yield Case(f"serve/int{bits}_in_cache", partial(build, in_cache, bits))
     yield Case("io/open_10_gb", build_open, threaded=False)

@@ -24,7 +24,8 @@ inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
   if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
     return 0;
   const tuning::Memory& memory = tuning::memory();
-  return memory.rows_in(memory.lookup_bytes, row_bytes(feature));
+  const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
+  return memory.rows_in(bytes, row_bytes(feature));
 }
 
 inline int tile_width(cpu::Simd simd) {
@@ -33,10 +34,11 @@ inline int tile_width(cpu::Simd simd) {
 
 /// For a table that is not in cache.
 inline Index bags_per_pass(cpu::Simd simd, const BoundFeature& feature, Index bags, Index ids) {
-  const bool wide = row_bytes(feature) >= tuning::memory().wide_row_bytes;
+  const tuning::Memory& memory = tuning::memory();
+  const bool wide = row_bytes(feature) >= memory.wide_row_bytes;
   const bool shares_lines = is_quantized(feature.format) && feature.dim > tile_width(simd);
   if (!wide && !shares_lines) return tuning::bags_per_pass;
-  const Index rows = wide ? tuning::memory().wide_rows_per_pass : tuning::quantized_rows_per_pass;
+  const Index rows = wide ? memory.wide_rows_per_pass : memory.quantized_rows_per_pass;
   return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, tuning::bags_per_pass);
 }
 

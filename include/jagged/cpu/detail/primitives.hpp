@@ -24,7 +24,9 @@ inline Index part_start(Index count, Index parts, Index part) {
 /// A counter that threads share.
 inline Index take_next(Index& counter) { return __atomic_fetch_add(&counter, 1, __ATOMIC_RELAXED); }
 
-/// Calls `body(task)` for each task, handing them to whichever thread is free.
+/// Calls `body(task)` for each task. A thread starts on a share of its own, and then helps with the
+/// others. So threads seldom write next to each other, and each tends to keep its data between
+/// calls.
 JAGGED_SET_UP void run_tasks(const cpu::Executor& exec, Index tasks,
                              FunctionRef<void(Index)> body) {
   const auto workers = static_cast<int>(lesser<Index>(exec.threads().count, tasks));
@@ -32,9 +34,14 @@ JAGGED_SET_UP void run_tasks(const cpu::Executor& exec, Index tasks,
     for (Index task = 0; task < tasks; ++task) body(task);
     return;
   }
-  Index next = 0;
+  const Index shares = lesser(workers, tuning::most_shares);
+  Index arrivals = 0, taken[tuning::most_shares] = {};
   const auto worker = [&] {
-    for (Index task = take_next(next); task < tasks; task = take_next(next)) body(task);
+    for (Index turn = take_next(arrivals), end = turn + shares; turn < end; ++turn) {
+      const Index share = turn % shares, first = part_start(tasks, shares, share);
+      const Index size = part_start(tasks, shares, share + 1) - first;
+      for (Index i = 0; (i = take_next(taken[share])) < size;) body(first + i);
+    }
   };
   exec.threads().run(workers, cpu::Task(&worker));
 }

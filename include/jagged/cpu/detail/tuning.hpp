@@ -11,11 +11,11 @@ inline constexpr Index min_task_bytes = 128 << 10;
 /// Enough tasks that a thread which loses its core for a while delays the call by little.
 inline constexpr Index tasks_per_thread = 16;
 
+/// More threads than this start on each other's shares of the tasks.
+inline constexpr int most_shares = 32;
+
 /// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
-
-/// Tiles of quantized rows share cache lines, which should still be in L1 for the next tile.
-inline constexpr Index quantized_rows_per_pass = 64;
 
 /// A table that fits in L2, and whose rows (or lines, if those are fewer) are each used this often
 /// in a call, is not prefetched.
@@ -76,13 +76,16 @@ inline constexpr Index streaming_bytes = 8 << 20;
 
 /// What differs between processors' paths to memory.
 struct Memory {
-  // How far the prefetches run ahead of a lookup, and of a backward pass.
+  // How far the prefetches run ahead of a lookup, of one that decodes, and of a backward pass.
   Index lookup_bytes = 32 << 10;
+  Index quantized_bytes = 32 << 10;
   Index update_bytes = 24 << 10;
   Index max_rows = prefetch_max_rows;
   // Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
   Index wide_row_bytes = 1 << 10;
   Index wide_rows_per_pass = 16;
+  // Tiles of quantized rows share cache lines, which should still be in L1 for the next tile.
+  Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
 
@@ -96,10 +99,12 @@ inline constexpr Memory usual_memory;
 /// Measured on a Zen 3, where a prefetch to L2 behaves as one to L1, so loses by running far ahead,
 /// and where stores that bypass the cache lose half their speed among ones that do not.
 inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
+                                         .quantized_bytes = 2 << 10,
                                          .update_bytes = 8 << 10,
                                          .max_rows = 32,
                                          .wide_row_bytes = 1536,
                                          .wide_rows_per_pass = 8,
+                                         .quantized_rows_per_pass = 16,
                                          .streaming_segment_bytes = 16 << 10};
 
 inline const Memory& memory() {

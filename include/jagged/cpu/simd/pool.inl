@@ -71,9 +71,8 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
   std::byte* out = tile.out;
   for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
     Out* const to = reinterpret_cast<Out*>(out);
-    if (address_of(out) < address_of(tile.prefetch_out_end)) {
+    if (address_of(out) < address_of(tile.prefetch_out_end))
       prefetch_row<2 * Side, Out>(to, tile.out_stride, tuning::prefetch_output_rows, width);
-    }
     typename L::Vector sum[sizeof...(V)] = {};
     [[maybe_unused]] float bias = 0;
     const Id* const end = tile.ids.template as<Id>() + bag[1];

@@ -23,8 +23,7 @@ JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
     Vector sum[sizeof...(V)] = {};
     const Index end = starts[run + 1];
     do {
-      prefetch_row<2 * Side, G>(reinterpret_cast<const G*>(addends[i + ahead].row) + col, 0, 0,
-                                width);
+      prefetch_row<2 * Side, G>(addends[i + ahead].row + col * size_of<G>, 0, 0, width);
       const G* const row = reinterpret_cast<const G*>(addends[i].row) + col;
       const G* const halves[] = {row, row + (width - Side)};
       const float factor = addends[i].factor;
@@ -82,11 +81,10 @@ JAGGED_TARGET_INLINE void narrow_row(const float* from, T* to, Index dim, bool s
   __builtin_memcpy(&columns, ramp, sizeof columns);
   columns += static_cast<std::uint32_t>(col);
   // Two loops, since g++ would make the constants of a branch anew in each turn.
-  for (; stochastic && dim - col >= N; col += N) {
+  for (; stochastic && dim - col >= N; col += N, columns += N) {
     typename L::Vector x = L::load(from + col);
     round_stochastically<T>(x, seed, columns);
     L::store(to + col, x);
-    columns += N;
   }
   for (; dim - col >= N; col += N) L::store(to + col, L::load(from + col));
   if constexpr (N > 1) narrow_row<fewer_lanes<N>>(from, to, dim, stochastic, seed, col);

@@ -1,4 +1,6 @@
 // Small inputs on which lookups tend to go wrong.
+#include <numeric>
+
 #include "support/tables.hpp"
 
 namespace lookup_cases_test {

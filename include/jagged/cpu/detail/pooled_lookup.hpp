@@ -42,9 +42,10 @@ inline Index bags_per_pass(cpu::Simd simd, const BoundFeature& feature, Index ba
   return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, tuning::bags_per_pass);
 }
 
-/// All of a feature's columns, to be summed with no weights and no prefetches.
-inline PoolTile tile_of(const BoundFeature& f, IndexArray ids, const Index* offsets,
-                        Index out_stride, bool streaming) {
+/// All of a feature's columns, with no weights and no prefetches. `offsets` is filled for each
+/// pass.
+inline PoolTile tile_of(const BoundFeature& f, IndexArray ids, Index* offsets, Index out_stride,
+                        bool streaming) {
   return {f.table, f.row_stride, f.rows, f.dim, f.scales, ids, offsets, out_stride, streaming};
 }
 

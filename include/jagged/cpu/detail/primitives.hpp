@@ -25,8 +25,8 @@ inline Index part_start(Index count, Index parts, Index part) {
 inline Index take_next(Index& counter) { return __atomic_fetch_add(&counter, 1, __ATOMIC_RELAXED); }
 
 /// Calls `body(task)` for each task. A thread starts on a share of its own, and then helps with the
-/// others. So threads seldom write next to each other, and each tends to keep its data between
-/// calls.
+/// others. So threads seldom write next to each other, and if they arrive in the same order as for
+/// the last call, they find their data in their own caches.
 JAGGED_SET_UP void run_tasks(const cpu::Executor& exec, Index tasks,
                              FunctionRef<void(Index)> body) {
   const auto workers = static_cast<int>(lesser<Index>(exec.threads().count, tasks));

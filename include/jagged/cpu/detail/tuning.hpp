@@ -80,7 +80,7 @@ struct Memory {
   Index lookup_bytes = 32 << 10;
   Index quantized_bytes = 32 << 10;
   Index update_bytes = 24 << 10;
-  Index max_rows = prefetch_max_rows;
+  Index max_rows = prefetch_max_rows;  // or fewer: a Stretch has room for no more
   // Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
   Index wide_row_bytes = 1 << 10;
   Index wide_rows_per_pass = 16;

@@ -59,7 +59,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
   using L = Lanes<lanes>;
   [[maybe_unused]] constexpr int order[] = {outside_in(V, sizeof...(V))...};
 
-  // What each id needs is kept in registers, and what only a bag needs is read from the tile.
+  // There are too few registers for all of the tile, so the rest is read where it is needed.
   // A spill among stores that bypass the cache would cost a Zen 3 a fifth of its speed.
   const std::byte* const table = tile.table;
   const Index row_stride = tile.row_stride, rows = tile.rows, width = tile.width;
@@ -146,6 +146,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
 template <class Row, class Id, class Out, int Side = max_tile_width / 2>
 JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
   if constexpr (Side > values_per_element<Row>) {
+    // The last resort does without halves of three vectors.
     constexpr int next = is_last_resort ? Side / 2 : narrower_side(Side, max_lanes);
     // Half a vector or less would compile to the same code as a narrower target's.
     using Next = std::conditional_t<(next < max_lanes), NarrowTarget, Target>;

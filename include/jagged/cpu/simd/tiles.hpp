@@ -36,7 +36,9 @@ struct PoolTile {
 /// Hides how an address was made, or g++ would spend a register on each that it can derive from it.
 template <class T>
 __attribute__((always_inline)) inline T* opaque(T* address) {
+#ifndef JAGGED_DEVICE_CODE
   asm("" : "+r"(address));
+#endif
   return address;
 }
 

@@ -97,7 +97,7 @@ ListedIds<SpaceFor<Exec>> list_ids(const Exec& exec, Label label,
 /// The entries `[first, last)`, which lie in one bag.
 struct ListedBag {
   Index feature;
-  const BoundFeature* bound;  // on a GPU a copy, which stays in registers
+  const BoundFeature* bound;  // a copy, which stays in registers
   Index bag;                  // in the whole batch
   Index first;
   Index last;

@@ -63,6 +63,10 @@ class Job:
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """A tensor in memory from jagged's default allocator, so on huge pages if it is large."""
     size = torch.Size(shape).numel() * dtype.itemsize
+    # What earlier cases left in the heap would keep its small pages.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
     address = call("allocate", size)
     memory = (ctypes.c_byte * size).from_address(address)
     weakref.finalize(memory, call, "deallocate", address, size)

@@ -65,6 +65,7 @@ DETAILS: list[tuple[str, Setting, str, Callable[[Row], str]]] = [
     ("Plain pages", FIRST, "plain_pages_seconds", lambda r: f"{on_plain_pages(r):.2f}"),
     ("with AVX2", ("avx2", False), "plain_pages_seconds", lambda r: f"{on_plain_pages(r):.2f}"),
     ("Over limit", FIRST, "limit_seconds", lambda r: f"{over_limit(r):.2f}"),
+    ("with AVX2", ("avx2", False), "limit_seconds", lambda r: f"{over_limit(r):.2f}"),
     ("Over padded", FIRST, "padded_seconds", over("padded")),
     ("with AVX2", ("avx2", False), "padded_seconds", over("padded")),
     ("Bytes sent", FIRST, "share_of_bytes", lambda r: f"{r['share_of_bytes']:.0%}"),

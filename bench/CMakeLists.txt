@@ -27,8 +27,8 @@ endif()
 # A library that main.py loads, so that we and the peers run in one process on the same inputs.
 function(jagged_add_bench name)
   add_library(${name} MODULE harness/job.cpp cpu/embeddings/lookup.cpp cpu/embeddings/train.cpp
-                             cpu/embeddings/serve.cpp cpu/dist.cpp cpu/ops.cpp cpu/criteo.cpp
-                             cpu/id_maps.cpp cpu/disk.cpp cpu/sequences.cpp)
+                             cpu/embeddings/serve.cpp cpu/dist.cpp cpu/operators/ops.cpp cpu/storage/criteo.cpp
+                             cpu/embeddings/id_maps.cpp cpu/storage/disk.cpp cpu/operators/sequences.cpp)
   target_link_libraries(${name} PRIVATE jagged_program jagged::openmp jagged::storage jagged::mpi
                                         Boost::headers ${JAGGED_ROCKSDB} ${ARGN})
   # Two builds may be loaded side by side, and must share no symbol.

@@ -15,9 +15,11 @@ from typing import Any
 
 import torch
 
-from cpu import criteo, disk, id_maps, ops, sequences, torchrec_cases, torchrec_program
-from cpu.embeddings import fbgemm_jit, latency, lookup, serve, train
+from cpu.embeddings import fbgemm_jit, id_maps, latency, lookup, serve, train
 from cpu.inputs import real_ids
+from cpu.operators import ops, sequences
+from cpu.pytorch import torchrec_cases, torchrec_program
+from cpu.storage import criteo, disk
 from harness import native
 from harness.contest import Case, Row, between_builds, keep_freed_memory, measure
 

@@ -130,7 +130,7 @@ def build(name: str, flags: list[str], tuning: str) -> Program:
     header.parent.mkdir(parents=True, exist_ok=True)
     if not header.exists() or header.read_text() != tuning:
         header.write_text(tuning)
-    sources = [header, *Path(__file__).parent.glob("*.cu*"), *(ROOT / "include").rglob("*.*")]
+    sources = [header, *Path(__file__).parent.rglob("*.cu*"), *(ROOT / "include").rglob("*.*")]
     if not log.exists() or any(file.stat().st_mtime > log.stat().st_mtime for file in sources):
         print(f"Building {path.relative_to(ROOT)}", file=sys.stderr)
         command = [*compiler(), "-std=c++20", "-O2", *flags, f"-I{folder}", f"-I{ROOT / 'include'}"]

@@ -49,6 +49,23 @@ class Statistics(unittest.TestCase):
         self.assertGreaterEqual(turns, LEAST_TURNS)
         self.assertLess(machine.now, 3)
 
+    def test_calls_that_share_memory_gain_nothing_from_each_other(self):
+        now, cached = 0.0, None
+
+        def call_on(memory):
+            def run(_input):
+                nonlocal now, cached
+                now += 0.002 if cached == memory else 0.004
+                cached = memory
+
+            return run
+
+        turns = Turns([call_on("own"), *[call_on("shared")] * 5], 1, lambda: now)
+        for _ in range(LEAST_TURNS):
+            turns.take()
+        for call in range(6):
+            self.assertAlmostEqual(turns.median(call), 0.002)
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -3,7 +3,7 @@
 // Mapping: a block owns a tile, and 64 columns of one result. For each block of the other side it
 //          works out the weights, stages them, and adds that side's rows under them.
 // Bound:   shared memory and fused multiply-adds.
-// Order:   as on the CPU (cpu/simd/attention.inl).
+// Order:   as on the CPU (cpu/simd/products/attention.inl).
 #pragma once
 
 #include <cfloat>

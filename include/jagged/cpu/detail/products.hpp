@@ -1,7 +1,7 @@
 // Attention and search on the CPU: deals out the tiles, and gives each thread its scratch.
 #pragma once
 
-#include <jagged/cpu/simd/product_targets.hpp>
+#include <jagged/cpu/simd/products/targets.hpp>
 
 namespace jagged::detail::cpu_backend {
 

@@ -7,7 +7,7 @@
 
 #include <jagged/backend/detail/prefetch.hpp>
 #include <jagged/cpu/detail/primitives.hpp>
-#include <jagged/cpu/simd/tiles.hpp>
+#include <jagged/cpu/simd/embeddings/tiles.hpp>
 
 #ifdef JAGGED_X86
 #include <emmintrin.h>

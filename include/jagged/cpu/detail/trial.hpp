@@ -3,7 +3,7 @@
 
 #include <jagged/backend/detail/prefetch.hpp>
 #include <jagged/core/detail/function_ref.hpp>
-#include <jagged/cpu/simd/chunk.hpp>
+#include <jagged/cpu/simd/embeddings/chunk.hpp>
 
 namespace jagged::detail::cpu_backend {
 

@@ -12,11 +12,11 @@ struct Target {
   static constexpr int tile_width = max_tile_width;
 };
 
-#include <jagged/cpu/simd/pool.inl>
+#include <jagged/cpu/simd/embeddings/pool.inl>
 #include <jagged/cpu/simd/sum_bags.inl>
 
-#include <jagged/cpu/simd/pack.inl>
-#include <jagged/cpu/simd/sum_terms.inl>
+#include <jagged/cpu/simd/lanes/pack.inl>
+#include <jagged/cpu/simd/embeddings/sum_terms.inl>
 
-#include <jagged/cpu/simd/row.inl>
-#include <jagged/cpu/simd/update.inl>
+#include <jagged/cpu/simd/embeddings/row.inl>
+#include <jagged/cpu/simd/embeddings/update.inl>

@@ -3,9 +3,9 @@
 
 #include <jagged/backend/detail/rounding.hpp>
 #include <jagged/backend/id_slots.hpp>
-#include <jagged/cpu/simd/chunk.hpp>
-#include <jagged/cpu/simd/intrinsics.hpp>
-#include <jagged/cpu/simd/tiles.hpp>
+#include <jagged/cpu/simd/embeddings/chunk.hpp>
+#include <jagged/cpu/simd/lanes/intrinsics.hpp>
+#include <jagged/cpu/simd/embeddings/tiles.hpp>
 
 // Wherever JAGGED_TARGET is nothing or one of these.
 #define JAGGED_AVX2 __attribute__((target("avx2,fma,f16c")))
@@ -23,7 +23,7 @@ inline constexpr bool is_last_resort = true;  // for processors without AVX2, so
 #else
 inline constexpr bool is_last_resort = false;
 #endif
-#include <jagged/cpu/simd/lanes_portable.inl>
+#include <jagged/cpu/simd/lanes/portable.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
 
@@ -39,14 +39,14 @@ namespace avx2 {
 inline constexpr int max_lanes = 8;
 using NarrowTarget = struct Target;
 inline constexpr bool is_last_resort = false;
-#include <jagged/cpu/simd/lanes_portable.inl>
+#include <jagged/cpu/simd/lanes/portable.inl>
 
-#include <jagged/cpu/simd/lanes_avx2.inl>
+#include <jagged/cpu/simd/lanes/avx2.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
 
 using MapLanes = NarrowMapLanes;
-#include <jagged/cpu/simd/find_rows.inl>
+#include <jagged/cpu/simd/embeddings/find_rows.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
 
@@ -55,14 +55,14 @@ namespace avx512 {
 inline constexpr int max_lanes = 16;
 using NarrowTarget = avx2::Target;
 inline constexpr bool is_last_resort = false;
-#include <jagged/cpu/simd/lanes_portable.inl>
+#include <jagged/cpu/simd/lanes/portable.inl>
 
-#include <jagged/cpu/simd/lanes_avx2.inl>
-#include <jagged/cpu/simd/lanes_avx512.inl>
+#include <jagged/cpu/simd/lanes/avx2.inl>
+#include <jagged/cpu/simd/lanes/avx512.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
 
-#include <jagged/cpu/simd/find_rows.inl>
+#include <jagged/cpu/simd/embeddings/find_rows.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET
 

@@ -6,7 +6,7 @@
 
 #include <jagged/sequences.hpp>
 
-#include "case.cuh"
+#include "../case.cuh"
 
 namespace bench {
 

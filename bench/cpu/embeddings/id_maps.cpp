@@ -8,7 +8,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "inputs/workload.hpp"
+#include "../inputs/workload.hpp"
 
 namespace {
 

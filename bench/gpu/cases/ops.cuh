@@ -5,7 +5,7 @@
 #include <memory>
 #include <numeric>
 
-#include "case.cuh"
+#include "../case.cuh"
 
 #ifdef JAGGED_CUDA_COMPILER
 #include <jagged/gpu/cuda/scan.cuh>

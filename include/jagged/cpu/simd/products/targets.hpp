@@ -1,4 +1,4 @@
-// Compiles the kernels of attention and search for each instruction set, as targets.hpp does.
+// Compiles the kernels of attention and search for each instruction set, as ../targets.hpp does.
 #pragma once
 
 #include <jagged/backend/args/attention.hpp>
@@ -47,20 +47,20 @@ struct AttentionSpace {
 
 #define JAGGED_TARGET
 namespace portable {
-#include <jagged/cpu/simd/product_kernels.inl>
+#include <jagged/cpu/simd/products/kernels.inl>
 }  // namespace portable
 #undef JAGGED_TARGET
 
 #ifdef JAGGED_X86
 #define JAGGED_TARGET JAGGED_AVX2
 namespace avx2 {
-#include <jagged/cpu/simd/product_kernels.inl>
+#include <jagged/cpu/simd/products/kernels.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
 
 #define JAGGED_TARGET JAGGED_AVX512
 namespace avx512 {
-#include <jagged/cpu/simd/product_kernels.inl>
+#include <jagged/cpu/simd/products/kernels.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET
 #endif

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "case.cuh"
+#include "../case.cuh"
 
 namespace bench {
 

@@ -10,7 +10,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/sst_file_writer.h>
 
-#include "inputs/workload.hpp"
+#include "../inputs/workload.hpp"
 
 namespace {
 

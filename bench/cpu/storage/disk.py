@@ -27,7 +27,7 @@ class ColdFolder:
 
     def __init__(self) -> None:
         # Not in /tmp, which may be memory.
-        self._folder = tempfile.TemporaryDirectory(dir=Path(__file__).parents[2] / "build")
+        self._folder = tempfile.TemporaryDirectory(dir=Path(__file__).parents[3] / "build")
         self.path = Path(self._folder.name)
         self._paused = 0.0
 

@@ -10,7 +10,7 @@ from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
 from cpu.inputs.workloads import prefix_sums
-from cpu.ops import contest as copy_contest
+from cpu.operators.ops import contest as copy_contest
 from harness import native
 from harness.contest import Case, Contest
 from harness.turns import Call

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "../harness/job.hpp"
+#include "../../harness/job.hpp"
 
 namespace {
 

@@ -6,7 +6,7 @@
 
 #include "embeddings.cuh"
 #ifdef JAGGED_CUDA_COMPILER
-#include "graph.cuh"
+#include "../graph.cuh"
 #endif
 
 namespace bench {

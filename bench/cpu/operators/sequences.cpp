@@ -3,7 +3,7 @@
 
 #include <jagged/sequences.hpp>
 
-#include "../harness/job.hpp"
+#include "../../harness/job.hpp"
 
 namespace {
 

@@ -16,13 +16,13 @@ import torch
 from harness.contest import Row
 from harness.turns import SAMPLE_SECONDS, Turns
 
-SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+SCRIPTS = Path(__file__).resolve().parents[3] / "scripts"
 
 
 class Program:
     def __init__(self, case: str, launcher: list[str], path: str) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, *launcher, "-m", "cpu.torchrec_program", case],
+            [sys.executable, *launcher, "-m", "cpu.pytorch.torchrec_program", case],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,0 +1,1 @@
+"""The cases that move or reduce bags, with no tables."""

@@ -63,6 +63,7 @@ JAGGED_UPDATES(JAGGED_DECLARE, cpu_backend)
 #include <jagged/cpu/detail/pool_features.hpp>
 #include <jagged/cpu/detail/scan.hpp>
 #include <jagged/cpu/detail/sort.hpp>
+#include <jagged/cpu/simd/id_maps/targets.hpp>
 #include <jagged/io/criteo/detail/text_batches.hpp>
 #endif
 

@@ -15,11 +15,13 @@ test::Problem large_problem() {
   return problem;
 }
 
-TEST_CASE("steps give the same bits on any number of threads") {
+TEST_CASE("steps give the same bits on any number of threads, tuned for any processor") {
+  namespace tuning = detail::cpu_backend::tuning;
   const test::Problem problem = large_problem();
   std::set<Rows<float>> results;
   for (const int threads : {1, 2, 3, 8}) {
     const cpu::Executor exec({.threads = test::plain_threads(threads)});
+    memory_tuning(exec) = threads % 2 == 0 ? tuning::usual_memory : tuning::early_zen_memory;
     reference::Random random(1);
     EmbeddingBagCollection<float> tables(exec, problem.configs);
     Optimizer optimizer(exec, tables, Lamb{});

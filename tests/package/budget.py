@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
 from build_cost import PROGRAM, ROOT, UNIT
 
 # Flags; the preprocessed lines, over those of the unit's standard headers; the bytes of code.
-BUDGETS = [([], 0.94, 140_800), (["-DJAGGED_COMPILED"], 0.843, 7_000)]
+BUDGETS = [([], 0.905, 140_800), (["-DJAGGED_COMPILED"], 0.843, 7_000)]
 
 
 def output(*command, source=None):

@@ -77,13 +77,17 @@ inline Exec each_thread_count() {
   return Exec({.threads = plain_threads(threads)});
 }
 
-/// Repeats the test case on each instruction set of this processor, and on three threads.
+/// Repeats the test case on each instruction set of this processor, and on three threads. Whatever
+/// the processor, one of them is tuned for another kind than the rest.
 inline Exec each_executor() {
   const int widest = static_cast<int>(jagged::cpu::best_simd());
   const int choice = GENERATE_COPY(range(0, widest + 2));
   const auto simd = static_cast<jagged::cpu::Simd>(std::min(choice, widest));
   UNSCOPED_INFO("instruction set: " << to_string(simd));
-  return Exec({.threads = plain_threads(choice > widest ? 3 : 1), .simd = simd});
+  Exec exec({.threads = plain_threads(choice > widest ? 3 : 1), .simd = simd});
+  namespace tuning = jagged::detail::cpu_backend::tuning;
+  memory_tuning(exec) = choice == 1 ? tuning::early_zen_memory : tuning::usual_memory;
+  return exec;
 }
 
 inline auto default_resource() { return std::make_shared<jagged::HostResource>(); }

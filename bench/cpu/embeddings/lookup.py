@@ -1,5 +1,6 @@
 """The lookup/ cases: pooled sums beside FBGEMM's kernels and CPU operators, and PyTorch's."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -149,5 +150,9 @@ def sweep() -> Iterator[Case]:
     }
     for length in (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000):
         shapes[f"length_{length}"] = Shape([1 << 19] * 2, [64] * 2, [length] * 2, 20_000 // length)
+    for width, length in itertools.product((256, 512), (3, 10, 100)):
+        wide = Shape([(1 << 25) // width] * 2, [width] * 2, [length] * 2, 3000 // length)
+        shapes[f"wide_{width}_length_{length}_fp16"] = replace(wide, dtype=torch.float16)
+        shapes[f"wide_{width}_length_{length}_power_law"] = replace(wide, power_law=True)
     for name, shape in shapes.items():
         yield Case(f"sweep/{name}", partial(build_bare, shape), threaded=False)

@@ -6,6 +6,29 @@
 
 namespace jagged::detail {
 
+JAGGED_HOST_DEVICE inline bool is_range(Index first, Index last, Index capacity) {
+  return 0 <= first && first <= last && last <= capacity;
+}
+
+/// `is_range` with no branch, so that a block of bags is checked in vectors.
+template <class Offset>
+struct RangeCheck {
+  using Word = std::make_unsigned_t<Offset>;
+
+  JAGGED_HOST_DEVICE explicit RangeCheck(Index capacity)
+      : most(static_cast<Word>(lesser<Index>(capacity, ~Word{0} >> 1))) {}
+
+  JAGGED_HOST_DEVICE void add(Offset first, Offset last) {
+    const auto begin = static_cast<Word>(first), end = static_cast<Word>(last);
+    signs |= begin | end | (end - begin) | (most - end);
+  }
+
+  JAGGED_HOST_DEVICE bool passed() const { return static_cast<Offset>(signs) >= 0; }
+
+  Word most;
+  Word signs = 0;  // the top bit shows any fault
+};
+
 /// `label` is a Label or a literal.
 JAGGED_HOST_DEVICE void report_no_range(Faults faults, const auto& label, Index bag, Index count,
                                         Index first, Index last) {
@@ -26,7 +49,7 @@ struct BagOffsets {
   }
 
   JAGGED_HOST_DEVICE bool is_range(Index first, Index last) const {
-    return 0 <= first && first <= last && last <= capacity;
+    return detail::is_range(first, last, capacity);
   }
 
   JAGGED_HOST_DEVICE void check(Index bag, Faults faults) const {

@@ -22,6 +22,11 @@ struct IdList {
   bool skip_bad_ids;
   Index ordered_keys = 0;  // all, if a pass needs the keys' ids not to overlap
 
+  struct FirstIds {
+    const IdList* list;
+    JAGGED_HOST_DEVICE Index operator[](Index key) const { return list->first_id(key); }
+  };
+
   JAGGED_HOST_DEVICE Index size() const { return starts[num_features]; }
 
   JAGGED_HOST_DEVICE IndexArray ids_of(const BoundFeature& feature) const {
@@ -36,6 +41,15 @@ struct IdList {
     return clamped<Index>(offsets[bag], 0, num_ids);
   }
 
+  JAGGED_HOST_DEVICE JAGGED_HOST_NOINLINE Index first_id(Index key) const {
+    return offset(first_bag(key));
+  }
+
+  /// The one of so many keys whose ids hold a position.
+  JAGGED_HOST_DEVICE JAGGED_HOST_NOINLINE Index key_of(Index position, Index keys) const {
+    return first_above(FirstIds{this}, Index{1}, keys + 1, position) - 1;
+  }
+
   /// `num_features` for an entry beyond the list.
   JAGGED_HOST_DEVICE Index feature_of(Index entry) const {
     return first_above(starts + 1, Index{0}, num_features, entry);
@@ -43,7 +57,7 @@ struct IdList {
 
   /// What to add to an entry of a feature to get its position among the ids.
   JAGGED_HOST_DEVICE Index shift(Index feature) const {
-    return offset(first_bag(features[feature].key)) - starts[feature];
+    return first_id(features[feature].key) - starts[feature];
   }
 
   /// The bag from `first` to `last` that holds a position. In 32 bits where they allow.
@@ -68,7 +82,7 @@ struct IdList {
   /// A fall within a feature is left to the check that can name its sample.
   JAGGED_HOST_DEVICE bool reports_falling_keys(Faults faults) const {
     for (Index key = 0; key < ordered_keys; ++key) {
-      const Index begin = offset(first_bag(key)), end = offset(first_bag(key + 1));
+      const Index begin = first_id(key), end = first_id(key + 1);
       if (begin <= end) continue;
       bool is_used = false;
       for (Index f = 0; f < num_features; ++f) is_used |= features[f].key == key;

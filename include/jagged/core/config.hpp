@@ -87,6 +87,13 @@
 #define JAGGED_NOINLINE __attribute__((noinline))
 #define JAGGED_SET_UP JAGGED_DEFERRED JAGGED_NOINLINE
 
+// The same for what a kernel shares, where a call would cost a GPU registers.
+#ifdef JAGGED_DEVICE_CODE
+#define JAGGED_HOST_NOINLINE
+#else
+#define JAGGED_HOST_NOINLINE JAGGED_NOINLINE
+#endif
+
 // Has clang warn if an accessor's result outlives the temporary owner that it came from.
 #if defined(__clang__) && !defined(__CUDACC__)
 #define JAGGED_LIFETIMEBOUND [[clang::lifetimebound]]

@@ -97,9 +97,11 @@ class OutOfMemory : public std::bad_alloc {
 
 namespace detail {
 
+JAGGED_SET_UP std::string error_text(MessageParts parts) { return printable(join(parts)); }
+
 template <class Error>
 [[noreturn]] JAGGED_COLD JAGGED_NOINLINE void throw_joined(MessageParts parts) {
-  throw Error(printable(join(parts)));
+  throw Error(error_text(parts));
 }
 
 template <class Error, class... Parts>

@@ -60,10 +60,11 @@ class HostResource final : public MemoryResource<Host> {
 };
 
 /// The allocator of host owners that are made without an executor.
-JAGGED_NOINLINE inline Allocator<Host> host_allocator() {
+JAGGED_NOINLINE inline const Allocator<Host>& host_allocator() {
   // Never destroyed, so its owners need not count their shares.
-  static MemoryResource<Host>* const resource = new HostResource;
-  return {{std::shared_ptr<const void>(), resource}};
+  static const auto* const allocator =
+      new Allocator<Host>{{std::shared_ptr<const void>(), new HostResource}};
+  return *allocator;
 }
 
 }  // namespace jagged

@@ -4,7 +4,7 @@
 #include <jagged/core/detail/scratch_arena.hpp>
 #include <jagged/core/detail/shared.hpp>
 #include <jagged/core/executor.hpp>
-#include <jagged/cpu/simd.hpp>
+#include <jagged/cpu/detail/tuning.hpp>
 #include <jagged/cpu/threads.hpp>
 
 namespace jagged {
@@ -34,6 +34,7 @@ struct State {
   cpu::Simd simd;
   Allocator<Host> results;
   ScratchArena<Host> scratch;
+  tuning::Memory memory = tuning::this_processors_memory();
   Index skipped = 0;
   std::uint64_t localities[256] = {};  // see locality.hpp
 };
@@ -96,6 +97,11 @@ class Executor : detail::cpu_backend::Primitives {
  private:
   friend void count_skipped_ids(const Executor& exec, Index count) {
     __atomic_fetch_add(&exec.state_->skipped, count, __ATOMIC_RELAXED);
+  }
+
+  // Tests assign to it.
+  friend detail::cpu_backend::tuning::Memory& memory_tuning(const Executor& exec) {
+    return exec.state_->memory;
   }
 
   friend std::uint64_t* locality_slot(const Executor& exec, std::uint8_t slot) {

@@ -181,9 +181,11 @@ class TableView {
  private:
   friend struct detail::Access;
 
+  JAGGED_NOINLINE TableView copy() const { return *this; }
+
   template <class T>
-  JAGGED_NOINLINE TableView with(T TableView::* field, T value) const {
-    TableView changed = *this;
+  TableView with(T TableView::* field, T value) const {
+    TableView changed = copy();
     changed.*field = std::move(value);
     return changed;
   }

@@ -1,7 +1,7 @@
 // What a back end's pooled lookup is given.
 #pragma once
 
-#include <jagged/backend/detail/index_array.hpp>
+#include <jagged/backend/bag_offsets.hpp>
 #include <jagged/backend/feature.hpp>
 #include <jagged/backend/inverse.hpp>
 
@@ -64,7 +64,7 @@ struct PooledArgs {
   }
 
   JAGGED_HOST_DEVICE bool is_bag(Index begin, Index end) const {
-    return 0 <= begin && begin <= end && end <= num_ids;
+    return is_range(begin, end, num_ids);
   }
 };
 

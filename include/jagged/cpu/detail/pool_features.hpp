@@ -70,7 +70,7 @@ JAGGED_DEFERRED class PooledLookup {
     const Index first = offset(run.first_bag + place.bag);
     const Index last = offset(run.first_bag + run.bags);
     const Index end =
-        lesser(first + prefetch_distance(feature, last - offset(run.first_bag)), last);
+        lesser(first + prefetch_distance(exec_, feature, last - offset(run.first_bag)), last);
     const Index bytes = row_bytes(feature);
     const IndexArray ids = args_.ids_of(feature);
     for (Index i = first; i < end; ++i) {
@@ -85,11 +85,9 @@ JAGGED_DEFERRED class PooledLookup {
     Index ahead = first.feature;  // in a small batch, the prefetches run several features ahead
     for (Index f = first.feature; f < end; ++f) {
       const Index first_bag = f == first.feature ? first.bag : 0;
-      for (Index bytes = 0;
-           ahead < end && ahead <= f + 8 && bytes < tuning::memory().lookup_bytes;) {
-        bytes += prefetch_start({ahead, ahead == f ? first_bag : 0});
-        ++ahead;
-      }
+      Index bytes_left = memory_tuning(exec_).lookup_bytes;
+      for (; ahead < end && ahead <= f + 8 && bytes_left > 0; ++ahead)
+        bytes_left -= prefetch_start({ahead, ahead == f ? first_bag : 0});
       const BagRun run = args_.run(f);
       pool_feature(f, run, first_bag, f == last.feature ? last.bag : run.bags);
     }
@@ -103,22 +101,23 @@ JAGGED_DEFERRED class PooledLookup {
   /// Pools the bags `[first, last)`, with the way of prefetching that has been the faster.
   void pool_feature(Index f, const BagRun& run, Index first, Index last) {
     const BoundFeature& feature = args_.features[f];
-    const Index all_ids = count_ids(run, 0, run.bags), far = prefetch_distance(feature, all_ids);
+    const Index all_ids = count_ids(run, 0, run.bags),
+                ahead = prefetch_distance(exec_, feature, all_ids);
     const bool has_one_way = is_quantized(feature.format) || args_.weights != nullptr;
-    if (far == 0 || has_one_way || all_ids < tuning::raced_feature_ids)
-      return pool_bags(feature, run, first, last, far, false);
+    if (ahead == 0 || has_one_way || all_ids < tuning::raced_feature_ids)
+      return pool_bags(feature, run, first, last, ahead, false);
 
     Locality locality(exec_, feature.table, f);
     const Index ids = count_ids(run, first, last), eighth = (last - first) / 8;
     if (ids < tuning::raced_task_ids || eighth == 0 || !locality.takes_turn())
-      return pool_bags(feature, run, first, last, far, locality.is_cached());
+      return pool_bags(feature, run, first, last, ahead, locality.is_cached());
 
     // The way for cached rows gets only a quarter, as it loses much if they are not. That is in the
     // middle, as the caches grow warmer during a call.
     const Index borders[] = {first, first + 3 * eighth, first + 5 * eighth, last};
     Index times[4] = {nanoseconds_now()};
     for (int part = 0; part < 3; ++part) {
-      pool_bags(feature, run, borders[part], borders[part + 1], far, part == 1);
+      pool_bags(feature, run, borders[part], borders[part + 1], ahead, part == 1);
       times[part + 1] = nanoseconds_now();
     }
     const auto share = [](Index part, Index whole) {
@@ -137,8 +136,6 @@ JAGGED_DEFERRED class PooledLookup {
         (ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first);
     if (cached) ahead = tuning::cached_prefetch_rows;
     if (ids <= ahead) ahead = 0;  // prefetch_start had them all
-    const Index step =
-        ahead > 0 ? bags_per_pass(exec_.simd(), feature, last - first, ids) : tuning::bags_per_pass;
     const Index out_stride = run.out_stride * kernels_.out_bytes;
     std::byte* const out = static_cast<std::byte*>(args_.out) + run.out_offset * kernels_.out_bytes;
     const bool streaming = streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
@@ -149,14 +146,20 @@ JAGGED_DEFERRED class PooledLookup {
     tile.weights = args_.weights;
     tile.mean = feature.mean;
     tile.cached = cached;
+    tile.whole_rows = memory_tuning(exec_).whole_rows && exec_.simd() == cpu::Simd::avx2;
     tile.prefetch_rows = ahead;
     tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
     tile.prefetch_out_end = out + prefetching_bags * out_stride;
 
+    tile.one_id_each = ids == last - first;  // a guess, until each pass has read its offsets
+    const bool few_bags = ahead > 0 && !takes_whole_rows(feature.format, tile);
+    const Index step =
+        few_bags ? bags_per_pass(exec_, feature, last - first, ids) : tuning::bags_per_pass;
     for (; first < last; first += step) {
       const auto bags = static_cast<int>(lesser(last - first, step));
-      if (!read_offsets(run.first_bag + first, bags, offsets))
-        return report_offsets(feature, run, first);
+      const Lengths lengths = read_offsets(run.first_bag + first, bags, offsets);
+      if (lengths == Lengths::bad) return report_offsets(feature, run, first);
+      tile.one_id_each = lengths == Lengths::all_one;
       const Index bad_ids =
           kernels_.pool(exec_, feature.format, tile, bags, out + first * out_stride);
       if (bad_ids > 0 && !feature.mapped)
@@ -168,25 +171,30 @@ JAGGED_DEFERRED class PooledLookup {
     }
   }
 
-  /// Copies the offsets of some bags, and returns whether they are ranges of the ids. It gathers
-  /// the sign of each offset and each length, in blocks of a fixed size, which -O2 turns into
+  enum class Lengths : std::uint8_t { bad, all_one, other };
+
+  /// Copies and checks the offsets of some bags, in blocks of a fixed size, which -O2 turns into
   /// vectors.
-  bool read_offsets(Index first, int bags, Index* __restrict offsets) const {
+  Lengths read_offsets(Index first, int bags, Index* __restrict offsets) const {
     return (args_.offsets + first).visit([&]<class Offset>(const Offset* __restrict given) {
-      using Bits = std::make_unsigned_t<Offset>;
-      Bits signs = static_cast<Bits>(offsets[0] = given[0]);
-      const auto read = [&](Index i) {
-        offsets[i] = given[i];
-        signs |= Bits(given[i]) | (Bits(given[i]) - Bits(given[i - 1]));
+      using Word = std::make_unsigned_t<Offset>;
+      RangeCheck<Offset> check(args_.num_ids);
+      Word not_one = 0;
+      const auto read = [&](Index bag) {
+        offsets[bag] = given[bag];
+        check.add(given[bag], given[bag + 1]);
+        not_one |= (Word(given[bag + 1]) - Word(given[bag])) ^ 1;
       };
-      Index i = 1;
-      for (; i + 7 <= bags; i += 8) {
-        prefetch_stream(given + i);
+      Index bag = 0;
+      for (; bag + 8 <= bags; bag += 8) {
+        prefetch_stream(given + bag);
         JAGGED_UNROLL_BY_4
-        for (Index k = 0; k < 8; ++k) read(i + k);
+        for (Index k = 0; k < 8; ++k) read(bag + k);
       }
-      for (; i <= bags; ++i) read(i);
-      return static_cast<Offset>(signs) >= 0 && given[bags] <= args_.num_ids;
+      for (; bag < bags; ++bag) read(bag);
+      offsets[bags] = given[bags];
+      if (!check.passed()) return Lengths::bad;
+      return not_one == 0 ? Lengths::all_one : Lengths::other;
     });
   }
 

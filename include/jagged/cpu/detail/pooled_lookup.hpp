@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
+#include <jagged/backend/id_slots.hpp>
 #include <jagged/cpu/detail/primitives.hpp>
 #include <jagged/cpu/simd/targets.hpp>
 
@@ -18,12 +19,12 @@ inline Index row_bytes(const BoundFeature& feature) {
 }
 
 /// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
-inline Index prefetch_distance(const BoundFeature& feature, Index ids) {
+inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& feature, Index ids) {
   const Index table_bytes = feature.rows * feature.row_stride;
   const Index lines_or_rows = lesser(table_bytes / cache_line + 1, feature.rows);
   if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
     return 0;
-  const tuning::Memory& memory = tuning::memory();
+  const tuning::Memory& memory = memory_tuning(exec);
   const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
   return memory.rows_in(bytes, row_bytes(feature));
 }
@@ -33,10 +34,11 @@ inline int tile_width(cpu::Simd simd) {
 }
 
 /// For a table that is not in cache.
-inline Index bags_per_pass(cpu::Simd simd, const BoundFeature& feature, Index bags, Index ids) {
-  const tuning::Memory& memory = tuning::memory();
+inline Index bags_per_pass(const cpu::Executor& exec, const BoundFeature& feature, Index bags,
+                           Index ids) {
+  const tuning::Memory& memory = memory_tuning(exec);
   const bool wide = row_bytes(feature) >= memory.wide_row_bytes;
-  const bool shares_lines = is_quantized(feature.format) && feature.dim > tile_width(simd);
+  const bool shares_lines = is_quantized(feature.format) && feature.dim > tile_width(exec.simd());
   if (!wide && !shares_lines) return tuning::bags_per_pass;
   const Index rows = wide ? memory.wide_rows_per_pass : memory.quantized_rows_per_pass;
   return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, tuning::bags_per_pass);
@@ -44,12 +46,32 @@ inline Index bags_per_pass(cpu::Simd simd, const BoundFeature& feature, Index ba
 
 /// All of a feature's columns, with no weights and no prefetches. `offsets` is filled for each
 /// pass.
-inline PoolTile tile_of(const BoundFeature& f, IndexArray ids, Index* offsets, Index out_stride,
-                        bool streaming) {
-  return {f.table, f.row_stride, f.rows, f.dim, f.scales, ids, offsets, out_stride, streaming};
+inline PoolTile tile_of(const BoundFeature& feature, IndexArray ids, const Index* offsets,
+                        Index out_stride, bool streaming) {
+  return {.table = feature.table,
+          .row_stride = feature.row_stride,
+          .rows = feature.rows,
+          .width = feature.dim,
+          .scales = feature.scales,
+          .ids = ids,
+          .offsets = offsets,
+          .out_stride = out_stride,
+          .streaming = streaming};
 }
 
-/// Pools all columns, as many at a time as the registers hold. The tile is moved along them and
+/// Pools as many of the columns that are left as one kernel takes, and sets the tile's width to
+/// that.
+template <class Row, class Id, class Out, class Target>
+void pool_next_columns(Target target, PoolTile& tile, Index left) {
+  if constexpr (requires { pool_rows<Row, Id, Out>(target, tile); }) {
+    tile.width = lesser(left, most_whole_columns);
+    if (takes_whole_rows(format_of<Row>, tile)) return pool_rows<Row, Id, Out>(target, tile);
+  }
+  tile.width = lesser<Index>(left, Target::tile_width);
+  pool<Row, Id, Out>(target, tile);
+}
+
+/// Pools all columns. The tile is moved along them and
 /// back, as a copy of one that was just written would stall.
 template <class Row, class Id, class Out>
 void pool_columns(cpu::Simd simd, PoolTile& tile) {
@@ -57,9 +79,8 @@ void pool_columns(cpu::Simd simd, PoolTile& tile) {
   const Index width = tile.width;
   with_target(simd, [&]<class Target>(Target target) {
     for (Index left = width; left > 0; left -= tile.width) {
-      tile.width = lesser<Index>(left, Target::tile_width);
       tile.bad_ids = 0;
-      pool<Row, Id, Out>(target, tile);
+      pool_next_columns<Row, Id, Out>(target, tile, left);
       // An empty table may be null.
       if (tile.rows > 0) tile.table += value_bytes(format_of<Row>, tile.width);
       tile.out += tile.width * size_of<Out>;
@@ -100,10 +121,8 @@ struct PoolKernels {
   decltype(&check_fp16_row) check;  // or null
 };
 
-/// Null where there is none.
-JAGGED_DEFERRED FindRows row_finder(const cpu::Executor& exec) {
-  return with_target(exec.simd(), [](auto target) { return row_finder(target); });
-}
+/// Null where there is none. Defined in simd/id_maps/targets.hpp.
+JAGGED_DEFERRED FindRows row_finder(const cpu::Executor& exec);
 
 static_assert(HasRowFinder<cpu::Executor>);
 

@@ -22,8 +22,10 @@ class SegmentWriter {
   static constexpr Index longest_short = tuning::short_segment_bytes;
   static_assert(longest_short <= longest_mask);
 
-  SegmentWriter(CopyUnit padding, bool streaming)
-      : padding_{padding.low, padding.high}, streaming_(streaming) {}
+  SegmentWriter(CopyUnit padding, bool streaming, Index least_streamed)
+      : padding_{padding.low, padding.high},
+        streaming_(streaming),
+        least_streamed_(least_streamed) {}
 
   /// Orders what has bypassed the cache before later writes.
   void finish() const {
@@ -100,7 +102,7 @@ class SegmentWriter {
         from += cache_line, later.from += cache_line;
       }
     };
-    if (streaming_ && bytes >= tuning::memory().streaming_segment_bytes) {
+    if (streaming_ && bytes >= least_streamed_) {
       const auto head = static_cast<Index>(-address_of(to) % cache_line);
       if (head > 0) std::memcpy(to, from, to_size(head));
       to += head, bytes -= head, from += Copying ? head : head % vector;
@@ -139,18 +141,21 @@ class SegmentWriter {
 
   Vector padding_;
   bool streaming_;
+  Index least_streamed_;
 };
 
 template <class Segments>
 struct CopyRange {
   CopyArgs<Segments> args;
+  Index least_streamed;  // the bytes of a segment
 
   void operator()(Index first, Index last, Faults faults) const {
     constexpr Index longest = SegmentWriter::longest_short;
     const Segments segments = args.segments;  // locals, which the stores cannot alias
     const Index count = args.count;
     const SegmentWriter writer(args.style.padding,
-                               segments[count] - segments[0] >= tuning::streaming_bytes);
+                               segments[count] - segments[0] >= tuning::streaming_bytes,
+                               least_streamed);
     const std::uintptr_t end = address_of(args.style.readable_end);
     const std::uintptr_t readable = end - lesser<std::uintptr_t>(end, longest);
     // Later segments of this range mend what one that starts this early writes beyond its end.
@@ -197,8 +202,8 @@ struct CopyRange {
 template <class Segments>
 void run_segmented_copy(const cpu::Executor& exec, const CopyArgs<Segments>& args) {
   const Index first = args.segments[0], unit = args.style.unit;
-  const auto copy_units = [=, range = CopyRange<Segments>{args}](Index from, Index to,
-                                                                 Faults faults) {
+  const CopyRange<Segments> range{args, memory_tuning(exec).streaming_segment_bytes};
+  const auto copy_units = [=](Index from, Index to, Faults faults) {
     range(first + from * unit, first + to * unit, faults);
   };
   for_each_range(exec, greater<Index>(args.segments[args.count] - first, 0) / unit, copy_units,

@@ -15,7 +15,8 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
   const Index shift = list.shift(f), out_stride = args.out_stride * kernels.out_bytes;
   Index offsets[tuning::bags_per_pass + 1];
   PoolTile tile = tile_of(feature, list.ids_of(feature), offsets, out_stride, streaming);
-  tile.prefetch_rows = prefetch_distance(feature, list.starts[f + 1] - list.starts[f]);
+  tile.one_id_each = true;
+  tile.prefetch_rows = prefetch_distance(exec, feature, list.starts[f + 1] - list.starts[f]);
   if (tile.prefetch_rows > 0)
     tile.prefetch_end = greater<Index>(last + shift - tile.prefetch_rows, 0);
   for (; first < last; first += tuning::bags_per_pass) {

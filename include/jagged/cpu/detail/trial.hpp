@@ -25,9 +25,9 @@ JAGGED_SET_UP bool all_fit(const float* first, Index count, Format format) {
 
 /// Tries the runs `[first, last)`. `widen(row, to)` gives a row's weights as floats, and `copies`
 /// has room for each run's row with all its states.
-JAGGED_SET_UP void try_runs(const BackwardArgs& args, UpdateRuns update, StateCounts states,
-                            const Stretch& stretch, int first, int last, float* sums, Index pitch,
-                            float* copies,
+JAGGED_SET_UP void try_runs(const tuning::Memory& memory, const BackwardArgs& args,
+                            UpdateRuns update, StateCounts states, const Stretch& stretch,
+                            int first, int last, float* sums, Index pitch, float* copies,
                             FunctionRef<const float*(const std::byte*, float*)> widen) {
   const BoundTable& table = args.terms.tables[stretch.table];
   const TableState& state = args.states[stretch.table];
@@ -38,7 +38,7 @@ JAGGED_SET_UP void try_runs(const BackwardArgs& args, UpdateRuns update, StateCo
   };
 
   Index rows[tuning::chunk_terms];
-  const Index ahead = rows_ahead(dim * size_of<float> * (1 + states.elements));
+  const Index ahead = memory.update_rows(dim * size_of<float> * (1 + states.elements));
   for (Index run = first; run < last; ++run) {
     const Index i = rows[run] = run - first, later = lesser<Index>(run + ahead, stretch.runs - 1);
     prefetch(table.row(stretch.rows[later]), 0, dim * element_bytes(table.format));
@@ -55,8 +55,8 @@ JAGGED_SET_UP void try_runs(const BackwardArgs& args, UpdateRuns update, StateCo
 
   const BoundTable copied{bytes_of(copies), count,       dim * size_of<float>, 0,
                           table.dim,        Format::fp32};
-  update(args, stretch, {copied, {elements, dim, plane, scalars}, rows, 0}, first, last, sums,
-         pitch);
+  update(args, stretch, {copied, {elements, dim, plane, scalars}, rows, 0, memory}, first, last,
+         sums, pitch);
 
   const Index state_floats = states.elements * plane + states.scalars * count;
   if (all_fit(copies, plane, table.format) && all_fit(elements, state_floats, Format::fp32)) return;

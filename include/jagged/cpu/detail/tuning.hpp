@@ -17,6 +17,10 @@ inline constexpr int most_shares = 32;
 /// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
 
+/// Whole rows are added as many at a time as are prefetched, so that they are still in L1 for their
+/// next tile; but no fewer than this, which repay the loads and stores of the sums.
+inline constexpr Index least_piece_rows = 12;
+
 /// A table that fits in L2, and whose rows (or lines, if those are fewer) are each used this often
 /// in a call, is not prefetched.
 inline constexpr Index prefetch_table_bytes = 512 << 10;
@@ -88,10 +92,13 @@ struct Memory {
   Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
+  // Whether rows of several tiles are instead pooled whole, a bag at a time. Only with AVX2.
+  bool whole_rows = false;
 
   Index rows_in(Index bytes, Index row_bytes) const {
     return clamped(bytes / row_bytes, prefetch_min_rows, max_rows);
   }
+  Index update_rows(Index row_bytes) const { return rows_in(update_bytes, row_bytes); }
 };
 
 inline constexpr Memory usual_memory;
@@ -105,9 +112,10 @@ inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
                                          .wide_row_bytes = 1536,
                                          .wide_rows_per_pass = 8,
                                          .quantized_rows_per_pass = 16,
-                                         .streaming_segment_bytes = 16 << 10};
+                                         .streaming_segment_bytes = 16 << 10,
+                                         .whole_rows = true};
 
-inline const Memory& memory() {
+inline const Memory& this_processors_memory() {
 #ifdef JAGGED_X86
   // AMD's first with AVX-512 is the Zen 4.
   if (cpu::best_simd() != cpu::Simd::avx512 && __builtin_cpu_is("amd")) return early_zen_memory;

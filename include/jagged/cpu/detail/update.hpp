@@ -50,6 +50,7 @@ JAGGED_DEFERRED void resolve(const BackwardArgs& shared, Index t, Index first, I
   const Terms terms = shared.terms;  // locals, which the stores cannot alias
   const GradientRows gradient = shared.gradient;
   const Index first_serial = terms.tables[t].first_serial;
+  const Index* const words = terms.words.as<Index>() + first;  // always wide on the host
   stretch.table = t;
   stretch.first = first;
   stretch.num_partials = 0;
@@ -62,7 +63,8 @@ JAGGED_DEFERRED void resolve(const BackwardArgs& shared, Index t, Index first, I
       stretch.rows[runs] = row;  // kept only if a run begins here, which no branch could predict
       stretch.starts[runs] = i;
       runs += row != std::exchange(before, row) ? 1 : 0;
-      stretch.addends[i] = {gradient.row(terms[first + i].source), terms[first + i].factor};
+      const auto term = bit_cast<Term>(words[i]);
+      stretch.addends[i] = {gradient.row(term.source), term.factor};
     }
   });
   stretch.runs = runs;
@@ -82,7 +84,8 @@ JAGGED_DEFERRED void sum_gradient(const cpu::Executor& exec, const BackwardArgs&
                       args.terms.tables[stretch.table].dim,
                       args.gradient.limit * args.loss_scale(),
                       sums,
-                      pitch};
+                      pitch,
+                      memory_tuning(exec)};
   with_floating(args.gradient.format, [&](auto element) {
     with_target(exec.simd(), [&](auto target) { sum_runs(target, element, given); });
   });
@@ -93,7 +96,7 @@ JAGGED_DEFERRED void update_stretch(const cpu::Executor& exec, const BackwardArg
                                     float* workspace) {
   const BoundTable& table = args.terms.tables[stretch.table];
   const RunRows rows{table, args.states != nullptr ? args.states[stretch.table] : TableState{},
-                     stretch.rows, stretch.runs};
+                     stretch.rows, stretch.runs, memory_tuning(exec)};
   const Index dim = table.dim;
   const Index pitch = round_up(dim, cache_line / size_of<float>);
   const auto batch = static_cast<int>(batch_runs(pitch));
@@ -109,7 +112,7 @@ JAGGED_DEFERRED void update_stretch(const cpu::Executor& exec, const BackwardArg
       update(args, stretch, rows, first, last, sums, pitch);
       continue;
     }
-    try_runs(args, update, states, stretch, first, last, sums, pitch,
+    try_runs(rows.memory, args, update, states, stretch, first, last, sums, pitch,
              workspace + workspace_floats(args.terms), [&](const std::byte* row, float* spare) {
                return with_target(exec.simd(), [&](auto target) {
                  return as_floats(target, row, table.format, dim, spare);
@@ -206,7 +209,8 @@ JAGGED_DEFERRED void run_dots(const cpu::Executor& exec, const DotArgs& args) {
         args.out[i] = 0;
         if (row == table->rows) continue;
         const Index bytes = table->dim * element_bytes(table->format);
-        const Index later = terms.serials[lesser(i + rows_ahead(bytes), last - 1)];
+        const Index ahead = memory_tuning(exec).update_rows(bytes);
+        const Index later = terms.serials[lesser(i + ahead, last - 1)];
         if (in_range(later - table->first_serial, table->rows))
           prefetch_any_row(table->row(later - table->first_serial), 0, 0, bytes);
         args.out[i] =

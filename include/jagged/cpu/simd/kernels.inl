@@ -12,10 +12,14 @@ struct Target {
   static constexpr int tile_width = max_tile_width;
 };
 
-#include <jagged/cpu/simd/embeddings/pool.inl>
+// Each group uses those above it.
+#include <jagged/cpu/simd/embeddings/tile.inl>
 #include <jagged/cpu/simd/sum_bags.inl>
 
+#include <jagged/cpu/simd/embeddings/bag_sum.inl>
 #include <jagged/cpu/simd/lanes/pack.inl>
+
+#include <jagged/cpu/simd/embeddings/pool.inl>
 #include <jagged/cpu/simd/embeddings/sum_terms.inl>
 
 #include <jagged/cpu/simd/embeddings/row.inl>

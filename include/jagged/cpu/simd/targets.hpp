@@ -2,10 +2,9 @@
 #pragma once
 
 #include <jagged/backend/detail/rounding.hpp>
-#include <jagged/backend/id_slots.hpp>
 #include <jagged/cpu/simd/embeddings/chunk.hpp>
-#include <jagged/cpu/simd/lanes/intrinsics.hpp>
 #include <jagged/cpu/simd/embeddings/tiles.hpp>
+#include <jagged/cpu/simd/lanes/intrinsics.hpp>
 
 // Wherever JAGGED_TARGET is nothing or one of these.
 #define JAGGED_AVX2 __attribute__((target("avx2,fma,f16c")))
@@ -26,8 +25,6 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes/portable.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
-
-inline FindRows row_finder(Target /*target*/) { return nullptr; }
 }  // namespace portable
 #undef JAGGED_TARGET
 
@@ -45,8 +42,7 @@ inline constexpr bool is_last_resort = false;
 
 #include <jagged/cpu/simd/kernels.inl>
 
-using MapLanes = NarrowMapLanes;
-#include <jagged/cpu/simd/embeddings/find_rows.inl>
+#include <jagged/cpu/simd/embeddings/pool_rows.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
 
@@ -61,8 +57,6 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes/avx512.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
-
-#include <jagged/cpu/simd/embeddings/find_rows.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET
 

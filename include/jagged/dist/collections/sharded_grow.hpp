@@ -8,7 +8,7 @@ namespace jagged {
 namespace detail {
 
 struct Moves {
-  Messages near;
+  Messages in_space;
   Messages apart;
 };
 
@@ -43,7 +43,7 @@ Moves plan_moves(const Exec& exec, const ShardLayout& before, const ShardLayout&
       const Index rows = lesser(source.origin.row + source.rows, needs(target).last) - first;
       for (std::size_t p = 0; rows > 0 && p < held.size(); ++p) {
         const Index bytes = (rows - 1) * held[p].row_stride() + held[p].cols();
-        Messages& messages = p < apart ? moves.apart : moves.near;
+        Messages& messages = p < apart ? moves.apart : moves.in_space;
         if (source.rank == self)
           messages.send(target.rank, held[p].row(first - source.origin.row).data(), bytes);
         if (target.rank == self)
@@ -64,7 +64,7 @@ void grow_shards(const Exec& exec, ShardedParts<Space>& tables, TrainingState<Sp
   std::optional<GrownStates<Space>> states;
   Shared<ReplicaGradient<Space>> new_replicas;
   OldBand<Space> band;
-  std::optional<Transfers<Space>> near, apart;
+  std::optional<Transfers<Space>> in_space, apart;
   agree(exec, comm, "grow", "their collection, table or rows", [&](Proposal& proposal) {
     require_own(tables, &state);
     proposal.shared.add(tables.identity, name, rows);
@@ -92,11 +92,11 @@ void grow_shards(const Exec& exec, ShardedParts<Space>& tables, TrainingState<Sp
         before.placement() == Placement::device ? 0 : 1 + states->place().element_states;
     Moves moves = plan_moves(exec, *tables.layout, *bigger->layout, t, comm.rank(), before,
                              to_size(planes_apart), band);
-    near.emplace(exec, comm, std::move(moves.near), Space{});
+    in_space.emplace(exec, comm, std::move(moves.in_space), Space{});
     apart.emplace(exec, comm, std::move(moves.apart), Host{});
   });
   if (!bigger) return;
-  if (near) near->start(exec).wait(exec);
+  if (in_space) in_space->start(exec).wait(exec);
   if (apart) apart->start(exec).wait(exec);
   agree_on_success(exec, comm, "grow", [&] {
     if (own < 0) return;

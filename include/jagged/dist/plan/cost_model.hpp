@@ -161,16 +161,16 @@ JAGGED_DEFERRED class CostModel {
     // An id map is searched to admit, to look up and to step. Its ids travel in 64 bits.
     if (table.id_map) seconds += 3 * ids * real(search_bytes) / machines_.device_bandwidth;
     const double input_bytes = (table.id_map ? 8 : 4) * ids + 4 * own_bags;
-    const double near = (node - 1) / ranks / machines_.intra_node_bandwidth;
-    const double far = (ranks - node) / ranks / machines_.inter_node_bandwidth;
+    const double within_node = (node - 1) / ranks / machines_.intra_node_bandwidth;
+    const double between_nodes = (ranks - node) / ranks / machines_.inter_node_bandwidth;
     if (replicated) {
-      seconds += 2 * dense_bytes * (near + far);
+      seconds += 2 * dense_bytes * (within_node + between_nodes);
     } else if (sharding == Sharding::table_row_wise && table.pooling != Pooling::none) {
-      seconds +=
-          input_bytes * (near + far) +
-          2 * output_bytes * ((node - 1) / node / machines_.intra_node_bandwidth + far / node);
+      seconds += input_bytes * (within_node + between_nodes) +
+                 2 * output_bytes *
+                     ((node - 1) / node / machines_.intra_node_bandwidth + between_nodes / node);
     } else {
-      seconds += (input_bytes + 2 * output_bytes) * (near + far);
+      seconds += (input_bytes + 2 * output_bytes) * (within_node + between_nodes);
     }
     Index near_bytes = 4 * needs(t).row_states;  // of each row, on the device in any case
     for (const Index bytes : ledger_bytes(table.id_map, job_.track_changes)) near_bytes += bytes;

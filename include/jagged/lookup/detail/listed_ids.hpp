@@ -29,8 +29,7 @@ struct CountIds {
     if (f == 0 && first == 0 && list.reports_falling_keys(faults)) return true;
     Index bad = end_bag;
     for (Index bag = first_bag + first; bag < lesser(first_bag + last, end_bag); bag += Step) {
-      const Index begin = list.offsets[bag], end = list.offsets[bag + 1];
-      if (begin < 0 || begin > end || end > list.num_ids) bad = lesser(bad, bag);
+      if (!is_range(list.offsets[bag], list.offsets[bag + 1], list.num_ids)) bad = lesser(bad, bag);
     }
     if (bad == end_bag) return false;
     report_bad_offsets(faults, feature, bad, bad - first_bag, list.offsets[bad],
@@ -140,7 +139,7 @@ struct VisitListedBags {
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Stride<1> /*stride*/,
                                      Faults faults) const {
     begin(first);
-    const IdList ids = list;  // locals, which the stores cannot alias
+    const IdList ids = list;  // locals, which the stores cannot alias even if this is not inlined
     const Op visit = op;
     for (Index f = ids.feature_of(first); f < ids.num_features && first < last; ++f) {
       const Index stop = lesser(last, ids.starts[f + 1]);

@@ -27,15 +27,13 @@ struct VisitMappedRuns {
   const std::int32_t* tables;  // [use][key]
   Op op;
 
-  JAGGED_HOST_DEVICE Index operator[](Index key) const { return list.offset(list.first_bag(key)); }
-
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
     if (first == 0) list.reports_falling_keys(faults);
     for (Index use = quotient(first, list.num_ids); use * list.num_ids < last; ++use) {
       const Index start = use * list.num_ids, end = last - start;
       Index at = greater<Index>(first - start, 0);
-      for (Index key = first_above(*this, Index{1}, keys + 1, at) - 1; key < keys; ++key) {
-        const Extent feature{(*this)[key], (*this)[key + 1]};
+      for (Index key = list.key_of(at, keys); key < keys; ++key) {
+        const Extent feature{list.first_id(key), list.first_id(key + 1)};
         const MappedRun run{tables[use * keys + key], start, feature, greater(at, feature.first),
                             lesser(end, feature.last)};
         if (run.table >= 0 && run.first < run.last) {

@@ -122,21 +122,16 @@ struct Bounds {
   Index capacity;
 
   JAGGED_HOST_DEVICE bool is_range(Extent extent) const {
-    return 0 <= extent.first && extent.first <= extent.last && extent.last <= capacity;
+    return detail::is_range(extent.first, extent.last, capacity);
   }
 
   /// Whether a Stride's block of bags all are.
   template <int Step>
   JAGGED_HOST_DEVICE bool are_ranges(Index first_bag) const {
-    using Word = std::make_unsigned_t<Offset>;
-    const auto most = static_cast<Word>(lesser<Index>(capacity, ~Word{0} >> 1));
     const Offset* const at = offsets + first_bag;
-    Word signs = 0;  // the top bit shows any fault
-    for (int i = 0; i < Stride<Step>::block; ++i) {
-      const auto begin = static_cast<Word>(at[i * Step]), end = static_cast<Word>(at[i * Step + 1]);
-      signs |= begin | end | (end - begin) | (most - end);
-    }
-    return static_cast<Offset>(signs) >= 0;
+    RangeCheck<Offset> check(capacity);
+    for (int i = 0; i < Stride<Step>::block; ++i) check.add(at[i * Step], at[i * Step + 1]);
+    return check.passed();
   }
 
   /// The values of `count` bags, or none if their offsets lie.

@@ -74,10 +74,11 @@ JAGGED_SET_UP void exchange_on_host(const RowExchanges& all, Index first, Index 
     std::uint8_t* const own = cache.cached + one.slot * cache.row_bytes;
     const auto moves = [&](Index row, bool out) {
       if (row < 0) return true;
-      std::uint8_t* const far = cache.backing + row * cache.row_bytes;
+      std::uint8_t* const backing = cache.backing + row * cache.row_bytes;
       if (cache.file == nullptr)
-        return std::memcpy(out ? far : own, out ? own : far, to_size(cache.row_bytes)), true;
-      const int error = cache.file->transfer(out, far, own, cache.row_bytes);
+        return std::memcpy(out ? backing : own, out ? own : backing, to_size(cache.row_bytes)),
+               true;
+      const int error = cache.file->transfer(out, backing, own, cache.row_bytes);
       if (error != 0 && replace(failure.error, 0, error))
         failure.table = one.table, failure.wrote = out;
       return error == 0;

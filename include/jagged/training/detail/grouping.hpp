@@ -28,7 +28,21 @@ struct WriteTerms {
     // Read only if there are maps, as a GPU has no register to spare for its copy.
     const BoundFeature& stored = list.features[at.feature];
     const IndexArray ids = list.rows.as<void>() != nullptr ? list.ids_of(stored) : list.ids;
-    for (Index entry = at.first; entry < at.last; ++entry) {
+    Index entry = at.first;
+#ifndef JAGGED_DEVICE_CODE
+    // The usual bag, whose terms share one word, takes a loop with no other choices in it.
+    if (pooled && weights == nullptr && !out.serials.is_wide() && out.words.is_wide()) {
+      const auto word = bit_cast<Index>(Term{static_cast<std::uint32_t>(source), share});
+      ids.visit([&](const auto* typed) {
+        for (; entry < at.last && in_range(typed[entry + at.shift], rows); ++entry) {
+          out.serials.as<std::int32_t>()[entry] =
+              static_cast<std::int32_t>(first_serial + typed[entry + at.shift]);
+          out.words.as<Index>()[entry] = word;
+        }
+      });
+    }
+#endif
+    for (; entry < at.last; ++entry) {
       const Index position = entry + at.shift;
       Index row = ids[position];
       if (!in_range(row, rows)) [[unlikely]] {

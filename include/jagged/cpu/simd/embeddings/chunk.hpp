@@ -34,6 +34,7 @@ struct RunSums {
   float limit;  // of each element of the gradient, or 0
   float* sums;
   Index pitch;
+  const tuning::Memory& memory;
 };
 
 /// The rows that some runs update: a table's own, or in a trial, copies.
@@ -42,16 +43,12 @@ struct RunRows {
   TableState state;
   const Index* rows;  // of each run
   Index known;        // how many of those may be prefetched
+  const tuning::Memory& memory;
 };
 
 /// Applies a rule to the runs `[first, last)`, whose sums lie a pitch apart. The row before `sums`
 /// is scratch. Behind a pointer, so that only this is compiled for each rule.
 using UpdateRuns = void (*)(const BackwardArgs& args, const Stretch& stretch, const RunRows& rows,
                             int first, int last, float* sums, Index pitch);
-
-inline Index rows_ahead(Index row_bytes) {
-  const tuning::Memory& memory = tuning::memory();
-  return memory.rows_in(memory.update_bytes, row_bytes);
-}
 
 }  // namespace jagged::detail::cpu_backend

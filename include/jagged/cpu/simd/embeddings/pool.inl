@@ -1,63 +1,52 @@
 // Pools one tile of columns of some bags.
 //
-// Mapping: the tile lives in registers as two halves of `Side` columns, one at its start and one
-//          at its end. They overlap unless the width is 2 x Side, so any width is loaded and stored
-//          as whole vectors, with no mask and nothing outside the row.
 // Bound:   memory latency for large tables, hence the prefetches; loads per cycle for small ones.
-// Loads:   a row's vectors are read from the outside in. Read in order, they would set the
-//          hardware prefetching past the row's end, and waste bandwidth.
-// Order:   each column is summed in the order of the ids. A quantized table's biases are summed
-//          apart, as one scalar, and added last.
+//          Each instruction also counts while waiting, as fewer rows then fit in the core's window.
+// Order:   see bag_sum.inl.
 // Bad ids: add nothing and are counted; the caller finds out which they were.
-
-/// Vector `v` of those in a tile's two halves. Codes are not yet scaled.
-template <int Side, class Row, int N = lanes_for(Side, max_lanes)>
-JAGGED_TARGET_INLINE typename Lanes<N>::Vector load_vector(const Row* const* halves, int v) {
-  const Row* const half = halves[v * N / Side];
-  const int col = v * N % Side;
-  if constexpr (N == 1 && Quantized<Row>) {
-    return stored_value<Row>(half, col);
-  } else {
-    return Lanes<N>::load(half + col / values_per_element<Row>);
-  }
-}
-
-/// Adds a tile of one row, with no weight or scale.
-template <int Side, class Row, class Vector, int... V>
-JAGGED_TARGET_INLINE void add_row(Vector* sum, const Row* row, Index width,
-                                  std::integer_sequence<int, V...> /*vectors*/) {
-  constexpr int lanes = lanes_for(Side, max_lanes), order[] = {outside_in(V, sizeof...(V))...};
-  // At 16 lanes a vector that the second half covers costs more than a branch around it.
-  constexpr int spare = lanes == 16 && Side > lanes ? Side / lanes - 1 : -1;
-  const Row* const halves[] = {row, row + (width - Side)};
-  ((order[V] == spare && width <= 2 * Side - lanes
-        ? void()
-        : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
-   ...);
-}
-
-JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) {
-  if (all.wide) return all[row];
-  const Index at = row * all.stride;
-  return {Lanes<1>::load(reinterpret_cast<const Half*>(all.scales + at)),
-          Lanes<1>::load(reinterpret_cast<const Half*>(all.biases + at))};
-}
 
 /// Whether one loop serves with and without weights and prefetches. Decoding hides two branches,
 /// and a tile of three columns is too rare to repay more code.
 template <class Row, int Side>
 inline constexpr bool one_loop = Quantized<Row> || is_last_resort || Side == 2;
 
-/// `Prefetch` is that of whole rows, to L2. Not inlined, so that it has the registers to itself.
-template <int Side, bool Weighted, bool Prefetch, class Row, class Id, class Out,
-          bool ByQuarters = false, int... V>
-JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
-    PoolTile& tile, [[maybe_unused]] std::integer_sequence<int, V...> vectors) {
-  constexpr int lanes = lanes_for(Side, max_lanes);
-  constexpr int per_side = Side / lanes;
+template <int Side, class Out>
+JAGGED_TARGET_INLINE void prefetch_output(const PoolTile& tile, const std::byte* out, Index width) {
+  if (address_of(out) < address_of(tile.prefetch_out_end))
+    prefetch_row<2 * Side, Out>(out, tile.out_stride, tuning::prefetch_output_rows, width);
+}
+
+/// For bags of one id each, with no weights.
+template <int Side, class Row, class Id, class Out, int... V>
+JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& given,
+                                               std::integer_sequence<int, V...> vectors) {
+  const PoolTile tile = given;  // a local, which the stores cannot alias
+  const Id* const ids = tile.ids.template as<Id>();
+  const Id* const end = ids + *tile.offsets_end;
+  std::byte* out = tile.out;
+  for (const Id* at = ids + *tile.offsets; at < end; ++at, out += tile.out_stride) {
+    prefetch_stream(at);
+    prefetch_output<Side, Out>(tile, out, tile.width);
+    if (at < ids + tile.prefetch_end)
+      prefetch_row<2 * Side, Row>(tile.table, tile.row_stride, at[tile.prefetch_rows], tile.width);
+    TileVector<Side> sum[sizeof...(V)] = {};
+    if (const Index id = *at; in_range(id, tile.rows)) [[likely]] {
+      const auto* const row = reinterpret_cast<const Row*>(tile.table + id * tile.row_stride);
+      add_row<Side>(sum, row, tile.width, vectors);
+    } else {
+      ++given.bad_ids;
+    }
+    store_tile<Side>(reinterpret_cast<Out*>(out), tile.width, sum, tile.streaming, vectors);
+  }
+}
+
+/// Not inlined, so that it has the registers to itself.
+template <int Side, PoolLoop Loop, class Row, class Id, class Out, int... V>
+JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
+                                             std::integer_sequence<int, V...> vectors) {
   constexpr int packing = values_per_element<Row>;
-  using L = Lanes<lanes>;
-  [[maybe_unused]] constexpr int order[] = {outside_in(V, sizeof...(V))...};
+  constexpr bool in_cache = Loop == PoolLoop::in_cache, weighted = Loop == PoolLoop::weighted;
+  constexpr bool by_quarters = Loop == PoolLoop::by_quarters;
 
   // There are too few registers for all of the tile, so the rest is read where it is needed.
   // A spill among stores that bypass the cache would cost a Zen 3 a fifth of its speed.
@@ -70,13 +59,11 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
   const Id* at = ids + tile.offsets[0];
   std::byte* out = tile.out;
   for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
-    Out* const to = reinterpret_cast<Out*>(out);
-    if (address_of(out) < address_of(tile.prefetch_out_end))
-      prefetch_row<2 * Side, Out>(to, tile.out_stride, tuning::prefetch_output_rows, width);
-    typename L::Vector sum[sizeof...(V)] = {};
-    [[maybe_unused]] float bias = 0;
+    prefetch_output<Side, Out>(tile, out, width);
+    TileVector<Side> sum[sizeof...(V)] = {};
+    float bias = 0;
     const Id* const end = tile.ids.template as<Id>() + bag[1];
-    if constexpr (!Prefetch) {
+    if constexpr (in_cache) {
       // For `tile.cached`. A prefetch costs as much as a load, so only a row's first line gets one.
       if (end <= prefetch_end) {
         for (; at < end; ++at) {
@@ -87,12 +74,12 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
           add_row<Side>(sum, reinterpret_cast<const Row*>(table + id * row_stride), width, vectors);
         }
       }
+      align_loop();
     }
-    if constexpr (!Prefetch) align_loop();
-    for (; at < end; at = Prefetch ? opaque(at + 1) : at + 1) {
-      if constexpr (Prefetch) prefetch_stream(at);
-      if constexpr (Weighted) prefetch_stream(weights + (at - ids));
-      if (Prefetch && at < prefetch_end) [[likely]] {
+    for (; at < end; at = in_cache ? at + 1 : opaque(at + 1)) {
+      if constexpr (!in_cache) prefetch_stream(at);
+      if constexpr (weighted) prefetch_stream(weights + (at - ids));
+      if (!in_cache && at < prefetch_end) [[likely]] {
         const Index later = at[tile.prefetch_rows];
         prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
         if constexpr (Quantized<Row>) prefetch_scales(scales, later);
@@ -103,42 +90,20 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(
         continue;
       }
       const Row* const row = reinterpret_cast<const Row*>(table + id * row_stride);
-      [[maybe_unused]] const Row* const halves[] = {row, row + (width - Side) / packing};
       if constexpr (Quantized<Row>) {
         ScaleAndBias own = load_scaling(scales, id);
         if (weights != nullptr) own = {own.scale * weights[at - ids], own.bias * weights[at - ids]};
         bias += own.bias;
-        if constexpr (ByQuarters) {
-          ((sum[V] += own.scale * L::load_quarter(halves[V / per_side], V % per_side)), ...);
-        } else {
-          ((sum[order[V]] += own.scale * load_vector<Side>(halves, order[V])), ...);
-        }
-      } else if constexpr (Weighted || one_loop<Row, Side>) {
-        const float weight = Weighted || weights != nullptr ? weights[at - ids] : 1;
-        ((sum[order[V]] += weight * load_vector<Side>(halves, order[V])), ...);
+        add_scaled_row<Side, by_quarters>(sum, row, width, own.scale, vectors);
+      } else if constexpr (weighted || one_loop<Row, Side>) {
+        const float weight = weighted || weights != nullptr ? weights[at - ids] : 1;
+        add_scaled_row<Side>(sum, row, width, weight, vectors);
       } else {
         add_row<Side>(sum, row, width, vectors);
       }
     }
-    if constexpr (ByQuarters) {
-      L::join_quarters(sum);
-      L::join_quarters(sum + per_side);
-    } else if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
-      ((sum[V] = L::in_order(Row{}, sum[V])), ...);
-    }
-    if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
-    if (tile.mean && bag[1] - bag[0] > 1) [[unlikely]] {
-      const float scale = 1.0f / static_cast<float>(bag[1] - bag[0]);
-      ((sum[V] *= scale), ...);
-    }
-    Out* const to_halves[] = {to, opaque(to + (width - Side))};
-    if constexpr (std::is_same_v<Out, float> && Side * size_of<float> * 2 >= cache_line) {
-      if (tile.streaming) {
-        (L::stream(to_halves[V / per_side] + V % per_side * lanes, sum[V]), ...);
-        continue;
-      }
-    }
-    (L::store(to_halves[V / per_side] + V % per_side * lanes, sum[V]), ...);
+    finish_bag<Side, by_quarters, Row>(tile, bag, sum, bias, reinterpret_cast<Out*>(out), width,
+                                       vectors);
   }
 }
 
@@ -153,20 +118,24 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
     constexpr int most = next == 2 ? 3 : 2 * next;  // four columns fill a vector
     if (tile.width <= most) return pool<Row, Id, Out, next>(Next{}, tile);
   }
-  constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
-  if constexpr (Side == 4 * max_lanes &&
-                requires(Row* row) { Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0); }) {
-    // Quarters are summed up to 4096 times too large, for which only fp16 scales always leave room.
+  constexpr auto vectors = tile_vectors<Side>;
+  if constexpr (has_quarters<Side, Row>) {
     if (tile.weights == nullptr && !tile.scales.wide)
-      return pool_tile<Side, false, true, Row, Id, Out, true>(tile, vectors);
+      return pool_tile<Side, PoolLoop::by_quarters, Row, Id, Out>(tile, vectors);
   }
   if constexpr (one_loop<Row, Side>) {
-    return pool_tile<Side, false, true, Row, Id, Out>(tile, vectors);
+    return pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
   } else {
-    // Weighted bags always prefetch: a fourth variant would not repay its compile time.
-    if (tile.weights != nullptr) return pool_tile<Side, true, true, Row, Id, Out>(tile, vectors);
-    return tile.prefetch_rows > 0 && !tile.cached
-               ? pool_tile<Side, false, true, Row, Id, Out>(tile, vectors)
-               : pool_tile<Side, false, false, Row, Id, Out>(tile, vectors);
+    // Weighted bags always prefetch: another loop would not repay its compile time.
+    if (tile.weights != nullptr)
+      return pool_tile<Side, PoolLoop::weighted, Row, Id, Out>(tile, vectors);
+    // Nor would more widths of this one, whose time goes to memory.
+    constexpr int wider = std::bit_ceil(unsigned{Side});
+    if constexpr (Side > 1) {
+      if (tile.one_id_each) return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
+    }
+    if (!tile.from_memory())
+      return pool_tile<Side, PoolLoop::in_cache, Row, Id, Out>(tile, vectors);
+    return pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
   }
 }

@@ -1,6 +1,6 @@
 // Adds up rows of a gradient, each times its factor, and converts rows to and from fp32.
 //
-// Mapping: as in pool.inl, a tile of columns lives in registers as two halves that may overlap.
+// Mapping: a tile of columns at a time (tile.inl).
 // Order:   each column is summed in the order of the terms.
 
 /// Clamps, in the order that keeps a NaN.
@@ -12,12 +12,11 @@ JAGGED_TARGET_INLINE Vector within(Vector value, Vector high) {
 
 template <int Side, class G, int... V>
 JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
-                                 std::integer_sequence<int, V...> /*vectors*/) {
-  constexpr int lanes = lanes_for(Side, max_lanes), per_side = Side / lanes;
-  using L = Lanes<lanes>;
-  using Vector = typename L::Vector;
-  const auto [addends, starts, runs, dim, limit, sums, pitch] = given;  // stores cannot alias these
-  const Index ahead = rows_ahead(width * size_of<G>);
+                                 std::integer_sequence<int, V...> vectors) {
+  using Vector = TileVector<Side>;
+  // Locals, which the stores cannot alias.
+  const auto [addends, starts, runs, dim, limit, sums, pitch, memory] = given;
+  const Index ahead = memory.update_rows(width * size_of<G>);
   const Vector high = limit - Vector{};
   for (Index run = 0, i = starts[0]; run < runs; ++run) {
     Vector sum[sizeof...(V)] = {};
@@ -33,19 +32,16 @@ JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
         ((sum[V] += factor * load_vector<Side>(halves, V)), ...);
       }
     } while (++i < end);
-    float* const to = sums + run * pitch + col;
-    float* const to_halves[] = {to, opaque(to + (width - Side))};
-    (L::store(to_halves[V / per_side] + V % per_side * lanes, sum[V]), ...);
+    store_tile<Side>(sums + run * pitch + col, width, sum, false, vectors);
   }
 }
 
 /// Sums the columns from `col`.
 template <int Side = max_tile_width / 2, class G>
 JAGGED_TARGET void sum_runs(Target target, G element, const RunSums& given, Index col = 0) {
-  constexpr auto vectors = std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>();
   while (given.dim - col > (Side > 1 ? Side : 0)) {
     const Index width = lesser<Index>(given.dim - col, 2 * Side);
-    sum_runs_tile<Side, G>(given, col, width, vectors);
+    sum_runs_tile<Side, G>(given, col, width, tile_vectors<Side>);
     col += width;
   }
   if constexpr (Side > 1) {

@@ -26,12 +26,39 @@ struct PoolTile {
   std::byte* out = nullptr;
   const float* weights = nullptr;
   bool mean = false;
+  bool one_id_each = false;
+  bool whole_rows = false;  // see tuning::Memory
   bool cached = false;      // the rows are in L2 or L3, so only their first lines are prefetched
   Index prefetch_rows = 0;  // how many ids ahead
   Index prefetch_end = 0;   // the ids from this position on prefetch nothing
   const std::byte* prefetch_out_end = nullptr;  // a bag before this prefetches a later one's output
   Index bad_ids = 0;                            // as the kernel counts them
+
+  bool from_memory() const { return prefetch_rows > 0 && !cached; }
 };
+
+/// The loops that pool a tile. All but the first prefetch all of its lines, to L2.
+enum class PoolLoop : std::uint8_t { in_cache, in_memory, weighted, by_quarters };
+
+/// Whole rows are pooled in AVX2's tiles, and so many columns at most: their sums lie on the stack.
+inline constexpr Index whole_rows_tile = 64;
+inline constexpr Index most_whole_columns = 1024;
+
+/// Whether each row holds its own scale and bias, in fp16 and side by side.
+inline bool has_fused_scales(const PoolTile& tile) {
+  const RowScales& scales = tile.scales;
+  return !scales.wide && scales.stride == tile.row_stride &&
+         address_of(scales.biases) == address_of(scales.scales) + sizeof(Half) &&
+         address_of(scales.scales) - address_of(tile.table) + to_size(tile.row_stride) <
+             2 * to_size(tile.row_stride);
+}
+
+/// Whether `pool_rows` suits the tile better than a pass over the bags for each part of it.
+inline bool takes_whole_rows(Format format, const PoolTile& tile) {
+  if (!tile.whole_rows || tile.width < whole_rows_tile) return false;
+  if (is_quantized(format)) return tile.weights == nullptr && has_fused_scales(tile);
+  return tile.width > 2 * whole_rows_tile && tile.from_memory() && !tile.one_id_each;
+}
 
 /// Hides how an address was made, or g++ would spend a register on each that it can derive from it.
 template <class T>

@@ -28,7 +28,7 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
   const Index* const rows = given.rows;
   const Format format = args.format(table);
   const Index dim = table.dim, row_bytes = dim * element_bytes(format);
-  const Index ahead = rows_ahead(row_bytes + dim * size_of<float> * elements);
+  const Index ahead = given.memory.update_rows(row_bytes + dim * size_of<float> * elements);
   const float unscale = 1 / args.loss_scale();
   float* const widened = sums - pitch;
   const auto place_of = [&](Index run) {

@@ -1,7 +1,6 @@
 // Gathers the rows of a Criteo text file into batches.
 #pragma once
 
-#include <cmath>
 #include <cstdio>
 
 #include <jagged/io/criteo/detail/layout.hpp>
@@ -109,9 +108,10 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   }
 
   /// `log(1 + count)`. Nearly all counts are small.
+  /// The builtin is the C library's logf, without the parsing of <cmath>.
   float log_after(std::int64_t count) const {
     return count < std::ssize(small_logs_) ? small_logs_[to_size(count)]
-                                           : std::log(static_cast<float>(1 + count));
+                                           : __builtin_logf(static_cast<float>(1 + count));
   }
 
   Matrix<float> take_dense() const {

@@ -74,9 +74,9 @@ ChangedRows read_changed_rows(const Exec& exec, const TableView<SpaceFor<Exec>>&
     if constexpr (on_host<Space>) {
       move_rows(exec, from, to, rows, /*scatters=*/false);
     } else {
-      Matrix<std::uint8_t, Space> near(exec, count, to.cols(), uninitialized);
-      move_rows(exec, from, near, rows, /*scatters=*/false);
-      jagged::copy(exec, near, to);
+      Matrix<std::uint8_t, Space> gathered(exec, count, to.cols(), uninitialized);
+      move_rows(exec, from, gathered, rows, /*scatters=*/false);
+      jagged::copy(exec, gathered, to);
     }
   };
   if constexpr (on_host<Space>) {

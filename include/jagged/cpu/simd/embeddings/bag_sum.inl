@@ -1,0 +1,53 @@
+// What the loops that pool bags share.
+//
+// Order:   each column is summed in the order of the ids. A quantized table's biases are summed
+//          apart, as one scalar, and added last.
+
+JAGGED_TARGET_INLINE ScaleAndBias load_scaling(const RowScales& all, Index row) {
+  if (all.wide) return all[row];
+  const Index at = row * all.stride;
+  return {Lanes<1>::load(reinterpret_cast<const Half*>(all.scales + at)),
+          Lanes<1>::load(reinterpret_cast<const Half*>(all.biases + at))};
+}
+
+/// Whether codes can be decoded by quarters. Those are summed up to 4096 times too large, for which
+/// only fp16 scales with no weights always leave room.
+template <int Side, class Row>
+inline constexpr bool has_quarters = Side == 4 * max_lanes && requires(const Row* row) {
+  Lanes<lanes_for(Side, max_lanes)>::load_quarter(row, 0);
+};
+
+/// Adds a tile of one row, times a weight or scale.
+template <int Side, bool ByQuarters = false, bool InOrder = false, class Row, int... V>
+JAGGED_TARGET_INLINE void add_scaled_row(TileVector<Side>* sum, const Row* row, Index width,
+                                         float scale,
+                                         std::integer_sequence<int, V...> /*vectors*/) {
+  const Row* const halves[] = {row, row + (width - Side) / values_per_element<Row>};
+  if constexpr (ByQuarters) {
+    ((sum[V] += scale * Lanes<lanes_for(Side, max_lanes)>::load_quarter(halves[V / 4], V % 4)),
+     ...);
+  } else {
+    constexpr int order[] = {(InOrder ? V : outside_in(V, sizeof...(V)))...};
+    ((sum[order[V]] += scale * load_vector<Side>(halves, order[V])), ...);
+  }
+}
+
+/// Turns the sums of a bag's rows into its output. `bag` points to its offsets.
+template <int Side, bool ByQuarters, class Row, class Out, int... V>
+JAGGED_TARGET_INLINE void finish_bag(const PoolTile& tile, const Index* bag, TileVector<Side>* sum,
+                                     [[maybe_unused]] float bias, Out* to, Index width,
+                                     std::integer_sequence<int, V...> vectors) {
+  using L = Lanes<lanes_for(Side, max_lanes)>;
+  if constexpr (ByQuarters) {
+    L::join_quarters(sum);
+    L::join_quarters(sum + 4);
+  } else if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
+    ((sum[V] = L::in_order(Row{}, sum[V])), ...);
+  }
+  if constexpr (Quantized<Row>) ((sum[V] += bias), ...);
+  if (tile.mean && bag[1] - bag[0] > 1) [[unlikely]] {
+    const float scale = 1.0f / static_cast<float>(bag[1] - bag[0]);
+    ((sum[V] *= scale), ...);
+  }
+  store_tile<Side>(to, width, sum, tile.streaming, vectors);
+}

@@ -1,0 +1,128 @@
+// The CPU's loops for particular bags and processors, each beside a plain sum.
+#include "support/reference.hpp"
+#include "support/tables.hpp"
+
+namespace cpu_pool_loops_test {
+
+using namespace jagged;
+using namespace test;
+namespace tuning = jagged::detail::cpu_backend::tuning;
+
+/// Tuned for any processor, whichever this is.
+Exec each_tuned_executor() {
+  Exec exec = each_executor();
+  const bool usual = GENERATE(true, false);
+  memory_tuning(exec) = usual ? tuning::usual_memory : tuning::early_zen_memory;
+  return exec;
+}
+
+constexpr Index table_rows = 150;
+
+/// Its sums are exact.
+Rows<float> random_table(reference::Random& random, Index dim) {
+  Rows<float> table(table_rows, std::vector<float>(dim));
+  for (auto& row : table) std::generate(row.begin(), row.end(), [&] { return random.exact(); });
+  return table;
+}
+
+Rows<Index> random_bags(reference::Random& random, Index count, Index length) {
+  Rows<Index> bags(count, std::vector<Index>(length));
+  for (auto& bag : bags)
+    std::generate(bag.begin(), bag.end(), [&] { return random.below(table_rows); });
+  return bags;
+}
+
+Batch batch_of(const Rows<Index>& bags) {
+  return Batch::from_lengths({"k"}, reference::flatten(bags), reference::lengths(bags));
+}
+
+template <class T>
+void check_sums(const Exec& exec, reference::Random& random, Index dim, const Rows<Index>& bags) {
+  CAPTURE(dim);
+  const Rows<float> table = random_table(random, dim);
+  Placed<T> placed(exec, table, dim, 1, 3);
+  Placed<float> out(exec, Rows<float>(bags.size()), dim, 1, 2);
+  const Batch batch = batch_of(bags);
+  const Plan<T> plan(exec, {{placed.view(), "t"}}, {{"k", 0}}, batch.keys());
+  pooled_lookup(exec, plan, batch, out.view());
+  Rows<float> expected;
+  for (const auto& bag : bags) {
+    const auto sum = reference::pool(table, dim, bag, {}, false);
+    expected.emplace_back(sum.begin(), sum.end());
+  }
+  CHECK(to_rows(exec, out.view()) == expected);
+  CHECK(out.guards_intact(exec));
+}
+
+TEST_CASE("bags of one id, at every kind of width, and among bags that only average one") {
+  const Exec exec = each_tuned_executor();
+  reference::Random random(1);
+  Rows<Index> bags = random_bags(random, 2 * tuning::bags_per_pass + 9, 1);
+  bags[tuning::bags_per_pass + 3].push_back(5);
+  bags[tuning::bags_per_pass + 70].clear();
+  for (const Index dim : {1, 3, 4, 7, 9, 16, 17, 32, 33, 48, 49, 65, 96, 97, 113, 128, 131, 400}) {
+    check_sums<float>(exec, random, dim, bags);
+    check_sums<Half>(exec, random, dim, bags);
+  }
+}
+
+TEST_CASE("wide rows that are prefetched, in bags of one piece and of several") {
+  const Exec exec = each_tuned_executor();
+  reference::Random random(2);
+  // Too few ids to reuse the rows.
+  Rows<Index> bags;
+  for (const Index length : {5, 0, 18, 19, 1, 100, 0, 49, 2})
+    bags.push_back(random_bags(random, 1, length)[0]);
+  for (const Index dim : {24, 64, 128, 129, 192, 385, 1024, 1030, 1100, 1200}) {
+    check_sums<float>(exec, random, dim, bags);
+    check_sums<Half>(exec, random, dim, bags);
+  }
+}
+
+TEST_CASE("wide rows give the same bits, however the processor is tuned") {
+  const Exec exec = each_executor();
+  const Index dim = GENERATE(64, 200, 1100);
+  const Pooling pooling = GENERATE(Pooling::sum, Pooling::mean);
+  const bool weighted = GENERATE(false, true);
+  reference::Random random(4);
+  Rows<Index> bags = random_bags(random, 3, 70);
+  bags[0][3] = bags[1][69] = -1;
+  const auto ids = reference::flatten(bags), lengths = reference::lengths(bags);
+  std::vector<float> weights(ids.size());
+  std::generate(weights.begin(), weights.end(), [&] { return random.exact(); });
+  const Batch batch = weighted ? Batch::from_lengths({"k"}, ids, lengths, weights) : batch_of(bags);
+
+  const EmbeddingBagCollection<float> drawn(exec, {{"k", table_rows, dim}});
+  const auto rows = drawn.weights("k");
+  const auto int8 = quantize(exec, rows, {Format::int8, ScaleLayout::fp16_first});
+  const auto int4 = quantize(exec, rows, {Format::int4, ScaleLayout::fp16_last});
+  const LookupPlan<AllFormats> plan(exec, {{rows, "fp32"}, int8, int4},
+                                    {{"k", 0, pooling}, {"k", 1, pooling}, {"k", 2, pooling}},
+                                    batch.keys(), BadIds::skip);
+  const auto pool_for = [&](const tuning::Memory& memory) {
+    memory_tuning(exec) = memory;
+    const auto pooled = to_rows(exec, pooled_lookup(exec, plan, batch).values());
+    CHECK(exec.take_skipped_id_count() == 6);
+    return pooled;
+  };
+  CHECK(pool_for(tuning::early_zen_memory) == pool_for(tuning::usual_memory));
+}
+
+TEST_CASE("bad ids among bags of one") {
+  const Exec exec = each_executor();
+  reference::Random random(3);
+  const Index dim = GENERATE(16, 200);
+  const Rows<float> table = random_table(random, dim);
+  Placed<float> placed(exec, table, dim);
+  const Batch batch = batch_of({{4}, {-1}, {9}, {table_rows}});
+  const Plan<float> plan(exec, {{placed.view(), "t"}}, {{"k", 0}}, batch.keys());
+  CHECK_ERROR(IndexError, pooled_lookup(exec, plan, batch), "sample 1, position 0", "id -1 ");
+
+  const Plan<float> skipping(exec, {{placed.view(), "t"}}, {{"k", 0}}, batch.keys(), BadIds::skip);
+  const std::vector<float> zeros(dim);
+  CHECK(to_rows(exec, pooled_lookup(exec, skipping, batch).values()) ==
+        Rows<float>{table[4], zeros, table[9], zeros});
+  CHECK(exec.take_skipped_id_count() == 2);
+}
+
+}  // namespace cpu_pool_loops_test

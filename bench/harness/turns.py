@@ -19,7 +19,7 @@ TOLERANCE = 1.05
 SAMPLE_SECONDS, LEAST_TURNS, FULL_TURN_EVERY, CLOSE = 0.005, 8, 8, 1.25
 
 COLD_START_SECONDS = 0.03
-"""A longer call is changed little by what the caches held before it."""
+"""Calls that all take longer are changed little by what the caches held before them."""
 
 
 @dataclass(frozen=True)
@@ -75,23 +75,21 @@ class Turns:
         self._repeats = [math.ceil(SAMPLE_SECONDS / seconds) for seconds in once]
         # Untimed calls fill the caches with a contender's own memory, as in use. Else those that
         # share a table would find more of it there than one that has a copy to itself.
-        self._warm_ups = [
-            repeats if seconds < COLD_START_SECONDS else 0
-            for repeats, seconds in zip(self._repeats, once, strict=True)
-        ]
+        self._warms_up = min(once) < COLD_START_SECONDS
 
     def _sample(self, call: Call, repeats: int) -> float:
         numbers = list(itertools.islice(self._inputs, repeats))
         start = self._clock()
         for number in numbers:
             call(number)
-        return (self._clock() - start) / max(repeats, 1)
+        return (self._clock() - start) / repeats
 
     def take(self, among: Sequence[int] | None = None) -> None:
         """In a new order each time, so that none always follows the same one."""
         among = among or range(len(self._calls))
         for i in self._order.sample(among, len(among)):
-            self._sample(self._calls[i], self._warm_ups[i])
+            if self._warms_up:
+                self._sample(self._calls[i], self._repeats[i])
             self.times[i].append(self._sample(self._calls[i], self._repeats[i]))
 
     def median(self, call: int) -> float:

@@ -33,8 +33,10 @@ TEST_CASE_METHOD(Fixture, "unweighted sums are those of a plain fp32 loop, on an
   const auto simd =
       static_cast<cpu::Simd>(GENERATE(range(0, static_cast<int>(cpu::best_simd()) + 1)));
   for (const int threads : {1, 3, 8}) {
-    const auto pooled = tables.forward(
-        cpu::Executor({.threads = test::plain_threads(threads), .simd = simd}), batch);
+    namespace tuning = detail::cpu_backend::tuning;
+    const cpu::Executor exec({.threads = test::plain_threads(threads), .simd = simd});
+    memory_tuning(exec) = threads == 3 ? tuning::early_zen_memory : tuning::usual_memory;
+    const auto pooled = tables.forward(exec, batch);
     Index wrong = 0;
     for (const std::string& key : batch.keys()) {
       const auto weights = tables.weights(key);

@@ -52,6 +52,14 @@ void check_sums(const Exec& exec, reference::Random& random, Index dim, const Ro
   }
   CHECK(to_rows(exec, out.view()) == expected);
   CHECK(out.guards_intact(exec));
+
+  Placed<Half> narrow(exec, Rows<float>(bags.size()), dim, 1, 2);
+  pooled_lookup(exec, plan, batch, narrow.view());
+  for (auto& row : expected) {
+    for (float& sum : row) sum = Half(sum);
+  }
+  CHECK(to_rows(exec, narrow.view()) == expected);
+  CHECK(narrow.guards_intact(exec));
 }
 
 TEST_CASE("bags of one id, at every kind of width, and among bags that only average one") {

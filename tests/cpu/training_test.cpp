@@ -104,7 +104,8 @@ TEST_CASE("a step that runs out of scratch changes nothing") {
 
 TEST_CASE("a sequence's rows that are too many for the cache") {
   const cpu::Executor exec({.threads = test::plain_threads(2)});
-  constexpr Index dim = 48, count = detail::cpu_backend::tuning::streaming_bytes / (4 * dim) + 1;
+  const Index dim = GENERATE(48, 112, 208);
+  const Index count = detail::cpu_backend::tuning::streaming_bytes / (4 * dim) + 1;
   const EmbeddingCollection<float> tables(exec, {{"t", 97, dim}});
   std::vector<Index> ids(count);
   for (Index i = 0; i < count; ++i) ids[i] = i * i % 97;

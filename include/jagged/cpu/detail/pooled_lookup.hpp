@@ -71,8 +71,8 @@ void pool_next_columns(Target target, PoolTile& tile, Index left) {
   pool<Row, Id, Out>(target, tile);
 }
 
-/// Pools all columns. The tile is moved along them and
-/// back, as a copy of one that was just written would stall.
+/// Pools all columns. The tile is moved along them and back, as a copy of one that was just written
+/// would stall.
 template <class Row, class Id, class Out>
 void pool_columns(cpu::Simd simd, PoolTile& tile) {
   const std::byte* const table = tile.table;

@@ -92,7 +92,7 @@ struct Memory {
   Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
-  // Whether rows of several tiles are instead pooled whole, a bag at a time. Only with AVX2.
+  // Whether wide or quantized rows are instead pooled whole, a bag at a time. Only with AVX2.
   bool whole_rows = false;
 
   Index rows_in(Index bytes, Index row_bytes) const {

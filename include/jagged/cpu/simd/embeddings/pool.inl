@@ -129,10 +129,11 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
     // Weighted bags always prefetch: another loop would not repay its compile time.
     if (tile.weights != nullptr)
       return pool_tile<Side, PoolLoop::weighted, Row, Id, Out>(tile, vectors);
-    // Nor would more widths of this one, whose time goes to memory.
+    // Nor would more widths of this one. But halves that overlap would stream some lines twice.
     constexpr int wider = std::bit_ceil(unsigned{Side});
     if constexpr (Side > 1) {
-      if (tile.one_id_each) return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
+      if (tile.one_id_each && !tile.cached && (wider == Side || !tile.streaming))
+        return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
     }
     if (!tile.from_memory())
       return pool_tile<Side, PoolLoop::in_cache, Row, Id, Out>(tile, vectors);

@@ -11,7 +11,7 @@ using TileVector = typename Lanes<lanes_for(Side, max_lanes)>::Vector;
 
 template <int Side>
 inline constexpr std::make_integer_sequence<int, 2 * Side / lanes_for(Side, max_lanes)>
-    tile_vectors;
+    tile_vectors{};
 
 /// Vector `v` of those in a tile's two halves. Codes are not yet scaled.
 template <int Side, class Row, int N = lanes_for(Side, max_lanes)>

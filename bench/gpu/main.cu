@@ -1,10 +1,10 @@
 // Our side of the GPU benchmark.
-#include "cases/lookup.cuh"
-#include "cases/online.cuh"
-#include "cases/ops.cuh"
-#include "cases/sequence.cuh"
-#include "cases/train.cuh"
 #include "command.cuh"
+#include "subjects/lookup.cuh"
+#include "subjects/online.cuh"
+#include "subjects/ops.cuh"
+#include "subjects/sequence.cuh"
+#include "subjects/train.cuh"
 
 int main(int argc, char** argv) {
   bench::Cases cases = bench::lookup_cases();

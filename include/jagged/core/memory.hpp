@@ -36,6 +36,9 @@ struct Allocator {
   std::shared_ptr<MemoryResource<Space>> resource;
   /// The work in whose order it is taken and given back.
   StreamHandle stream = nullptr;
+
+  /// Out of line, or each temporary would bring its own copy of the code that drops a share.
+  JAGGED_NOINLINE ~Allocator() = default;
 };
 
 /// The default host memory: aligned to cache lines, and on huge pages from 2 MiB up, which spares

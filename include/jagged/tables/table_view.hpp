@@ -105,6 +105,13 @@ class TableView {
   template <class T, class Advice = detail::advice::keep_the_owner_in_a_variable>
   TableView(const Matrix<T, Space>&& temporary, std::string = {}) = delete;
 
+  /// Copies view the same rows. These are long, so they are kept out of line.
+  JAGGED_NOINLINE TableView(const TableView&) = default;
+  JAGGED_NOINLINE TableView(TableView&&) noexcept = default;
+  JAGGED_NOINLINE TableView& operator=(const TableView&) = default;
+  JAGGED_NOINLINE TableView& operator=(TableView&&) noexcept = default;
+  JAGGED_NOINLINE ~TableView() = default;
+
   /// This view, with the promise that the last row too may be read up to its stride.
   TableView padded() const { return with(&TableView::padded_, !is_quantized(format())); }
 
@@ -181,11 +188,9 @@ class TableView {
  private:
   friend struct detail::Access;
 
-  JAGGED_NOINLINE TableView copy() const { return *this; }
-
   template <class T>
   TableView with(T TableView::* field, T value) const {
-    TableView changed = copy();
+    TableView changed = *this;
     changed.*field = std::move(value);
     return changed;
   }

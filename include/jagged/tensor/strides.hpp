@@ -58,12 +58,7 @@ class Strides {
   }
 
   /// The uniform stride, or the largest of any key.
-  Index stride() const {
-    if (!is_variable()) return stride_;
-    Index largest = 0;
-    for (Index key = 0; key < num_keys_; ++key) largest = detail::greater(largest, stride(key));
-    return largest;
-  }
+  Index stride() const { return is_variable() ? largest_stride() : stride_; }
 
   Index stride(Index key) const { return first_bag(key + 1) - first_bag(key); }
   Index stride(Index key, Index rank) const {
@@ -90,6 +85,12 @@ class Strides {
  private:
   explicit Strides(Index num_keys, Index num_ranks, Index stride, detail::SharedList<Index> starts)
       : num_keys_(num_keys), num_ranks_(num_ranks), stride_(stride), starts_(std::move(starts)) {}
+
+  JAGGED_NOINLINE Index largest_stride() const {
+    Index largest = 0;
+    for (Index key = 0; key < num_keys_; ++key) largest = detail::greater(largest, stride(key));
+    return largest;
+  }
 
   Index num_keys_;
   Index num_ranks_;

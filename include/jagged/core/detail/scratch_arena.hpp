@@ -18,8 +18,8 @@ class ScratchArena final : public MemoryResource<Space> {
   /// Throws if the arena must not grow now.
   using GrowthCheck = void (*)(std::size_t bytes, StreamHandle stream);
 
-  explicit ScratchArena(Allocator<Space> upstream, GrowthCheck check_growth = nullptr)
-      : upstream_(std::move(upstream)), check_growth_(check_growth) {}
+  explicit ScratchArena(const Allocator<Space>& upstream, GrowthCheck check_growth = nullptr)
+      : upstream_(upstream), check_growth_(check_growth) {}
 
   ~ScratchArena() override {
     for (const Chunk& chunk : chunks()) {

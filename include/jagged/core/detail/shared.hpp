@@ -14,7 +14,7 @@ class Share {
       : owner_(object, destroy) {}
   JAGGED_NOINLINE Share(const Share& other) noexcept = default;
   Share(Share&&) noexcept = default;
-  Share& operator=(Share other) noexcept {
+  JAGGED_NOINLINE Share& operator=(Share other) noexcept {
     owner_.swap(other.owner_);
     return *this;
   }

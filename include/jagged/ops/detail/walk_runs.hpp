@@ -6,15 +6,12 @@
 
 namespace jagged::detail {
 
-/// Copies on to a whole step, if both sides have so many `spare` values, and so seldom branches on
-/// the size. The next runs mend that.
+inline constexpr Index short_step_bytes = 32;
+
+/// Copies on to a whole step, and so seldom branches on the size. The next runs mend that.
 template <class T>
-void copy_short_run(const T* from, T* to, Index size, Index spare) {
-  constexpr Index step = ceil_div<Index>(32, size_of<T>);
-  if (spare < step) [[unlikely]] {
-    for (Index i = 0; i < size; ++i) to[i] = from[i];
-    return;
-  }
+void copy_over(const T* from, T* to, Index size) {
+  constexpr Index step = ceil_div<Index>(short_step_bytes, size_of<T>);
   Index done = 0;
   do {
     std::memcpy(to + done, from + done, step * sizeof(T));
@@ -54,6 +51,9 @@ __attribute__((flatten)) bool walk_short_runs(Label label,
     Value* const out_values = result.values();
     float* const out_weights = result.weights();
     Offset* ends = result.offsets();
+    // Up to these ends, a step has room to run over.
+    const Index roomy_result = total - short_step_bytes,
+                roomy_source = bounds.capacity - short_step_bytes;
     Index at = *ends++ = 0;
     list([&](Index first_bag, Index bags) {
       const Offset* const from = bounds.offsets + first_bag;
@@ -64,11 +64,16 @@ __attribute__((flatten)) bool walk_short_runs(Label label,
         if (from[b] > from[b + 1]) refuse_run(bounds, label, first_bag, bags);
         *ends++ = static_cast<Offset>(static_cast<Word>(from[b + 1]) + shift);
       }
-      const Index size = lesser(run.size(), total - at);
-      const Index spare = lesser(total - at - size, bounds.capacity - run.last);
-      copy_short_run(values + run.first, out_values + at, size, spare);
-      if (weights != nullptr) copy_short_run(weights + run.first, out_weights + at, size, spare);
-      at += size;
+      if (at + run.size() <= roomy_result && run.last <= roomy_source) [[likely]] {
+        copy_over(values + run.first, out_values + at, run.size());
+        if (weights != nullptr) copy_over(weights + run.first, out_weights + at, run.size());
+        at += run.size();
+        return;
+      }
+      for (Index i = run.first; i < run.last && at < total; ++i, ++at) {
+        out_values[at] = values[i];
+        if (weights != nullptr) out_weights[at] = weights[i];
+      }
     });
   }
   return on_host<Space>;

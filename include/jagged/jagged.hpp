@@ -58,11 +58,13 @@ JAGGED_CRITEO(JAGGED_DECLARE)
 JAGGED_CALLS(JAGGED_DECLARE, cpu::Executor)
 JAGGED_CPU_PRIMITIVES(JAGGED_DECLARE)
 JAGGED_CPU_POOLING(JAGGED_DECLARE)
+JAGGED_CPU_CHUNKS(JAGGED_DECLARE)
 JAGGED_UPDATES(JAGGED_DECLARE, cpu_backend)
 #else  // what is compiled for every type that it takes, and so need not even be parsed
 #include <jagged/cpu/detail/pool_features.hpp>
 #include <jagged/cpu/detail/scan.hpp>
 #include <jagged/cpu/detail/sort.hpp>
+#include <jagged/cpu/detail/update_rows.hpp>
 #include <jagged/cpu/simd/id_maps/targets.hpp>
 #include <jagged/io/criteo/detail/text_batches.hpp>
 #endif

@@ -35,7 +35,9 @@ TEST_CASE_METHOD(Fixture, "unweighted sums are those of a plain fp32 loop, on an
   for (const int threads : {1, 3, 8}) {
     namespace tuning = detail::cpu_backend::tuning;
     const cpu::Executor exec({.threads = test::plain_threads(threads), .simd = simd});
-    memory_tuning(exec) = threads == 3 ? tuning::early_zen_memory : tuning::usual_memory;
+    memory_tuning(exec) = threads == 1   ? tuning::usual_memory
+                          : threads == 3 ? tuning::early_zen_memory
+                                         : tuning::late_zen_memory;
     const auto pooled = tables.forward(exec, batch);
     Index wrong = 0;
     for (const std::string& key : batch.keys()) {

@@ -11,8 +11,8 @@ namespace tuning = jagged::detail::cpu_backend::tuning;
 /// Tuned for any processor, whichever this is.
 Exec each_tuned_executor() {
   Exec exec = each_executor();
-  const bool usual = GENERATE(true, false);
-  memory_tuning(exec) = usual ? tuning::usual_memory : tuning::early_zen_memory;
+  memory_tuning(exec) =
+      GENERATE(tuning::usual_memory, tuning::early_zen_memory, tuning::late_zen_memory);
   return exec;
 }
 
@@ -68,7 +68,8 @@ TEST_CASE("bags of one id, at every kind of width, and among bags that only aver
   Rows<Index> bags = random_bags(random, 2 * tuning::bags_per_pass + 9, 1);
   bags[tuning::bags_per_pass + 3].push_back(5);
   bags[tuning::bags_per_pass + 70].clear();
-  for (const Index dim : {1, 3, 4, 7, 9, 16, 17, 32, 33, 48, 49, 65, 96, 97, 113, 128, 131, 400}) {
+  for (const Index dim :
+       {1, 3, 4, 7, 9, 16, 17, 32, 33, 48, 49, 65, 96, 97, 113, 128, 131, 256, 400}) {
     check_sums<float>(exec, random, dim, bags);
     check_sums<Half>(exec, random, dim, bags);
   }
@@ -81,7 +82,8 @@ TEST_CASE("wide rows that are prefetched, in bags of one piece and of several") 
   Rows<Index> bags;
   for (const Index length : {5, 0, 18, 19, 1, 100, 0, 49, 2})
     bags.push_back(random_bags(random, 1, length)[0]);
-  for (const Index dim : {24, 64, 128, 129, 192, 385, 1024, 1030, 1100, 1200}) {
+  for (const Index dim :
+       {24, 64, 100, 128, 129, 192, 255, 256, 257, 385, 513, 1024, 1030, 1100, 1200}) {
     check_sums<float>(exec, random, dim, bags);
     check_sums<Half>(exec, random, dim, bags);
   }
@@ -89,7 +91,7 @@ TEST_CASE("wide rows that are prefetched, in bags of one piece and of several") 
 
 TEST_CASE("wide rows give the same bits, however the processor is tuned") {
   const Exec exec = each_executor();
-  const Index dim = GENERATE(64, 200, 1100);
+  const Index dim = GENERATE(64, 128, 200, 256, 260, 1100);
   const Pooling pooling = GENERATE(Pooling::sum, Pooling::mean);
   const bool weighted = GENERATE(false, true);
   reference::Random random(4);
@@ -104,16 +106,43 @@ TEST_CASE("wide rows give the same bits, however the processor is tuned") {
   const auto rows = drawn.weights("k");
   const auto int8 = quantize(exec, rows, {Format::int8, ScaleLayout::fp16_first});
   const auto int4 = quantize(exec, rows, {Format::int4, ScaleLayout::fp16_last});
-  const LookupPlan<AllFormats> plan(exec, {{rows, "fp32"}, int8, int4},
-                                    {{"k", 0, pooling}, {"k", 1, pooling}, {"k", 2, pooling}},
-                                    batch.keys(), BadIds::skip);
+  const auto int2 = quantize(exec, rows, {Format::int2, ScaleLayout::fp16_first});
+  const LookupPlan<AllFormats> plan(
+      exec, {{rows, "fp32"}, int8, int4, int2},
+      {{"k", 0, pooling}, {"k", 1, pooling}, {"k", 2, pooling}, {"k", 3, pooling}}, batch.keys(),
+      BadIds::skip);
   const auto pool_for = [&](const tuning::Memory& memory) {
     memory_tuning(exec) = memory;
     const auto pooled = to_rows(exec, pooled_lookup(exec, plan, batch).values());
-    CHECK(exec.take_skipped_id_count() == 6);
+    CHECK(exec.take_skipped_id_count() == 8);
     return pooled;
   };
-  CHECK(pool_for(tuning::early_zen_memory) == pool_for(tuning::usual_memory));
+  const auto usual = pool_for(tuning::usual_memory);
+  CHECK(pool_for(tuning::early_zen_memory) == usual);
+  CHECK(pool_for(tuning::late_zen_memory) == usual);
+}
+
+TEST_CASE("wide rows whose output bypasses the cache") {
+  const Exec exec = each_executor();
+  memory_tuning(exec) = tuning::late_zen_memory;
+  const Index dim = GENERATE(144, 256, 400), length = GENERATE(1, 2);
+  const Index rows = tuning::prefetch_table_bytes / (4 * dim) + 1;
+  const Index samples = tuning::streaming_bytes / (4 * dim) + 1;
+  const EmbeddingBagCollection<float> tables(exec, {{"k", rows, dim}});
+  std::vector<Index> ids(samples * length);
+  for (Index i = 0; i < samples * length; ++i) ids[i] = i * i % rows;
+  const auto pooled =
+      tables.forward(exec, Batch::from_lengths({"k"}, ids, std::vector<Index>(samples, length)));
+  const auto weights = tables.weights("k");
+  const auto sums = pooled["k"];
+  Index wrong = 0;
+  for (Index sample = 0; sample < samples; ++sample) {
+    const float *first = &weights(ids[sample * length], 0), *sum = &sums(sample, 0);
+    const float* const last = &weights(ids[sample * length + length - 1], 0);
+    for (Index col = 0; col < dim; ++col)
+      wrong += sum[col] != (length == 1 ? first[col] : first[col] + last[col]) ? 1 : 0;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("bad ids among bags of one") {

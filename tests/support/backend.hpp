@@ -78,7 +78,7 @@ inline Exec each_thread_count() {
 }
 
 /// Repeats the test case on each instruction set of this processor, and on three threads. Whatever
-/// the processor, one of them is tuned for another kind than the rest.
+/// the processor, they are tuned for different kinds.
 inline Exec each_executor() {
   const int widest = static_cast<int>(jagged::cpu::best_simd());
   const int choice = GENERATE_COPY(range(0, widest + 2));
@@ -86,7 +86,9 @@ inline Exec each_executor() {
   UNSCOPED_INFO("instruction set: " << to_string(simd));
   Exec exec({.threads = plain_threads(choice > widest ? 3 : 1), .simd = simd});
   namespace tuning = jagged::detail::cpu_backend::tuning;
-  memory_tuning(exec) = choice == 1 ? tuning::early_zen_memory : tuning::usual_memory;
+  memory_tuning(exec) = choice == 1       ? tuning::early_zen_memory
+                        : choice > widest ? tuning::late_zen_memory
+                                          : tuning::usual_memory;
   return exec;
 }
 

@@ -63,6 +63,8 @@
     X(make_state<>) X(default_state<>) X(run_tasks<>) X(run_ranges<>) X(copy_bytes<>)              \
     X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>) }
 
+#define JAGGED_CPU_CHUNKS(X) namespace jagged::detail::cpu_backend { X(update_rows<>) }
+
 #define JAGGED_CPU_ROWS(X, Id)                                                                     \
     X(pool_columns<float, Id, float>) X(pool_columns<Half, Id, float>)                             \
     X(pool_columns<BFloat16, Id, float>) X(pool_columns<Int8, Id, float>)                          \

@@ -74,8 +74,13 @@ JAGGED_DEFERRED class PooledLookup {
     const Index bytes = row_bytes(feature);
     const IndexArray ids = args_.ids_of(feature);
     for (Index i = first; i < end; ++i) {
-      prefetch_any_row(feature.table, feature.row_stride, ids[i], bytes);
-      if (is_quantized(feature.format)) prefetch_scales(feature.scales, ids[i]);
+      const Index id = ids[i];
+      if (memory_tuning(exec_).to_l1) {
+        prefetch_any_row<Cache::l1>(feature.table, feature.row_stride, id, bytes);
+      } else {
+        prefetch_any_row(feature.table, feature.row_stride, id, bytes);
+      }
+      if (is_quantized(feature.format)) prefetch_scales(feature.scales, id);
     }
     return greater<Index>(end - first, 0) * bytes;
   }
@@ -132,8 +137,10 @@ JAGGED_DEFERRED class PooledLookup {
                                  Index last, Index ahead, bool cached) {
     if (first == last) return;  // and the output may be null
     const Index ids = count_ids(run, first, last);
+    const tuning::Memory& memory = memory_tuning(exec_);
     const bool prefetch_output =
-        (ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first);
+        memory.prefetches_output &&
+        ((ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first));
     if (cached) ahead = tuning::cached_prefetch_rows;
     if (ids <= ahead) ahead = 0;  // prefetch_start had them all
     const Index out_stride = run.out_stride * kernels_.out_bytes;
@@ -146,7 +153,8 @@ JAGGED_DEFERRED class PooledLookup {
     tile.weights = args_.weights;
     tile.mean = feature.mean;
     tile.cached = cached;
-    tile.whole_rows = memory_tuning(exec_).whole_rows && exec_.simd() == cpu::Simd::avx2;
+    tile.to_l1 = memory.to_l1;
+    tile.whole_tile = memory.to_l1 ? whole_rows_tile(exec_.simd()) : 0;
     tile.prefetch_rows = ahead;
     tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
     tile.prefetch_out_end = out + prefetching_bags * out_stride;

@@ -25,7 +25,8 @@ inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& fe
   if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
     return 0;
   const tuning::Memory& memory = memory_tuning(exec);
-  const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
+  Index bytes = feature.dim > tuning::most_narrow_columns ? memory.wide_bytes : memory.lookup_bytes;
+  if (is_quantized(feature.format)) bytes = memory.quantized_bytes;
   return memory.rows_in(bytes, row_bytes(feature));
 }
 

@@ -22,10 +22,8 @@ class SegmentWriter {
   static constexpr Index longest_short = tuning::short_segment_bytes;
   static_assert(longest_short <= longest_mask);
 
-  SegmentWriter(CopyUnit padding, bool streaming, Index least_streamed)
-      : padding_{padding.low, padding.high},
-        streaming_(streaming),
-        least_streamed_(least_streamed) {}
+  SegmentWriter(CopyUnit padding, bool streaming, const tuning::Memory& memory)
+      : padding_{padding.low, padding.high}, streaming_(streaming), memory_(memory) {}
 
   /// Orders what has bypassed the cache before later writes.
   void finish() const {
@@ -74,6 +72,7 @@ class SegmentWriter {
   /// Writes the bytes `[first, last)` of any segment, and prefetches as many at `later`.
   JAGGED_NOINLINE void write(const Segment& segment, Addresses later, Index first,
                              Index last) const {
+    if (!memory_.prefetches_output) later.to = address_of(segment.to);  // spares the loops a test
     const Index copied = clamped(segment.available, first, greater(first, last));
     if (copied - first > tuning::long_segment_bytes && !streaming_) {
       std::memcpy(segment.to + first, segment.from + first, to_size(copied - first));
@@ -102,7 +101,7 @@ class SegmentWriter {
         from += cache_line, later.from += cache_line;
       }
     };
-    if (streaming_ && bytes >= least_streamed_) {
+    if (streaming_ && bytes >= memory_.streaming_segment_bytes) {
       const auto head = static_cast<Index>(-address_of(to) % cache_line);
       if (head > 0) std::memcpy(to, from, to_size(head));
       to += head, bytes -= head, from += Copying ? head : head % vector;
@@ -141,21 +140,20 @@ class SegmentWriter {
 
   Vector padding_;
   bool streaming_;
-  Index least_streamed_;
+  const tuning::Memory& memory_;
 };
 
 template <class Segments>
 struct CopyRange {
   CopyArgs<Segments> args;
-  Index least_streamed;  // the bytes of a segment
+  const tuning::Memory& memory;
 
   void operator()(Index first, Index last, Faults faults) const {
     constexpr Index longest = SegmentWriter::longest_short;
     const Segments segments = args.segments;  // locals, which the stores cannot alias
     const Index count = args.count;
     const SegmentWriter writer(args.style.padding,
-                               segments[count] - segments[0] >= tuning::streaming_bytes,
-                               least_streamed);
+                               segments[count] - segments[0] >= tuning::streaming_bytes, memory);
     const std::uintptr_t end = address_of(args.style.readable_end);
     const std::uintptr_t readable = end - lesser<std::uintptr_t>(end, longest);
     // Later segments of this range mend what one that starts this early writes beyond its end.
@@ -202,7 +200,7 @@ struct CopyRange {
 template <class Segments>
 void run_segmented_copy(const cpu::Executor& exec, const CopyArgs<Segments>& args) {
   const Index first = args.segments[0], unit = args.style.unit;
-  const CopyRange<Segments> range{args, memory_tuning(exec).streaming_segment_bytes};
+  const CopyRange<Segments> range{args, memory_tuning(exec)};
   const auto copy_units = [=](Index from, Index to, Faults faults) {
     range(first + from * unit, first + to * unit, faults);
   };

@@ -7,12 +7,6 @@
 
 namespace jagged::detail::cpu_backend {
 
-/// How many states a rule has, for each weight and for each row.
-struct StateCounts {
-  Index elements;
-  Index scalars;
-};
-
 JAGGED_SET_UP bool all_fit(const float* first, Index count, Format format) {
   constexpr int block = 16;  // of a fixed size, which compilers vectorize
   int misfits = 0;

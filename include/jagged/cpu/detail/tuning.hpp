@@ -17,6 +17,9 @@ inline constexpr int most_shares = 32;
 /// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
 
+/// Rows of more columns than this gain by being pooled whole, where that can be done.
+inline constexpr Index most_narrow_columns = 128;
+
 /// Whole rows are added as many at a time as are prefetched, so that they are still in L1 for their
 /// next tile; but no fewer than this, which repay the loads and stores of the sums.
 inline constexpr Index least_piece_rows = 12;
@@ -65,8 +68,8 @@ inline constexpr Index reduce_tile_bytes = 64 << 10;
 /// A backward pass works in chunks of this many terms, whose addresses stay in L1.
 inline constexpr Index chunk_terms = 1024;
 
-/// The sums of this many bytes of rows are made, and stay in L1, before a rule is applied to them.
-inline constexpr Index update_batch_bytes = 8 << 10;
+/// The sums of up to this many bytes of rows are made, and stay in L1, before a rule is applied.
+inline constexpr Index most_batch_bytes = 8 << 10;
 
 /// A parallel scan reads its input twice, so it needs this many threads to gain.
 inline constexpr int scan_min_threads = 3;
@@ -80,10 +83,13 @@ inline constexpr Index streaming_bytes = 8 << 20;
 
 /// What differs between processors' paths to memory.
 struct Memory {
-  // How far the prefetches run ahead of a lookup, of one that decodes, and of a backward pass.
+  // How far the prefetches run ahead of a lookup, of one whose rows are not narrow, of one that
+  // decodes, and of a backward pass.
   Index lookup_bytes = 32 << 10;
+  Index wide_bytes = 32 << 10;
   Index quantized_bytes = 32 << 10;
   Index update_bytes = 24 << 10;
+  Index batch_bytes = most_batch_bytes;
   Index max_rows = prefetch_max_rows;  // or fewer: a Stretch has room for no more
   // Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
   Index wide_row_bytes = 1 << 10;
@@ -92,13 +98,20 @@ struct Memory {
   Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
-  // Whether wide or quantized rows are instead pooled whole, a bag at a time. Only with AVX2.
-  bool whole_rows = false;
+  // Whether a lookup prefetches rows to L1, and then pools wide or quantized ones whole.
+  bool to_l1 = false;
+  bool prefetches_output = true;
+  // Whether an update looks up the pages of a batch of rows together. Else each lookup waits alone,
+  // as a rule's instructions fill the core's window.
+  bool opens_pages = false;
 
   Index rows_in(Index bytes, Index row_bytes) const {
     return clamped(bytes / row_bytes, prefetch_min_rows, max_rows);
   }
   Index update_rows(Index row_bytes) const { return rows_in(update_bytes, row_bytes); }
+  int batch_runs(Index sum_bytes) const {
+    return static_cast<int>(greater<Index>(batch_bytes / sum_bytes, 1));
+  }
 };
 
 inline constexpr Memory usual_memory;
@@ -106,6 +119,7 @@ inline constexpr Memory usual_memory;
 /// Measured on a Zen 3, where a prefetch to L2 behaves as one to L1, so loses by running far ahead,
 /// and where stores that bypass the cache lose half their speed among ones that do not.
 inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
+                                         .wide_bytes = 8 << 10,
                                          .quantized_bytes = 2 << 10,
                                          .update_bytes = 8 << 10,
                                          .max_rows = 32,
@@ -113,12 +127,25 @@ inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
                                          .wide_rows_per_pass = 8,
                                          .quantized_rows_per_pass = 16,
                                          .streaming_segment_bytes = 16 << 10,
-                                         .whole_rows = true};
+                                         .to_l1 = true};
+
+/// Measured on a Zen 5, which unlike a Zen 4 loses nothing by prefetching to L1, and whose stores
+/// fetch their own lines sooner than a prefetch does.
+inline constexpr Memory late_zen_memory{.lookup_bytes = 24 << 10,
+                                        .wide_bytes = 16 << 10,
+                                        .update_bytes = 8 << 10,
+                                        .batch_bytes = 4 << 10,
+                                        .streaming_segment_bytes = 16 << 10,
+                                        .to_l1 = true,
+                                        .prefetches_output = false,
+                                        .opens_pages = true};
 
 inline const Memory& this_processors_memory() {
 #ifdef JAGGED_X86
-  // AMD's first with AVX-512 is the Zen 4.
+  // AMD's first with AVX-512 is the Zen 4, and its first with VP2INTERSECT the Zen 5.
   if (cpu::best_simd() != cpu::Simd::avx512 && __builtin_cpu_is("amd")) return early_zen_memory;
+  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect"))
+    return late_zen_memory;
 #endif
   return usual_memory;
 }

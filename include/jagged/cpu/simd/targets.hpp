@@ -57,6 +57,8 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes/avx512.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
+
+#include <jagged/cpu/simd/embeddings/pool_rows.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET
 

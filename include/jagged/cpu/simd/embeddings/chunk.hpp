@@ -46,6 +46,12 @@ struct RunRows {
   const tuning::Memory& memory;
 };
 
+/// How many states a rule has, for each weight and for each row.
+struct StateCounts {
+  Index elements;
+  Index scalars;
+};
+
 /// Applies a rule to the runs `[first, last)`, whose sums lie a pitch apart. The row before `sums`
 /// is scratch. Behind a pointer, so that only this is compiled for each rule.
 using UpdateRuns = void (*)(const BackwardArgs& args, const Stretch& stretch, const RunRows& rows,

@@ -47,6 +47,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
   constexpr int packing = values_per_element<Row>;
   constexpr bool in_cache = Loop == PoolLoop::in_cache, weighted = Loop == PoolLoop::weighted;
   constexpr bool by_quarters = Loop == PoolLoop::by_quarters;
+  constexpr Cache level = Loop == PoolLoop::to_l1 ? Cache::l1 : Cache::l2;
 
   // There are too few registers for all of the tile, so the rest is read where it is needed.
   // A spill among stores that bypass the cache would cost a Zen 3 a fifth of its speed.
@@ -81,7 +82,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
       if constexpr (weighted) prefetch_stream(weights + (at - ids));
       if (!in_cache && at < prefetch_end) [[likely]] {
         const Index later = at[tile.prefetch_rows];
-        prefetch_row<2 * Side / packing, Row>(table, row_stride, later, width / packing);
+        prefetch_row<2 * Side / packing, Row, level>(table, row_stride, later, width / packing);
         if constexpr (Quantized<Row>) prefetch_scales(scales, later);
       }
       const Index id = *at;
@@ -137,6 +138,9 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
     }
     if (!tile.from_memory())
       return pool_tile<Side, PoolLoop::in_cache, Row, Id, Out>(tile, vectors);
+    if constexpr (Side == 64) {  // narrower tiles gain too little to repay another loop
+      if (tile.to_l1) return pool_tile<Side, PoolLoop::to_l1, Row, Id, Out>(tile, vectors);
+    }
     return pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
   }
 }

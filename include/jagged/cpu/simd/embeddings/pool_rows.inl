@@ -2,9 +2,11 @@
 //
 // Mapping: a piece of a bag is added tile by tile, from the first column to the last. The last tile
 //          may overlap the one before. Between pieces, the sums wait on the stack.
-// Bound:   memory. Each row is read in order and within a short time, so the hardware's prefetcher
-//          follows it, and its page is looked up once.
+// Bound:   memory. Each row is read within a short time, so its page is looked up once. Narrow
+//          tiles read it in order, for the hardware's prefetcher to follow.
 // Order and bad ids: as in pool.inl.
+
+inline constexpr bool has_wide_registers = max_lanes == 16;
 
 /// An fp16 scale and the bias after it, in one conversion.
 JAGGED_TARGET_INLINE ScaleAndBias load_fused_scaling(const std::byte* from) {
@@ -20,13 +22,13 @@ JAGGED_TARGET_INLINE void copy_tile(const Vector* from, Vector* to,
   ((to[V] = from[V]), ...);
 }
 
-/// Adds one full tile of the rows of the ids `[at, end)`. `table` points to its first column.
+/// Adds one tile of the rows of the ids `[at, end)`. `table` points to its first column.
 template <int Side, bool Weighted, class Row, class Id, int... V>
 JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, const std::byte* table, const Id* at,
                                     const Id* end, TileVector<Side>* sum,
-                                    [[maybe_unused]] float& bias,
+                                    [[maybe_unused]] float& bias, Index width,
                                     std::integer_sequence<int, V...> vectors) {
-  constexpr Index width = 2 * Side, elements = width / values_per_element<Row>;
+  constexpr int packing = values_per_element<Row>;
   const Index row_stride = tile.row_stride, rows = tile.rows, ahead = tile.prefetch_rows;
   const Id* const ids = tile.ids.template as<Id>();
   const Id* const prefetch_end = ids + tile.prefetch_end;
@@ -34,34 +36,39 @@ JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, const std::byte* table, cons
   for (; at < end; at = opaque(at + 1)) {
     if (at < prefetch_end) [[likely]] {
       const Index later = at[ahead];
-      prefetch_row<elements, Row>(table, row_stride, later, elements);
+      prefetch_row<2 * Side / packing, Row, Cache::l1>(table, row_stride, later, width / packing);
       if constexpr (Quantized<Row>)
-        prefetch_line<Cache::l2>(address_of(scales) + to_size(later) * to_size(row_stride));
+        prefetch_line<Cache::l1>(address_of(scales) + to_size(later) * to_size(row_stride));
     }
     const Index id = *at;
     if (!in_range(id, rows)) [[unlikely]] {
       if (table == tile.table) ++tile.bad_ids;
       continue;
     }
-    float scale = Weighted ? tile.weights[at - ids] : 1;
+    const bool has_weight = Weighted && (!has_wide_registers || tile.weights != nullptr);
+    float scale = has_weight ? tile.weights[at - ids] : 1;
     if constexpr (Quantized<Row>) {
       const ScaleAndBias own = load_fused_scaling(scales + id * row_stride);
       scale = own.scale, bias += own.bias;
     }
-    add_scaled_row<Side, has_quarters<Side, Row>, true>(
+    add_scaled_row<Side, has_quarters<Side, Row>, !has_wide_registers>(
         sum, reinterpret_cast<const Row*>(table + id * row_stride), width, scale, vectors);
   }
 }
 
 /// @pre The tile `takes_whole_rows`, and has at most `most_whole_columns`.
-template <class Row, class Id, class Out, int Side = whole_rows_tile / 2>
+template <class Row, class Id, class Out,
+          int Side = whole_rows_tile(has_wide_registers ? cpu::Simd::avx512 : cpu::Simd::avx2) / 2>
 JAGGED_TARGET JAGGED_NOINLINE void pool_rows(Target /*target*/, PoolTile& tile) {
-  constexpr Index width = 2 * Side;
+  // Wide tiles share the columns equally. Narrow ones are always full, which saves a register.
+  const Index tiles = ceil_div<Index>(tile.width, 2 * Side);
+  const Index share = ceil_div(tile.width, tiles * max_lanes) * max_lanes;
+  const Index width = has_wide_registers ? lesser(share, tile.width) : 2 * Side;
   constexpr auto vectors = tile_vectors<Side>;
   struct Sums {
-    TileVector<Side> columns[width / max_lanes];
+    TileVector<Side> columns[2 * Side / max_lanes];
     float bias;
-  } waiting[most_whole_columns / width];
+  } waiting[most_whole_columns / (2 * Side)];
 
   const Id* const ids = tile.ids.template as<Id>();
   const Index piece = greater(tile.prefetch_rows, tuning::least_piece_rows);
@@ -82,11 +89,14 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_rows(Target /*target*/, PoolTile& tile) 
         copy_tile(own->columns, sum, vectors);
         if constexpr (Quantized<Row>) bias = own->bias;
       }
-      if (!Quantized<Row> && tile.weights != nullptr) [[unlikely]] {
-        add_piece<Side, !Quantized<Row>, Row>(tile, table, ids + first, ids + last, sum, bias,
-                                              vectors);
+      // A wide tile has one loop, as its loads hide the test for weights.
+      constexpr bool weighs = !Quantized<Row>;
+      if (weighs && !has_wide_registers && tile.weights != nullptr) [[unlikely]] {
+        add_piece<Side, weighs, Row>(tile, table, ids + first, ids + last, sum, bias, width,
+                                     vectors);
       } else {
-        add_piece<Side, false, Row>(tile, table, ids + first, ids + last, sum, bias, vectors);
+        add_piece<Side, weighs && has_wide_registers, Row>(tile, table, ids + first, ids + last,
+                                                           sum, bias, width, vectors);
       }
       if (last < bag[1]) [[unlikely]] {
         copy_tile(sum, own->columns, vectors);

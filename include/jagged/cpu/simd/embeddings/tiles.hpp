@@ -27,8 +27,9 @@ struct PoolTile {
   const float* weights = nullptr;
   bool mean = false;
   bool one_id_each = false;
-  bool whole_rows = false;  // see tuning::Memory
+  bool to_l1 = false;       // see tuning::Memory
   bool cached = false;      // the rows are in L2 or L3, so only their first lines are prefetched
+  Index whole_tile = 0;     // the columns of a tile in `pool_rows`, if that may be used
   Index prefetch_rows = 0;  // how many ids ahead
   Index prefetch_end = 0;   // the ids from this position on prefetch nothing
   const std::byte* prefetch_out_end = nullptr;  // a bag before this prefetches a later one's output
@@ -37,11 +38,15 @@ struct PoolTile {
   bool from_memory() const { return prefetch_rows > 0 && !cached; }
 };
 
-/// The loops that pool a tile. All but the first prefetch all of its lines, to L2.
-enum class PoolLoop : std::uint8_t { in_cache, in_memory, weighted, by_quarters };
+/// The loops that pool a tile. All but the first prefetch all of its lines.
+enum class PoolLoop : std::uint8_t { in_cache, in_memory, to_l1, weighted, by_quarters };
 
-/// Whole rows are pooled in AVX2's tiles, and so many columns at most: their sums lie on the stack.
-inline constexpr Index whole_rows_tile = 64;
+/// Whole rows are pooled in tiles that fill half of the registers.
+constexpr int whole_rows_tile(cpu::Simd simd) {
+  return simd == cpu::Simd::avx512 ? 256 : simd == cpu::Simd::avx2 ? 64 : 0;
+}
+
+/// They have so many columns at most, as their sums lie on the stack.
 inline constexpr Index most_whole_columns = 1024;
 
 /// Whether each row holds its own scale and bias, in fp16 and side by side.
@@ -55,9 +60,11 @@ inline bool has_fused_scales(const PoolTile& tile) {
 
 /// Whether `pool_rows` suits the tile better than a pass over the bags for each part of it.
 inline bool takes_whole_rows(Format format, const PoolTile& tile) {
-  if (!tile.whole_rows || tile.width < whole_rows_tile) return false;
-  if (is_quantized(format)) return tile.weights == nullptr && has_fused_scales(tile);
-  return tile.width > 2 * whole_rows_tile && tile.from_memory() && !tile.one_id_each;
+  if (tile.whole_tile == 0) return false;
+  if (is_quantized(format))
+    return tile.width >= tile.whole_tile && tile.weights == nullptr && has_fused_scales(tile);
+  return tile.width > tuning::most_narrow_columns && tile.from_memory() &&
+         (!tile.one_id_each || tile.width <= tile.whole_tile);
 }
 
 /// Hides how an address was made, or g++ would spend a register on each that it can derive from it.
@@ -105,10 +112,16 @@ inline const unsigned char* byte_mask(Index ones) {
   return ones_then_zeros.data() + edge - ones;
 }
 
-template <int... Line>
+/// `Front` lines from the first byte on, and the others back from the last. Many prefetches to L1
+/// go from the outside in, for the same reason as the loads (tile.inl).
+template <Cache Level, int Front, int... Turn>
 __attribute__((always_inline)) inline void prefetch_lines(
-    std::uintptr_t first, std::integer_sequence<int, Line...> /*lines*/) {
-  (prefetch_line<Cache::l2>(first + Line * cache_line), ...);
+    std::uintptr_t first, std::uintptr_t last, std::integer_sequence<int, Turn...> /*turns*/) {
+  constexpr int count = sizeof...(Turn);
+  constexpr int order[] = {(Level == Cache::l1 && count > 8 ? outside_in(Turn, count) : Turn)...};
+  (prefetch_line<Level>(order[Turn] < Front ? first + order[Turn] * cache_line
+                                            : last - (count - 1 - order[Turn]) * cache_line),
+   ...);
 }
 
 /// For arrays read in order. The hardware would do it, but not while the rows keep it busy.
@@ -118,7 +131,7 @@ __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
 
 /// Prefetches the `width` elements of a row, which are between half of MaxWidth and all of it. A
 /// prefetch cannot fault, so there need be no such row. The stride is in bytes.
-template <int MaxWidth, class T>
+template <int MaxWidth, class T, Cache Level = Cache::l2>
 __attribute__((always_inline)) inline void prefetch_row(const void* rows, Index row_stride,
                                                         Index row, Index width) {
   constexpr std::uintptr_t line = cache_line;
@@ -127,26 +140,26 @@ __attribute__((always_inline)) inline void prefetch_row(const void* rows, Index 
   const std::uintptr_t first = address_of(rows) + to_size(row) * to_size(row_stride);
   const std::uintptr_t last = first + to_size(width) * sizeof(T) - 1;
   // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
-  prefetch_lines(first, std::make_integer_sequence<int, lines + (half >= line ? 1 : 0)>());
-  prefetch_lines(last - (lines - 1) * line, std::make_integer_sequence<int, lines>());
+  constexpr int front = lines + (half >= line ? 1 : 0);
+  prefetch_lines<Level, front>(first, last, std::make_integer_sequence<int, front + lines>());
 }
 
 __attribute__((always_inline)) inline void prefetch_scales(const RowScales& scales, Index row) {
   for (const std::byte* const first : {scales.scales, scales.biases}) {
-    prefetch_lines(address_of(first) + to_size(row) * to_size(scales.stride),
-                   std::make_integer_sequence<int, 1>());
+    prefetch_line<Cache::l2>(address_of(first) + to_size(row) * to_size(scales.stride));
   }
 }
 
 /// `prefetch_row` for a width known only at run time. A loop would set the hardware's stride
 /// prefetcher running past the row's end.
-template <int MaxBytes = 1024>
+template <Cache Level = Cache::l2, int MaxBytes = 1024>
 __attribute__((always_inline)) inline void prefetch_any_row(const std::byte* rows, Index row_stride,
                                                             Index row, Index bytes) {
   if constexpr (MaxBytes > cache_line) {
-    if (bytes <= MaxBytes / 2) return prefetch_any_row<MaxBytes / 2>(rows, row_stride, row, bytes);
+    if (bytes <= MaxBytes / 2)
+      return prefetch_any_row<Level, MaxBytes / 2>(rows, row_stride, row, bytes);
   }
-  prefetch_row<MaxBytes, std::byte>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
+  prefetch_row<MaxBytes, std::byte, Level>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
 }
 
 }  // namespace jagged::detail::cpu_backend

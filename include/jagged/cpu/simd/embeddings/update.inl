@@ -35,8 +35,12 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
     return args.place(table, state, rows[run], first_term + stretch.starts[run], elements, scalars);
   };
 
-  // The first call on a stretch begins with prefetches alone.
   const Index runs = given.known, lead = lesser(ahead, runs);
+  if (given.memory.opens_pages) {
+    for (Index run = first + lead; run < lesser(last + lead, runs); ++run)
+      prefetch<Cache::l2>(place_of(run).weights, 0);
+  }
+  // The first call on a stretch begins with prefetches alone.
   for (Index run = first > 0 ? first : -lead; run < last; ++run) {
     if (run + lead < runs) {
       const RowPlace later = place_of(run + lead);

@@ -91,7 +91,7 @@ TEST_CASE("wide rows that are prefetched, in bags of one piece and of several") 
 
 TEST_CASE("wide rows give the same bits, however the processor is tuned") {
   const Exec exec = each_executor();
-  const Index dim = GENERATE(64, 128, 200, 256, 260, 1100);
+  const Index dim = GENERATE(64, 128, 200, 256, 460, 1100);
   const Pooling pooling = GENERATE(Pooling::sum, Pooling::mean);
   const bool weighted = GENERATE(false, true);
   reference::Random random(4);

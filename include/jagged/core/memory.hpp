@@ -37,7 +37,8 @@ struct Allocator {
   /// The work in whose order it is taken and given back.
   StreamHandle stream = nullptr;
 
-  /// Out of line, or each temporary would bring its own copy of the code that drops a share.
+  /// Out of line, or each temporary would bring its own copy of the code that drops a share. So a
+  /// move copies, as an aggregate can declare no constructor.
   JAGGED_NOINLINE ~Allocator() = default;
 };
 

@@ -154,7 +154,7 @@ JAGGED_DEFERRED class PooledLookup {
     tile.mean = feature.mean;
     tile.cached = cached;
     tile.to_l1 = memory.to_l1;
-    tile.whole_tile = memory.to_l1 ? whole_rows_tile(exec_.simd()) : 0;
+    tile.whole_tile = memory.whole_rows ? whole_rows_tile(exec_.simd()) : 0;
     tile.prefetch_rows = ahead;
     tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
     tile.prefetch_out_end = out + prefetching_bags * out_stride;

@@ -20,6 +20,9 @@ inline constexpr int bags_per_pass = 128;
 /// Rows of more columns than this gain by being pooled whole, where that can be done.
 inline constexpr Index most_narrow_columns = 128;
 
+/// Their last tile overlaps the one before, which costs little unless it has to decode.
+inline constexpr Index most_columns_decoded_twice = 64;
+
 /// Whole rows are added as many at a time as are prefetched, so that they are still in L1 for their
 /// next tile; but no fewer than this, which repay the loads and stores of the sums.
 inline constexpr Index least_piece_rows = 12;
@@ -89,8 +92,8 @@ struct Memory {
   Index wide_bytes = 32 << 10;
   Index quantized_bytes = 32 << 10;
   Index update_bytes = 24 << 10;
-  Index batch_bytes = most_batch_bytes;
-  Index max_rows = prefetch_max_rows;  // or fewer: a Stretch has room for no more
+  Index batch_bytes = most_batch_bytes;  // or fewer: a workspace has room for no more
+  Index max_rows = prefetch_max_rows;    // or fewer: a Stretch has room for no more
   // Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
   Index wide_row_bytes = 1 << 10;
   Index wide_rows_per_pass = 16;
@@ -98,8 +101,11 @@ struct Memory {
   Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
-  // Whether a lookup prefetches rows to L1, and then pools wide or quantized ones whole.
+  // Whether wide or quantized rows are instead pooled whole, a bag at a time.
+  bool whole_rows = false;
+  // Whether a feature's first rows, and AVX-512's widest tile, are prefetched to L1 and not to L2.
   bool to_l1 = false;
+  // Whether a lookup, and the copy of a long segment, prefetch the lines that they will write.
   bool prefetches_output = true;
   // Whether an update looks up the pages of a batch of rows together. Else each lookup waits alone,
   // as a rule's instructions fill the core's window.
@@ -127,7 +133,7 @@ inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
                                          .wide_rows_per_pass = 8,
                                          .quantized_rows_per_pass = 16,
                                          .streaming_segment_bytes = 16 << 10,
-                                         .to_l1 = true};
+                                         .whole_rows = true};
 
 /// Measured on a Zen 5, which unlike a Zen 4 loses nothing by prefetching to L1, and whose stores
 /// fetch their own lines sooner than a prefetch does.
@@ -136,6 +142,7 @@ inline constexpr Memory late_zen_memory{.lookup_bytes = 24 << 10,
                                         .update_bytes = 8 << 10,
                                         .batch_bytes = 4 << 10,
                                         .streaming_segment_bytes = 16 << 10,
+                                        .whole_rows = true,
                                         .to_l1 = true,
                                         .prefetches_output = false,
                                         .opens_pages = true};

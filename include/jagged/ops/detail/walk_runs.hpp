@@ -51,7 +51,7 @@ __attribute__((flatten)) bool walk_short_runs(Label label,
     Value* const out_values = result.values();
     float* const out_weights = result.weights();
     Offset* ends = result.offsets();
-    // Up to these ends, a step has room to run over.
+    // Up to these ends a step has room to run over, as it has no more values than bytes.
     const Index roomy_result = total - short_step_bytes,
                 roomy_source = bounds.capacity - short_step_bytes;
     Index at = *ends++ = 0;

@@ -2,11 +2,11 @@
 //
 // Mapping: a piece of a bag is added tile by tile, from the first column to the last. The last tile
 //          may overlap the one before. Between pieces, the sums wait on the stack.
-// Bound:   memory. Each row is read within a short time, so its page is looked up once. Narrow
+// Bound:   memory. Each row is read within a short time, so its page is looked up once. Small
 //          tiles read it in order, for the hardware's prefetcher to follow.
 // Order and bad ids: as in pool.inl.
 
-inline constexpr bool has_wide_registers = max_lanes == 16;
+inline constexpr bool has_large_tiles = max_lanes == 16;
 
 /// An fp16 scale and the bias after it, in one conversion.
 JAGGED_TARGET_INLINE ScaleAndBias load_fused_scaling(const std::byte* from) {
@@ -45,25 +45,23 @@ JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, const std::byte* table, cons
       if (table == tile.table) ++tile.bad_ids;
       continue;
     }
-    const bool has_weight = Weighted && (!has_wide_registers || tile.weights != nullptr);
+    const bool has_weight = Weighted && (!has_large_tiles || tile.weights != nullptr);
     float scale = has_weight ? tile.weights[at - ids] : 1;
     if constexpr (Quantized<Row>) {
       const ScaleAndBias own = load_fused_scaling(scales + id * row_stride);
       scale = own.scale, bias += own.bias;
     }
-    add_scaled_row<Side, has_quarters<Side, Row>, !has_wide_registers>(
+    add_scaled_row<Side, has_quarters<Side, Row>, !has_large_tiles>(
         sum, reinterpret_cast<const Row*>(table + id * row_stride), width, scale, vectors);
   }
 }
 
 /// @pre The tile `takes_whole_rows`, and has at most `most_whole_columns`.
 template <class Row, class Id, class Out,
-          int Side = whole_rows_tile(has_wide_registers ? cpu::Simd::avx512 : cpu::Simd::avx2) / 2>
+          int Side = whole_rows_tile(has_large_tiles ? cpu::Simd::avx512 : cpu::Simd::avx2) / 2>
 JAGGED_TARGET JAGGED_NOINLINE void pool_rows(Target /*target*/, PoolTile& tile) {
-  // Wide tiles share the columns equally. Narrow ones are always full, which saves a register.
-  const Index tiles = ceil_div<Index>(tile.width, 2 * Side);
-  const Index share = ceil_div(tile.width, tiles * max_lanes) * max_lanes;
-  const Index width = has_wide_registers ? lesser(share, tile.width) : 2 * Side;
+  // Only a large tile can be wider than a row.
+  const Index width = has_large_tiles ? lesser<Index>(tile.width, 2 * Side) : 2 * Side;
   constexpr auto vectors = tile_vectors<Side>;
   struct Sums {
     TileVector<Side> columns[2 * Side / max_lanes];
@@ -89,14 +87,14 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_rows(Target /*target*/, PoolTile& tile) 
         copy_tile(own->columns, sum, vectors);
         if constexpr (Quantized<Row>) bias = own->bias;
       }
-      // A wide tile has one loop, as its loads hide the test for weights.
+      // A large tile has one loop, as its loads hide the test for weights.
       constexpr bool weighs = !Quantized<Row>;
-      if (weighs && !has_wide_registers && tile.weights != nullptr) [[unlikely]] {
+      if (weighs && !has_large_tiles && tile.weights != nullptr) [[unlikely]] {
         add_piece<Side, weighs, Row>(tile, table, ids + first, ids + last, sum, bias, width,
                                      vectors);
       } else {
-        add_piece<Side, weighs && has_wide_registers, Row>(tile, table, ids + first, ids + last,
-                                                           sum, bias, width, vectors);
+        add_piece<Side, weighs && has_large_tiles, Row>(tile, table, ids + first, ids + last, sum,
+                                                        bias, width, vectors);
       }
       if (last < bag[1]) [[unlikely]] {
         copy_tile(sum, own->columns, vectors);

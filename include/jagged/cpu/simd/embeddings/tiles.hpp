@@ -61,8 +61,11 @@ inline bool has_fused_scales(const PoolTile& tile) {
 /// Whether `pool_rows` suits the tile better than a pass over the bags for each part of it.
 inline bool takes_whole_rows(Format format, const PoolTile& tile) {
   if (tile.whole_tile == 0) return false;
-  if (is_quantized(format))
-    return tile.width >= tile.whole_tile && tile.weights == nullptr && has_fused_scales(tile);
+  if (is_quantized(format)) {
+    const Index decoded_twice = -tile.width & (tile.whole_tile - 1);
+    return tile.width >= tile.whole_tile && decoded_twice <= tuning::most_columns_decoded_twice &&
+           tile.weights == nullptr && has_fused_scales(tile);
+  }
   return tile.width > tuning::most_narrow_columns && tile.from_memory() &&
          (!tile.one_id_each || tile.width <= tile.whole_tile);
 }

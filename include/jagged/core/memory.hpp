@@ -29,6 +29,9 @@ class MemoryResource {
   virtual void deallocate(void* pointer, std::size_t bytes, StreamHandle stream) noexcept = 0;
 };
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated"  // its implicit copies, which clang would warn of
+
 /// A resource, and the stream that orders its allocations. Copies keep the resource alive.
 template <class Space>
 struct Allocator {
@@ -41,6 +44,8 @@ struct Allocator {
   /// move copies, as an aggregate can declare no constructor.
   JAGGED_NOINLINE ~Allocator() = default;
 };
+
+#pragma GCC diagnostic pop
 
 /// The default host memory: aligned to cache lines, and on huge pages from 2 MiB up, which spares
 /// a lookup in a large table most of its TLB misses.

@@ -32,12 +32,12 @@ struct Fixture {
 TEST_CASE_METHOD(Fixture, "unweighted sums are those of a plain fp32 loop, on any threads") {
   const auto simd =
       static_cast<cpu::Simd>(GENERATE(range(0, static_cast<int>(cpu::best_simd()) + 1)));
-  for (const int threads : {1, 3, 8}) {
+  for (const int threads : {1, 3, 4, 8}) {
     namespace tuning = detail::cpu_backend::tuning;
     const cpu::Executor exec({.threads = test::plain_threads(threads), .simd = simd});
-    memory_tuning(exec) = threads == 1   ? tuning::usual_memory
-                          : threads == 3 ? tuning::early_zen_memory
-                                         : tuning::late_zen_memory;
+    memory_tuning(exec) = threads == 3   ? tuning::early_zen_memory
+                          : threads == 4 ? tuning::late_zen_memory
+                                         : tuning::usual_memory;
     const auto pooled = tables.forward(exec, batch);
     Index wrong = 0;
     for (const std::string& key : batch.keys()) {

@@ -19,11 +19,11 @@ TEST_CASE("steps give the same bits on any number of threads, tuned for any proc
   namespace tuning = detail::cpu_backend::tuning;
   const test::Problem problem = large_problem();
   std::set<Rows<float>> results;
-  for (const int threads : {1, 2, 3, 8}) {
+  for (const int threads : {1, 2, 3, 5, 8}) {
     const cpu::Executor exec({.threads = test::plain_threads(threads)});
     memory_tuning(exec) = threads % 2 == 0 ? tuning::usual_memory
-                          : threads == 1   ? tuning::early_zen_memory
-                                           : tuning::late_zen_memory;
+                          : threads == 5   ? tuning::late_zen_memory
+                                           : tuning::early_zen_memory;
     reference::Random random(1);
     EmbeddingBagCollection<float> tables(exec, problem.configs);
     Optimizer optimizer(exec, tables, Lamb{});

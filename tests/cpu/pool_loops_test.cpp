@@ -7,6 +7,7 @@ namespace cpu_pool_loops_test {
 using namespace jagged;
 using namespace test;
 namespace tuning = jagged::detail::cpu_backend::tuning;
+using V = std::vector<Index>;
 
 /// Tuned for any processor, whichever this is.
 Exec each_tuned_executor() {
@@ -69,21 +70,21 @@ TEST_CASE("bags of one id, at every kind of width, and among bags that only aver
   bags[tuning::bags_per_pass + 3].push_back(5);
   bags[tuning::bags_per_pass + 70].clear();
   for (const Index dim :
-       {1, 3, 4, 7, 9, 16, 17, 32, 33, 48, 49, 65, 96, 97, 113, 128, 131, 256, 400}) {
+       {1, 3, 4, 7, 9, 16, 17, 32, 33, 48, 49, 65, 69, 96, 97, 113, 128, 131, 133, 256, 260, 400}) {
     check_sums<float>(exec, random, dim, bags);
     check_sums<Half>(exec, random, dim, bags);
   }
 }
 
-TEST_CASE("wide rows that are prefetched, in bags of one piece and of several") {
+TEST_CASE("wide rows in short bags, in long ones, and in so many that they stay in cache") {
   const Exec exec = each_tuned_executor();
   reference::Random random(2);
-  // Too few ids to reuse the rows.
   Rows<Index> bags;
-  for (const Index length : {5, 0, 18, 19, 1, 100, 0, 49, 2})
+  for (const Index length : GENERATE(V{5, 0, 1, 9}, V{5, 0, 18, 19, 1, 100, 0, 49, 2},
+                                     V{3, tuning::prefetch_reuse * table_rows}))
     bags.push_back(random_bags(random, 1, length)[0]);
-  for (const Index dim :
-       {24, 64, 100, 128, 129, 192, 255, 256, 257, 385, 513, 1024, 1030, 1100, 1200}) {
+  for (const Index dim : {24,  64,  65,  68,  69,  100, 101, 128, 129,  132,  133,  192, 193,
+                          240, 241, 256, 257, 260, 261, 385, 513, 1024, 1030, 1100, 1200}) {
     check_sums<float>(exec, random, dim, bags);
     check_sums<Half>(exec, random, dim, bags);
   }
@@ -91,12 +92,12 @@ TEST_CASE("wide rows that are prefetched, in bags of one piece and of several") 
 
 TEST_CASE("wide rows give the same bits, however the processor is tuned") {
   const Exec exec = each_executor();
-  const Index dim = GENERATE(64, 128, 200, 256, 460, 1100);
+  const Index dim = GENERATE(64, 68, 128, 132, 200, 260, 460, 1100), length = GENERATE(5, 70);
   const Pooling pooling = GENERATE(Pooling::sum, Pooling::mean);
   const bool weighted = GENERATE(false, true);
   reference::Random random(4);
-  Rows<Index> bags = random_bags(random, 3, 70);
-  bags[0][3] = bags[1][69] = -1;
+  Rows<Index> bags = random_bags(random, 3, length);
+  bags[0][3] = bags[1].back() = -1;
   const auto ids = reference::flatten(bags), lengths = reference::lengths(bags);
   std::vector<float> weights(ids.size());
   std::generate(weights.begin(), weights.end(), [&] { return random.exact(); });

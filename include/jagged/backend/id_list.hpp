@@ -80,7 +80,7 @@ struct IdList {
 
   /// That search is misled even by a key that no feature uses, and whose bags nothing else checks.
   /// A fall within a feature is left to the check that can name its sample.
-  JAGGED_HOST_DEVICE bool reports_falling_keys(Faults faults) const {
+  JAGGED_HOST_DEVICE JAGGED_HOST_NOINLINE bool reports_falling_keys(Faults faults) const {
     for (Index key = 0; key < ordered_keys; ++key) {
       const Index begin = first_id(key), end = first_id(key + 1);
       if (begin <= end) continue;

@@ -57,7 +57,11 @@ JAGGED_SET_UP Shared<State> make_state(const cpu::Options& options) {
                                  ScratchArena<Host>(or_default(options.scratch))});
 }
 
-JAGGED_SET_UP Shared<State> default_state() { return make_state({}); }
+/// As with no options, whose checks then need not be compiled.
+JAGGED_SET_UP Shared<State> default_state() {
+  return Shared<State>(
+      new State{{}, cpu::best_simd(), host_allocator(), ScratchArena<Host>(host_allocator())});
+}
 
 }  // namespace detail::cpu_backend
 

@@ -13,6 +13,11 @@ struct Access {
   /// What a table keeps beside its weights, or null.
   static auto& ledger(auto& table) { return table.ledger_; }
 
+  /// As `padded`, `placed` and `with_origin`, without their copies.
+  static void own(auto& table, auto placement, auto origin) {
+    table.padded_ = true, table.placement_ = placement, table.origin_ = origin;
+  }
+
   static auto& padding_id(auto& table) { return table.padding_id_; }
 
   /// A table's row cache, or null.

@@ -78,7 +78,7 @@ JAGGED_SET_UP std::string printable(std::string_view text, bool only_ascii = fal
     const bool plain =
         size > 0 && byte >= ' ' && byte != 0x7f && (byte != 0xc2 || (text[1] & 0x60) != 0);
     const char escape[] = {'\\', 'x', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-    shown.append(plain ? text.data() : escape, plain ? size : sizeof escape);
+    append(shown, {plain ? text.substr(0, size) : std::string_view(escape, sizeof escape)});
     text.remove_prefix(plain ? size : 1);
   }
   return shown;

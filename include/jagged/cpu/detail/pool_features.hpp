@@ -40,7 +40,7 @@ JAGGED_DEFERRED class PooledLookup {
   Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
 
   /// The bytes that the first `bags` bags of a feature move.
-  Index cost(Index feature, const BagRun& run, Index bags) const {
+  JAGGED_NOINLINE Index cost(Index feature, const BagRun& run, Index bags) const {
     const Index ids = greater<Index>(offset(run.first_bag + bags) - offset(run.first_bag), 0);
     return (ids + bags) * greater(row_bytes(args_.features[feature]), cache_line);
   }
@@ -87,12 +87,19 @@ JAGGED_DEFERRED class PooledLookup {
 
   void pool_between(Place first, Place last) {
     const Index end = last.feature + (last.bag > 0 ? 1 : 0);
-    Index ahead = first.feature;  // in a small batch, the prefetches run several features ahead
+    // In a small batch, the prefetches run several features ahead.
+    constexpr Index most_features = 8;
+    const Index distance = memory_tuning(exec_).lookup_bytes;
+    Index ahead = first.feature, bytes_ahead = 0, start_bytes[most_features];
     for (Index f = first.feature; f < end; ++f) {
       const Index first_bag = f == first.feature ? first.bag : 0;
-      Index bytes_left = memory_tuning(exec_).lookup_bytes;
-      for (; ahead < end && ahead <= f + 8 && bytes_left > 0; ++ahead)
-        bytes_left -= prefetch_start({ahead, ahead == f ? first_bag : 0});
+      for (; ahead < lesser(end, f + most_features); ++ahead) {
+        if (ahead > f + 1 && bytes_ahead >= distance) break;
+        const Index bytes = prefetch_start({ahead, ahead == f ? first_bag : 0});
+        start_bytes[ahead % most_features] = bytes;
+        bytes_ahead += bytes;
+      }
+      bytes_ahead -= start_bytes[f % most_features];
       const BagRun run = args_.run(f);
       pool_feature(f, run, first_bag, f == last.feature ? last.bag : run.bags);
     }
@@ -181,7 +188,7 @@ JAGGED_DEFERRED class PooledLookup {
 
   enum class Lengths : std::uint8_t { bad, all_one, other };
 
-  /// Copies and checks the offsets of some bags, in blocks of a fixed size, which -O2 turns into
+  /// Copies and checks the offsets of some bags. -O2 turns only a loop of whole blocks into
   /// vectors.
   Lengths read_offsets(Index first, int bags, Index* __restrict offsets) const {
     return (args_.offsets + first).visit([&]<class Offset>(const Offset* __restrict given) {
@@ -193,13 +200,10 @@ JAGGED_DEFERRED class PooledLookup {
         check.add(given[bag], given[bag + 1]);
         not_one |= (Word(given[bag + 1]) - Word(given[bag])) ^ 1;
       };
-      Index bag = 0;
-      for (; bag + 8 <= bags; bag += 8) {
-        prefetch_stream(given + bag);
-        JAGGED_UNROLL_BY_4
-        for (Index k = 0; k < 8; ++k) read(bag + k);
-      }
-      for (; bag < bags; ++bag) read(bag);
+      for (Index bag = 0; bag < bags; bag += 8) prefetch_stream(given + bag);
+      const Index whole = bags & ~7;
+      for (Index bag = 0; bag < whole; ++bag) read(bag);
+      for (Index bag = whole; bag < bags; ++bag) read(bag);
       offsets[bags] = given[bags];
       if (!check.passed()) return Lengths::bad;
       return not_one == 0 ? Lengths::all_one : Lengths::other;

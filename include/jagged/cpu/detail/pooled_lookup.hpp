@@ -25,9 +25,8 @@ inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& fe
   if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
     return 0;
   const tuning::Memory& memory = memory_tuning(exec);
-  Index bytes = feature.dim > tuning::most_narrow_columns ? memory.wide_bytes : memory.lookup_bytes;
-  if (is_quantized(feature.format)) bytes = memory.quantized_bytes;
-  return memory.rows_in(bytes, row_bytes(feature));
+  const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
+  return memory.lookup_rows(bytes, row_bytes(feature));
 }
 
 inline int tile_width(cpu::Simd simd) {
@@ -68,7 +67,11 @@ void pool_next_columns(Target target, PoolTile& tile, Index left) {
     tile.width = lesser(left, most_whole_columns);
     if (takes_whole_rows(format_of<Row>, tile)) return pool_rows<Row, Id, Out>(target, tile);
   }
-  tile.width = lesser<Index>(left, Target::tile_width);
+  constexpr int usual = Target::tile_width, seam = seam_columns<Row>(usual / 2);
+  // Halves that overlap cost little beside a wait for memory.
+  const bool doubles = tile.to_l1 && left > (tile.from_memory() ? usual : usual * 3 / 2);
+  const Index most = doubles ? Target::template widest_tile<Row> : usual;
+  tile.width = left > most + seam ? most : left;
   pool<Row, Id, Out>(target, tile);
 }
 

@@ -17,10 +17,8 @@ inline constexpr int most_shares = 32;
 /// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
 
-/// Rows of more columns than this gain by being pooled whole, where that can be done.
-inline constexpr Index most_narrow_columns = 128;
-
-/// Their last tile overlaps the one before, which costs little unless it has to decode.
+/// The last tile of a whole row overlaps the one before, which costs little unless it has to
+/// decode.
 inline constexpr Index most_columns_decoded_twice = 64;
 
 /// Whole rows are added as many at a time as are prefetched, so that they are still in L1 for their
@@ -86,14 +84,13 @@ inline constexpr Index streaming_bytes = 8 << 20;
 
 /// What differs between processors' paths to memory.
 struct Memory {
-  // How far the prefetches run ahead of a lookup, of one whose rows are not narrow, of one that
-  // decodes, and of a backward pass.
+  // How far the prefetches run ahead of a lookup, of one that decodes, and of a backward pass.
   Index lookup_bytes = 32 << 10;
-  Index wide_bytes = 32 << 10;
   Index quantized_bytes = 32 << 10;
   Index update_bytes = 24 << 10;
   Index batch_bytes = most_batch_bytes;  // or fewer: a workspace has room for no more
-  Index max_rows = prefetch_max_rows;    // or fewer: a Stretch has room for no more
+  Index min_lookup_rows = prefetch_min_rows;
+  Index max_rows = prefetch_max_rows;  // or fewer: a Stretch has room for no more
   // Wide rows go so few at a time that the hardware's prefetcher follows each from tile to tile.
   Index wide_row_bytes = 1 << 10;
   Index wide_rows_per_pass = 16;
@@ -103,7 +100,8 @@ struct Memory {
   Index streaming_segment_bytes = 512;
   // Whether wide or quantized rows are instead pooled whole, a bag at a time.
   bool whole_rows = false;
-  // Whether a feature's first rows, and AVX-512's widest tile, are prefetched to L1 and not to L2.
+  // Whether a feature's first rows, and AVX-512's widest tiles, are prefetched to L1 and not to L2.
+  // Only then are its tiles doubled.
   bool to_l1 = false;
   // Whether a lookup, and the copy of a long segment, prefetch the lines that they will write.
   bool prefetches_output = true;
@@ -111,10 +109,12 @@ struct Memory {
   // as a rule's instructions fill the core's window.
   bool opens_pages = false;
 
-  Index rows_in(Index bytes, Index row_bytes) const {
-    return clamped(bytes / row_bytes, prefetch_min_rows, max_rows);
+  Index lookup_rows(Index bytes, Index row_bytes) const {
+    return clamped(bytes / row_bytes, min_lookup_rows, max_rows);
   }
-  Index update_rows(Index row_bytes) const { return rows_in(update_bytes, row_bytes); }
+  Index update_rows(Index row_bytes) const {
+    return clamped(update_bytes / row_bytes, prefetch_min_rows, max_rows);
+  }
   int batch_runs(Index sum_bytes) const {
     return static_cast<int>(greater<Index>(batch_bytes / sum_bytes, 1));
   }
@@ -125,7 +125,6 @@ inline constexpr Memory usual_memory;
 /// Measured on a Zen 3, where a prefetch to L2 behaves as one to L1, so loses by running far ahead,
 /// and where stores that bypass the cache lose half their speed among ones that do not.
 inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
-                                         .wide_bytes = 8 << 10,
                                          .quantized_bytes = 2 << 10,
                                          .update_bytes = 8 << 10,
                                          .max_rows = 32,
@@ -137,10 +136,11 @@ inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
 
 /// Measured on a Zen 5, which unlike a Zen 4 loses nothing by prefetching to L1, and whose stores
 /// fetch their own lines sooner than a prefetch does.
-inline constexpr Memory late_zen_memory{.lookup_bytes = 24 << 10,
-                                        .wide_bytes = 16 << 10,
+inline constexpr Memory late_zen_memory{.lookup_bytes = 10 << 10,
                                         .update_bytes = 8 << 10,
                                         .batch_bytes = 4 << 10,
+                                        .min_lookup_rows = 16,
+                                        .wide_rows_per_pass = 1024,
                                         .streaming_segment_bytes = 16 << 10,
                                         .whole_rows = true,
                                         .to_l1 = true,

@@ -10,6 +10,10 @@ inline constexpr int max_tile_width = 8 * max_lanes;
 /// The first argument of each kernel, by which overload resolution finds this target's.
 struct Target {
   static constexpr int tile_width = max_tile_width;
+  /// AVX-512 has the registers for twice that, which pays unless overlapping halves must be
+  /// decoded.
+  template <class Row>
+  static constexpr int widest_tile = (max_lanes == 16 && !Quantized<Row> ? 2 : 1) * tile_width;
 };
 
 // Each group uses those above it.

@@ -64,8 +64,9 @@ JAGGED_NOINLINE Shared<TableSet<SpaceFor<Exec>>> make_table_set(
                      static_cast<std::int32_t>(table.dim()),
                      table.format()};
     if (const auto& cache = Access::cache(table)) {
-      set->caches.each.resize(to_size(count));
-      set->caches.each[to_size(t)] = cache;
+      auto& each = set->caches.each;
+      if (each.empty()) std::vector<SharedCache<SpaceFor<Exec>>>(to_size(count)).swap(each);
+      each[to_size(t)] = cache;
       set->bound[t].weights = reinterpret_cast<std::byte*>(cache->cached);
       set->bound[t].slot_of = cache->slot_of;
     }

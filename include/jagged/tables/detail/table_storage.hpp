@@ -170,10 +170,8 @@ JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const Tab
         exec, Span<T, SpaceFor<Exec>>(storage->data() + padding_row * storage->cols(), block.cols),
         0.0f);
   owner = storage;
-  auto view = TableView(storage->view().block(0, 0, block.rows, block.cols), config.name)
-                  .padded()
-                  .placed(config.placement)
-                  .with_origin(block.origin);
+  TableView view(storage->view().block(0, 0, block.rows, block.cols), config.name);
+  Access::own(view, config.placement, block.origin);
   Access::cache(view) = std::move(cache);
   if (config.id_map || options.track_changes) {
     auto ledger = make_ledger(exec, config, block, options.track_changes);

@@ -10,6 +10,9 @@
 template <class Row, int Side>
 inline constexpr bool one_loop = Quantized<Row> || is_last_resort || Side == 2;
 
+template <int Side>
+inline constexpr bool is_double = 2 * Side > max_tile_width;
+
 template <int Side, class Out>
 JAGGED_TARGET_INLINE void prefetch_output(const PoolTile& tile, const std::byte* out, Index width) {
   if (address_of(out) < address_of(tile.prefetch_out_end))
@@ -47,23 +50,24 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
   constexpr int packing = values_per_element<Row>;
   constexpr bool in_cache = Loop == PoolLoop::in_cache, weighted = Loop == PoolLoop::weighted;
   constexpr bool by_quarters = Loop == PoolLoop::by_quarters;
-  constexpr Cache level = Loop == PoolLoop::to_l1 ? Cache::l1 : Cache::l2;
+  constexpr Cache level = Loop == PoolLoop::to_l1 || is_double<Side> ? Cache::l1 : Cache::l2;
 
   // There are too few registers for all of the tile, so the rest is read where it is needed.
   // A spill among stores that bypass the cache would cost a Zen 3 a fifth of its speed.
   const std::byte* const table = tile.table;
   const Index row_stride = tile.row_stride, rows = tile.rows, width = tile.width;
-  const RowScales scales = tile.scales;
+  const std::byte* const scales = tile.scales.scales;
   const float* const weights = tile.weights;
+  const bool fused = Quantized<Row> && has_fused_scales(tile) && weights == nullptr;
   const Id* const ids = tile.ids.template as<Id>();
   const Id* const prefetch_end = ids + tile.prefetch_end;
-  const Id* at = ids + tile.offsets[0];
+  const Id* end = ids + tile.offsets[0];
   std::byte* out = tile.out;
   for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
-    prefetch_output<Side, Out>(tile, out, width);
+    if constexpr (level == Cache::l2) prefetch_output<Side, Out>(tile, out, width);
     TileVector<Side> sum[sizeof...(V)] = {};
-    float bias = 0;
-    const Id* const end = tile.ids.template as<Id>() + bag[1];
+    Quad rest = {};
+    const Id* at = std::exchange(end, tile.ids.template as<Id>() + bag[1]);
     if constexpr (in_cache) {
       // For `tile.cached`. A prefetch costs as much as a load, so only a row's first line gets one.
       if (end <= prefetch_end) {
@@ -71,8 +75,10 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
           const Index id = *at, later = at[tuning::cached_prefetch_rows];
           if (!in_range(id, rows)) [[unlikely]]
             break;
-          prefetch_line<Cache::l1>(address_of(table) + to_size(later) * to_size(row_stride));
-          add_row<Side>(sum, reinterpret_cast<const Row*>(table + id * row_stride), width, vectors);
+          prefetch_row_start<Cache::l1>(table, row_stride, later);
+          const Row* const row = reinterpret_cast<const Row*>(table + id * row_stride);
+          add_row<Side>(sum, row, width, vectors);
+          add_seam<Side>(rest, row, width, 1);
         }
       }
       align_loop();
@@ -83,7 +89,11 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
       if (!in_cache && at < prefetch_end) [[likely]] {
         const Index later = at[tile.prefetch_rows];
         prefetch_row<2 * Side / packing, Row, level>(table, row_stride, later, width / packing);
-        if constexpr (Quantized<Row>) prefetch_scales(scales, later);
+        if (fused) [[likely]] {
+          prefetch_row_start<level>(scales, row_stride, later);
+        } else if (Quantized<Row>) {
+          prefetch_scales(opaque(&tile)->scales, later);
+        }
       }
       const Index id = *at;
       if (!in_range(id, rows)) [[unlikely]] {
@@ -92,31 +102,37 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
       }
       const Row* const row = reinterpret_cast<const Row*>(table + id * row_stride);
       if constexpr (Quantized<Row>) {
-        ScaleAndBias own = load_scaling(scales, id);
-        if (weights != nullptr) own = {own.scale * weights[at - ids], own.bias * weights[at - ids]};
-        bias += own.bias;
-        add_scaled_row<Side, by_quarters>(sum, row, width, own.scale, vectors);
+        // Hidden, what the other layouts need stays out of the registers.
+        const Quad scaling = __builtin_expect(fused, true)
+                                 ? load_fused_scaling(scales + id * row_stride)
+                                 : load_any_scaling(*opaque(&tile), id, at - ids);
+        rest += scaling;
+        add_scaled_row<Side, by_quarters>(sum, row, width, scaling[0], vectors);
       } else if constexpr (weighted || one_loop<Row, Side>) {
         const float weight = weighted || weights != nullptr ? weights[at - ids] : 1;
         add_scaled_row<Side>(sum, row, width, weight, vectors);
+        add_seam<Side>(rest, row, width, weight);
       } else {
         add_row<Side>(sum, row, width, vectors);
+        add_seam<Side>(rest, row, width, 1);
       }
     }
-    finish_bag<Side, by_quarters, Row>(tile, bag, sum, bias, reinterpret_cast<Out*>(out), width,
+    finish_bag<Side, by_quarters, Row>(tile, bag, sum, rest, reinterpret_cast<Out*>(out), width,
                                        vectors);
   }
 }
 
-/// @pre `tile.width` is from 1 to `2 * Side`.
-template <class Row, class Id, class Out, int Side = max_tile_width / 2>
+/// @pre `tile.width` is from 1 to `2 * Side`, and any seam.
+template <class Row, class Id, class Out, int Side = Target::widest_tile<Row> / 2>
 JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
   if constexpr (Side > values_per_element<Row>) {
     // The last resort does without halves of three vectors.
-    constexpr int next = is_last_resort ? Side / 2 : narrower_side(Side, max_lanes);
+    constexpr int next =
+        is_last_resort || is_double<Side> ? Side / 2 : narrower_side(Side, max_lanes);
     // Half a vector or less would compile to the same code as a narrower target's.
     using Next = std::conditional_t<(next < max_lanes), NarrowTarget, Target>;
-    constexpr int most = next == 2 ? 3 : 2 * next;  // four columns fill a vector
+    constexpr int most =
+        next == 2 ? 3 : 2 * next + seam_columns<Row>(next);  // four columns fill a vector
     if (tile.width <= most) return pool<Row, Id, Out, next>(Next{}, tile);
   }
   constexpr auto vectors = tile_vectors<Side>;
@@ -132,8 +148,9 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
       return pool_tile<Side, PoolLoop::weighted, Row, Id, Out>(tile, vectors);
     // Nor would more widths of this one. But halves that overlap would stream some lines twice.
     constexpr int wider = std::bit_ceil(unsigned{Side});
-    if constexpr (Side > 1) {
-      if (tile.one_id_each && !tile.cached && (wider == Side || !tile.streaming))
+    if constexpr (Side > 1 && !is_double<Side>) {
+      if (tile.one_id_each && !tile.cached && tile.width <= 2 * wider &&
+          (wider == Side || !tile.streaming))
         return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
     }
     if (!tile.from_memory())

@@ -6,13 +6,11 @@
 //          tiles read it in order, for the hardware's prefetcher to follow.
 // Order and bad ids: as in pool.inl.
 
-inline constexpr bool has_large_tiles = max_lanes == 16;
+inline constexpr int piece_tile =
+    whole_rows_tile(max_lanes == 16 ? cpu::Simd::avx512 : cpu::Simd::avx2);
 
-/// An fp16 scale and the bias after it, in one conversion.
-JAGGED_TARGET_INLINE ScaleAndBias load_fused_scaling(const std::byte* from) {
-  const std::uint64_t padded = load_unaligned<std::uint32_t>(from);
-  const auto both = Lanes<4>::load(reinterpret_cast<const Half*>(&padded));
-  return {both[0], both[1]};
+inline Index piece_rows(const PoolTile& tile) {
+  return greater(tile.prefetch_rows, tuning::least_piece_rows);
 }
 
 /// By a fold, as a loop or a memcpy would keep the sums in memory.
@@ -22,13 +20,14 @@ JAGGED_TARGET_INLINE void copy_tile(const Vector* from, Vector* to,
   ((to[V] = from[V]), ...);
 }
 
-/// Adds one tile of the rows of the ids `[at, end)`. `table` points to its first column.
+/// Adds one tile of the rows of the ids `[at, end)`, from column `col`.
 template <int Side, bool Weighted, class Row, class Id, int... V>
-JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, const std::byte* table, const Id* at,
-                                    const Id* end, TileVector<Side>* sum,
-                                    [[maybe_unused]] float& bias, Index width,
+JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, Index col, const Id* at, const Id* end,
+                                    TileVector<Side>* sum, [[maybe_unused]] Quad& rest, Index width,
                                     std::integer_sequence<int, V...> vectors) {
-  constexpr int packing = values_per_element<Row>;
+  constexpr int elements = 2 * Side / values_per_element<Row>;
+  constexpr bool in_order = sizeof...(V) <= 8;
+  const std::byte* const table = tile.table + to_size(col) / values_per_element<Row> * sizeof(Row);
   const Index row_stride = tile.row_stride, rows = tile.rows, ahead = tile.prefetch_rows;
   const Id* const ids = tile.ids.template as<Id>();
   const Id* const prefetch_end = ids + tile.prefetch_end;
@@ -36,40 +35,67 @@ JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, const std::byte* table, cons
   for (; at < end; at = opaque(at + 1)) {
     if (at < prefetch_end) [[likely]] {
       const Index later = at[ahead];
-      prefetch_row<2 * Side / packing, Row, Cache::l1>(table, row_stride, later, width / packing);
-      if constexpr (Quantized<Row>)
-        prefetch_line<Cache::l1>(address_of(scales) + to_size(later) * to_size(row_stride));
+      prefetch_row<elements, Row, Cache::l1>(table, row_stride, later,
+                                             width / values_per_element<Row>);
+      if constexpr (Quantized<Row>) prefetch_row_start<Cache::l1>(scales, row_stride, later);
     }
     const Index id = *at;
     if (!in_range(id, rows)) [[unlikely]] {
-      if (table == tile.table) ++tile.bad_ids;
+      if (col == 0) ++tile.bad_ids;
       continue;
     }
-    const bool has_weight = Weighted && (!has_large_tiles || tile.weights != nullptr);
-    float scale = has_weight ? tile.weights[at - ids] : 1;
+    float scale = Weighted ? tile.weights[at - ids] : 1;
     if constexpr (Quantized<Row>) {
-      const ScaleAndBias own = load_fused_scaling(scales + id * row_stride);
-      scale = own.scale, bias += own.bias;
+      const Quad own = load_fused_scaling(scales + id * row_stride);
+      scale = own[0], rest += own;
     }
-    add_scaled_row<Side, has_quarters<Side, Row>, !has_large_tiles>(
+    add_scaled_row<Side, has_quarters<Side, Row>, in_order>(
         sum, reinterpret_cast<const Row*>(table + id * row_stride), width, scale, vectors);
   }
 }
 
-/// @pre The tile `takes_whole_rows`, and has at most `most_whole_columns`.
-template <class Row, class Id, class Out,
-          int Side = whole_rows_tile(has_large_tiles ? cpu::Simd::avx512 : cpu::Simd::avx2) / 2>
-JAGGED_TARGET JAGGED_NOINLINE void pool_rows(Target /*target*/, PoolTile& tile) {
-  // Only a large tile can be wider than a row.
-  const Index width = has_large_tiles ? lesser<Index>(tile.width, 2 * Side) : 2 * Side;
+/// Plain sums of floats need no register but their own, so their tile can fill them all.
+template <class Row>
+inline constexpr bool fills_registers = std::same_as<Row, float>;
+
+template <class Row>
+inline constexpr int whole_bags_tile = (fills_registers<Row> ? 2 : 1) * piece_tile;
+
+/// Each bag is one piece, and has no weights.
+template <class Row, class Id, class Out, int Side = whole_bags_tile<Row> / 2>
+JAGGED_TARGET JAGGED_NOINLINE void pool_whole_bags(PoolTile& tile) {
+  const Index width = fills_registers<Row> ? lesser<Index>(tile.width, 2 * Side) : 2 * Side;
+  constexpr auto vectors = tile_vectors<Side>;
+  std::byte* out = tile.out;
+  for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
+    prefetch_stream(tile.ids.template as<Id>() + bag[0]);
+    for (Index col = 0;; col = lesser(col + width, tile.width - width)) {
+      const Id* const ids = tile.ids.template as<Id>();
+      TileVector<Side> sum[vectors.size()] = {};
+      Quad rest = {};
+      add_piece<Side, false, Row>(tile, col, ids + bag[0], ids + bag[1], sum, rest, width, vectors);
+      Out* const to = reinterpret_cast<Out*>(out) + col;
+      if constexpr (fills_registers<Row>) {
+        store_tile<Side>(to, width, sum, tile.streaming, vectors);
+      } else {
+        finish_bag<Side, has_quarters<Side, Row>, Row>(tile, bag, sum, rest, to, width, vectors);
+      }
+      if (col + width == tile.width) break;
+    }
+  }
+}
+
+template <class Row, class Id, class Out, int Side = piece_tile / 2>
+JAGGED_TARGET JAGGED_NOINLINE void pool_pieces(PoolTile& tile) {
+  constexpr Index width = piece_tile;
   constexpr auto vectors = tile_vectors<Side>;
   struct Sums {
-    TileVector<Side> columns[2 * Side / max_lanes];
-    float bias;
-  } waiting[most_whole_columns / (2 * Side)];
+    TileVector<Side> columns[vectors.size()];
+    Quad rest;
+  } waiting[most_whole_columns / width];
 
   const Id* const ids = tile.ids.template as<Id>();
-  const Index piece = greater(tile.prefetch_rows, tuning::least_piece_rows);
+  const Index piece = piece_rows(tile);
   const Index* bag = tile.offsets;
   std::byte* out = tile.out;
   for (Index first = bag[0]; bag != tile.offsets_end;) {
@@ -79,32 +105,38 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_rows(Target /*target*/, PoolTile& tile) 
     Sums* own = waiting;
     for (Index start = 0; start < tile.width; start += width, ++own) {
       const Index col = lesser(start, tile.width - width);
-      const std::byte* const table =
-          tile.table + to_size(col) / values_per_element<Row> * sizeof(Row);
       TileVector<Side> sum[vectors.size()] = {};
-      float bias = 0;
+      Quad rest = {};
       if (first > bag[0]) [[unlikely]] {
         copy_tile(own->columns, sum, vectors);
-        if constexpr (Quantized<Row>) bias = own->bias;
+        if constexpr (Quantized<Row>) rest = own->rest;
       }
-      // A large tile has one loop, as its loads hide the test for weights.
-      constexpr bool weighs = !Quantized<Row>;
-      if (weighs && !has_large_tiles && tile.weights != nullptr) [[unlikely]] {
-        add_piece<Side, weighs, Row>(tile, table, ids + first, ids + last, sum, bias, width,
-                                     vectors);
+      if (!Quantized<Row> && tile.weights != nullptr) [[unlikely]] {
+        add_piece<Side, !Quantized<Row>, Row>(tile, col, ids + first, ids + last, sum, rest, width,
+                                              vectors);
       } else {
-        add_piece<Side, weighs && has_large_tiles, Row>(tile, table, ids + first, ids + last, sum,
-                                                        bias, width, vectors);
+        add_piece<Side, false, Row>(tile, col, ids + first, ids + last, sum, rest, width, vectors);
       }
       if (last < bag[1]) [[unlikely]] {
         copy_tile(sum, own->columns, vectors);
-        own->bias = bias;
+        if constexpr (Quantized<Row>) own->rest = rest;
         continue;
       }
       finish_bag<Side, has_quarters<Side, Row>, Row>(
-          tile, bag, sum, bias, reinterpret_cast<Out*>(out) + col, width, vectors);
+          tile, bag, sum, rest, reinterpret_cast<Out*>(out) + col, width, vectors);
     }
     first = last;
     if (last == bag[1]) ++bag, out += tile.out_stride;
   }
+}
+
+/// @pre The tile `takes_whole_rows`, and has at most `most_whole_columns`.
+template <class Row, class Id, class Out>
+  requires(Quantized<Row> || max_lanes == 8)
+JAGGED_TARGET void pool_rows(Target /*target*/, PoolTile& tile) {
+  const Index ids = *tile.offsets_end - *tile.offsets, bags = tile.offsets_end - tile.offsets;
+  const bool plain = tile.weights == nullptr && !(fills_registers<Row> && tile.mean);
+  if (plain && (tile.width <= whole_bags_tile<Row> || ids <= bags * piece_rows(tile)))
+    return pool_whole_bags<Row, Id, Out>(tile);
+  pool_pieces<Row, Id, Out>(tile);
 }

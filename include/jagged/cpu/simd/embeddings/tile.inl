@@ -2,7 +2,7 @@
 //
 // Mapping: two halves of `Side` columns, one at the tile's start and one at its end. They overlap
 //          unless the width is 2 x Side, so any width is loaded and stored as whole vectors, with
-//          no mask and nothing outside the row.
+//          no mask and nothing outside the row. Wide halves may leave a seam (tiles.hpp).
 // Loads:   a row's vectors are read from the outside in. Read in order, they would set the
 //          hardware prefetching past the row's end, and waste bandwidth.
 
@@ -34,7 +34,7 @@ JAGGED_TARGET_INLINE void add_row(TileVector<Side>* sum, const Row* row, Index w
   // At 16 lanes a vector that the second half covers costs more than a branch around it.
   constexpr int spare = lanes == 16 && Side > lanes ? Side / lanes - 1 : -1;
   const Row* const halves[] = {row, row + (width - Side)};
-  ((order[V] == spare && width <= 2 * Side - lanes
+  ((order[V] == spare && __builtin_expect(width <= 2 * Side - lanes, false)
         ? void()
         : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
    ...);

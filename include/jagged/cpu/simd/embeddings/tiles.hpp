@@ -41,6 +41,15 @@ struct PoolTile {
 /// The loops that pool a tile. All but the first prefetch all of its lines.
 enum class PoolLoop : std::uint8_t { in_cache, in_memory, to_l1, weighted, by_quarters };
 
+/// Wide halves may lie a little apart, with a seam of so many columns between them. That saves a
+/// wider tile or another pass, and their prefetches cover it.
+inline constexpr int seam_width = 4;
+
+template <class Row>
+constexpr int seam_columns(int side) {
+  return !Quantized<Row> && side >= 32 ? seam_width : 0;
+}
+
 /// Whole rows are pooled in tiles that fill half of the registers.
 constexpr int whole_rows_tile(cpu::Simd simd) {
   return simd == cpu::Simd::avx512 ? 256 : simd == cpu::Simd::avx2 ? 64 : 0;
@@ -53,9 +62,7 @@ inline constexpr Index most_whole_columns = 1024;
 inline bool has_fused_scales(const PoolTile& tile) {
   const RowScales& scales = tile.scales;
   return !scales.wide && scales.stride == tile.row_stride &&
-         address_of(scales.biases) == address_of(scales.scales) + sizeof(Half) &&
-         address_of(scales.scales) - address_of(tile.table) + to_size(tile.row_stride) <
-             2 * to_size(tile.row_stride);
+         address_of(scales.biases) == address_of(scales.scales) + sizeof(Half);
 }
 
 /// Whether `pool_rows` suits the tile better than a pass over the bags for each part of it.
@@ -66,8 +73,9 @@ inline bool takes_whole_rows(Format format, const PoolTile& tile) {
     return tile.width >= tile.whole_tile && decoded_twice <= tuning::most_columns_decoded_twice &&
            tile.weights == nullptr && has_fused_scales(tile);
   }
-  return tile.width > tuning::most_narrow_columns && tile.from_memory() &&
-         (!tile.one_id_each || tile.width <= tile.whole_tile);
+  // AVX-512's doubled tiles of floats are wide enough without it.
+  return tile.whole_tile == whole_rows_tile(cpu::Simd::avx2) &&
+         tile.width > tile.whole_tile + seam_width && tile.from_memory() && !tile.one_id_each;
 }
 
 /// Hides how an address was made, or g++ would spend a register on each that it can derive from it.
@@ -143,14 +151,19 @@ __attribute__((always_inline)) inline void prefetch_row(const void* rows, Index 
   const std::uintptr_t first = address_of(rows) + to_size(row) * to_size(row_stride);
   const std::uintptr_t last = first + to_size(width) * sizeof(T) - 1;
   // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
-  constexpr int front = lines + (half >= line ? 1 : 0);
+  constexpr int front = ceil_div(2 * half, line) + 1 - lines;
   prefetch_lines<Level, front>(first, last, std::make_integer_sequence<int, front + lines>());
 }
 
+template <Cache Level>
+__attribute__((always_inline)) inline void prefetch_row_start(const void* rows, Index row_stride,
+                                                              Index row) {
+  prefetch_line<Level>(address_of(rows) + to_size(row) * to_size(row_stride));
+}
+
 __attribute__((always_inline)) inline void prefetch_scales(const RowScales& scales, Index row) {
-  for (const std::byte* const first : {scales.scales, scales.biases}) {
-    prefetch_line<Cache::l2>(address_of(first) + to_size(row) * to_size(scales.stride));
-  }
+  prefetch_row_start<Cache::l2>(scales.scales, scales.stride, row);
+  prefetch_row_start<Cache::l2>(scales.biases, scales.stride, row);
 }
 
 /// `prefetch_row` for a width known only at run time. A loop would set the hardware's stride

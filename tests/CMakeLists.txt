@@ -89,7 +89,7 @@ jagged_suite(training
     BOTH lookup/sequence_test.cpp training/backward_test.cpp training/optimizer_test.cpp
          training/cases_test.cpp parity/training_test.cpp
          training/finite_test.cpp training/sparse_gradient_test.cpp fuzz/lookup_test.cpp
-    CPU cpu/training_test.cpp
+    CPU cpu/training_test.cpp cpu/sort_test.cpp
     GPU gpu/training_test.cu)
 jagged_hidden_tests(training huge)
 if(UNIX)  # Tables on disk need POSIX, and both tests kill a child.

@@ -73,13 +73,10 @@ JAGGED_DEFERRED class PooledLookup {
         lesser(first + prefetch_distance(exec_, feature, last - offset(run.first_bag)), last);
     const Index bytes = row_bytes(feature);
     const IndexArray ids = args_.ids_of(feature);
+    const bool to_l1 = memory_tuning(exec_).to_l1;
     for (Index i = first; i < end; ++i) {
       const Index id = ids[i];
-      if (memory_tuning(exec_).to_l1) {
-        prefetch_any_row<Cache::l1>(feature.table, feature.row_stride, id, bytes);
-      } else {
-        prefetch_any_row(feature.table, feature.row_stride, id, bytes);
-      }
+      prefetch_any_row(to_l1, feature.table, feature.row_stride, id, bytes);
       if (is_quantized(feature.format)) prefetch_scales(feature.scales, id);
     }
     return greater<Index>(end - first, 0) * bytes;

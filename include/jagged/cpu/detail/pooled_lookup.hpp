@@ -26,7 +26,7 @@ inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& fe
     return 0;
   const tuning::Memory& memory = memory_tuning(exec);
   const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
-  return memory.lookup_rows(bytes, row_bytes(feature));
+  return memory.rows_in(bytes, row_bytes(feature), memory.min_lookup_rows);
 }
 
 inline int tile_width(cpu::Simd simd) {

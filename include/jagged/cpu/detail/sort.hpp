@@ -30,39 +30,36 @@ class RadixSort {
   /// Whether the result lies in the spare arrays.
   bool ends_in_spare() const { return passes_ % 2 == 1; }
 
-  /// Each of the parts counts its own digits, and so learns where its pairs go. `each_part(body)`
-  /// calls `body(part)` for all of them, and `places` has `max_digits` for each.
-  void run(Index parts, Index* places, const auto& each_part) {
-    const Index digits = Index{1} << digit_bits_;
-    for (int shift = 0; shift < passes_ * digit_bits_; shift += digit_bits_) {
-      const auto each_pair = [&](const auto& visit) {
-        each_part([&](Index part) {
-          const Pairs from = from_, to = to_;  // locals, which the stores cannot alias
-          const Key base = base_, mask = static_cast<Key>(digits - 1);
-          const int low = shift;
-          Index* const own = places + part * digits;
-          const Index last = part_start(count_, parts, part + 1);
-          // Digits repeat, so the processor learns to make each load of a counter wait for the last
-          // store. Unrolled, it does so for only a quarter of them.
-          JAGGED_UNROLL_BY_4
-          for (Index i = part_start(count_, parts, part); i < last; ++i) {
-            visit(from, to, i, own[(from.keys[i] - base) >> low & mask]);
-          }
-        });
-      };
-      std::fill_n(places, parts * digits, 0);
-      each_pair([](Pairs /*from*/, Pairs /*to*/, Index /*i*/, Index& count) { ++count; });
-      for (Index digit = 0, sum = 0; digit < digits; ++digit) {
-        for (Index part = 0; part < parts; ++part)
-          sum += std::exchange(places[part * digits + digit], sum);
+  /// On one thread, which can count two digits in one reading. @pre The count fits in 32 bits.
+  void run() {
+    std::uint32_t places[2][max_digits];
+    for (int pass = 0; pass < passes_; ++pass) {
+      if (pass % 2 == 0) {
+        for (std::uint32_t* const own : places) std::fill_n(own, digits(), 0);
+        if (pass + 1 < passes_) {
+          count<2>(pass, 0, count_, places[0]);
+        } else {
+          count<1>(pass, 0, count_, places[0]);
+        }
       }
-      each_pair([](Pairs from, Pairs to, Index i, Index& place) {
-        const Index at = place++;
-        to.keys[at] = from.keys[i];
-        to.values[at] = from.values[i];
-        // There are too many runs of writes for the hardware to follow.
-        prefetch<Cache::l2>(to.keys + at, cache_line);
-        prefetch<Cache::l2>(to.values + at, cache_line);
+      count_before(places[pass % 2], 1);
+      scatter(pass, 0, count_, places[pass % 2]);
+      std::swap(from_, to_);
+    }
+  }
+
+  /// Each of the parts counts its own digits, and so learns where its pairs go. `places` has
+  /// `max_digits` for each.
+  void run(const cpu::Executor& exec, Index parts, Index* places) {
+    const auto start = [&](Index part) { return part_start(count_, parts, part); };
+    for (int pass = 0; pass < passes_; ++pass) {
+      std::fill_n(places, parts * digits(), 0);
+      run_tasks(exec, parts, [&](Index part) {
+        count<1>(pass, start(part), start(part + 1), places + part * digits());
+      });
+      count_before(places, parts);
+      run_tasks(exec, parts, [&](Index part) {
+        scatter(pass, start(part), start(part + 1), places + part * digits());
       });
       std::swap(from_, to_);
     }
@@ -79,6 +76,55 @@ class RadixSort {
     Key* keys;
     Index* values;
   };
+
+  Index digits() const { return Index{1} << digit_bits_; }
+
+  /// Counts the digits of so many passes, whose counters lie `max_digits` apart.
+  template <int Passes, class Counter>
+  void count(int pass, Index first, Index last, Counter* counters) const {
+    // Locals, which the stores cannot alias.
+    const Key *const keys = from_.keys, base = base_, mask = static_cast<Key>(digits() - 1);
+    const int bits = digit_bits_, shift = pass * bits;
+    // Digits repeat, so the processor learns to make each load of a counter wait for the last
+    // store. Unrolled, it does so for only a quarter of them.
+    JAGGED_UNROLL_BY_4
+    for (Index i = first; i < last; ++i) {
+      const Key rest = (keys[i] - base) >> shift;
+      ++counters[rest & mask];
+      if constexpr (Passes == 2) ++counters[max_digits + (rest >> bits & mask)];
+    }
+  }
+
+  /// Turns each part's count of a digit into the place of its first such pair.
+  template <class Counter>
+  void count_before(Counter* counters, Index parts) const {
+    const Index all = digits();
+    Counter sum = 0;
+    for (Index digit = 0; digit < all; ++digit) {
+      for (Index part = 0; part < parts; ++part)
+        sum += std::exchange(counters[part * all + digit], sum);
+    }
+  }
+
+  template <bool Prefetches = true, class Counter>
+  void scatter(int pass, Index first, Index last, Counter* places) const {
+    if (Prefetches && count_ <= tuning::cached_sort_pairs)
+      return scatter<false>(pass, first, last, places);
+    const Pairs from = from_, to = to_;  // locals and unrolled, as in `count`
+    const Key base = base_, mask = static_cast<Key>(digits() - 1);
+    const int shift = pass * digit_bits_;
+    JAGGED_UNROLL_BY_4
+    for (Index i = first; i < last; ++i) {
+      const Key key = from.keys[i];
+      const Counter at = places[(key - base) >> shift & mask]++;
+      to.keys[at] = key;
+      to.values[at] = from.values[i];
+      if constexpr (Prefetches) {  // there are too many runs of writes for the hardware to follow
+        prefetch<Cache::l2>(to.keys + at, cache_line);
+        prefetch<Cache::l2>(to.values + at, cache_line);
+      }
+    }
+  }
 
   Pairs from_;
   Pairs to_;
@@ -103,24 +149,21 @@ void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key>& args) {
                         [&](const auto& a, const auto& b) { return size(a) < size(b); });
   const bool in_spare = Sort(args, largest).ends_in_spare();
   const Index threads = lesser<Index>(task_count(exec, args.count, 32), exec.threads().count);
-  const auto is_shared = [&](const SortSegment& segment) {
-    return size(segment) > args.count / threads;
-  };
-  const auto sort = [&](SortSegment segment, Index parts, Index* places, const auto& each_part) {
+  const Index most_alone = lesser<Index>(args.count / threads, UINT32_MAX);
+  const auto sort = [&](const SortSegment& segment, const auto&... sharing) {
     Sort radix(args, segment);
-    radix.run(parts, places, each_part);
+    radix.run(sharing...);
     if (radix.ends_in_spare() != in_spare) radix.change_sides();
   };
 
-  auto places = detail::scratch<Index>(exec, threads > 1 ? threads * Sort::max_digits : 0);
+  const bool shares = size(largest) > most_alone;
+  auto places =
+      detail::scratch<Index>(exec, threads > 1 || shares ? threads * Sort::max_digits : 0);
   for (const SortSegment& segment : segments) {
-    if (!is_shared(segment)) continue;
-    sort(segment, threads, places.data(), [&](auto&& body) { run_tasks(exec, threads, body); });
+    if (size(segment) > most_alone) sort(segment, exec, threads, places.data());
   }
   const auto sort_alone = [&](Index s) {
-    if (size(segments[s]) == 0 || is_shared(segments[s])) return;
-    Index own[Sort::max_digits];
-    sort(segments[s], 1, own, [](const auto& body) { body(0); });
+    if (size(segments[s]) > 0 && size(segments[s]) <= most_alone) sort(segments[s]);
   };
   if (threads > 1 && segments.size() > 1) {
     run_tasks(exec, segments.size(), sort_alone);

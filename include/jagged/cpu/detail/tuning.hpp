@@ -78,15 +78,20 @@ inline constexpr int scan_min_threads = 3;
 /// A radix sort's digit: its counters and their output lines fit in L1 and L2.
 inline constexpr int radix_bits = 11;
 
+/// So many pairs stay near enough that prefetching their places costs more than it saves.
+inline constexpr Index cached_sort_pairs = 64 << 10;
+
 /// A larger output would not stay in cache for its reader, so it bypasses the cache, which saves
 /// reading each line before writing it.
 inline constexpr Index streaming_bytes = 8 << 20;
 
 /// What differs between processors' paths to memory.
 struct Memory {
-  // How far the prefetches run ahead of a lookup, of one that decodes, and of a backward pass.
+  // How far the prefetches run ahead of a lookup, of one that decodes, of a gradient's sums, and of
+  // an update.
   Index lookup_bytes = 32 << 10;
   Index quantized_bytes = 32 << 10;
+  Index gradient_bytes = 24 << 10;
   Index update_bytes = 24 << 10;
   Index batch_bytes = most_batch_bytes;  // or fewer: a workspace has room for no more
   Index min_lookup_rows = prefetch_min_rows;
@@ -98,23 +103,21 @@ struct Memory {
   Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
+  // For rows this long, an update looks up the pages of a batch together. Else each lookup waits
+  // alone, as a rule's instructions fill the core's window.
+  Index opening_row_bytes = INT64_MAX;
   // Whether wide or quantized rows are instead pooled whole, a bag at a time.
   bool whole_rows = false;
-  // Whether a feature's first rows, and AVX-512's widest tiles, are prefetched to L1 and not to L2.
-  // Only then are its tiles doubled.
+  // Whether a feature's first rows, the widest tiles and an update's rows are prefetched to L1, and
+  // not to L2. Only then does AVX-512 double its tiles.
   bool to_l1 = false;
   // Whether a lookup, and the copy of a long segment, prefetch the lines that they will write.
   bool prefetches_output = true;
-  // Whether an update looks up the pages of a batch of rows together. Else each lookup waits alone,
-  // as a rule's instructions fill the core's window.
-  bool opens_pages = false;
 
-  Index lookup_rows(Index bytes, Index row_bytes) const {
-    return clamped(bytes / row_bytes, min_lookup_rows, max_rows);
+  Index rows_in(Index bytes, Index row_bytes, Index min_rows = prefetch_min_rows) const {
+    return clamped(bytes / row_bytes, min_rows, max_rows);
   }
-  Index update_rows(Index row_bytes) const {
-    return clamped(update_bytes / row_bytes, prefetch_min_rows, max_rows);
-  }
+  Index update_rows(Index row_bytes) const { return rows_in(update_bytes, row_bytes); }
   int batch_runs(Index sum_bytes) const {
     return static_cast<int>(greater<Index>(batch_bytes / sum_bytes, 1));
   }
@@ -126,6 +129,7 @@ inline constexpr Memory usual_memory;
 /// and where stores that bypass the cache lose half their speed among ones that do not.
 inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
                                          .quantized_bytes = 2 << 10,
+                                         .gradient_bytes = 8 << 10,
                                          .update_bytes = 8 << 10,
                                          .max_rows = 32,
                                          .wide_row_bytes = 1536,
@@ -136,16 +140,17 @@ inline constexpr Memory early_zen_memory{.lookup_bytes = 8 << 10,
 
 /// Measured on a Zen 5, which unlike a Zen 4 loses nothing by prefetching to L1, and whose stores
 /// fetch their own lines sooner than a prefetch does.
-inline constexpr Memory late_zen_memory{.lookup_bytes = 10 << 10,
-                                        .update_bytes = 8 << 10,
+inline constexpr Memory late_zen_memory{.lookup_bytes = 12 << 10,
+                                        .gradient_bytes = 8 << 10,
+                                        .update_bytes = 4 << 10,
                                         .batch_bytes = 4 << 10,
                                         .min_lookup_rows = 16,
                                         .wide_rows_per_pass = 1024,
                                         .streaming_segment_bytes = 16 << 10,
+                                        .opening_row_bytes = 512,
                                         .whole_rows = true,
                                         .to_l1 = true,
-                                        .prefetches_output = false,
-                                        .opens_pages = true};
+                                        .prefetches_output = false};
 
 inline const Memory& this_processors_memory() {
 #ifdef JAGGED_X86

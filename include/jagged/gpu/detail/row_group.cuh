@@ -104,8 +104,7 @@ struct Fragments {
             const std::uint64_t seed = noise(k);
 #pragma unroll
             for (int i = 0; i < 4; ++i)
-              round_stochastically<T>(quad.values[i], seed,
-                                      static_cast<std::uint32_t>(group.col(q) + i));
+              round_stochastically<T>(quad.values[i], seed, noise_counter(seed, group.col(q) + i));
           }
         }
         void* const row = address(k);

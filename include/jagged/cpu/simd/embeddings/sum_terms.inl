@@ -10,19 +10,19 @@ JAGGED_TARGET_INLINE Vector within(Vector value, Vector high) {
   return value < -high ? -high : value;
 }
 
-template <int Side, class G, int... V>
+template <int Side, Cache Level, class G, int... V>
 JAGGED_TARGET void sum_runs_tile(const RunSums& given, Index col, Index width,
                                  std::integer_sequence<int, V...> vectors) {
   using Vector = TileVector<Side>;
   // Locals, which the stores cannot alias.
   const auto [addends, starts, runs, dim, limit, sums, pitch, memory] = given;
-  const Index ahead = memory.update_rows(width * size_of<G>);
+  const Index ahead = memory.rows_in(memory.gradient_bytes, width * size_of<G>);
   const Vector high = limit - Vector{};
   for (Index run = 0, i = starts[0]; run < runs; ++run) {
     Vector sum[sizeof...(V)] = {};
     const Index end = starts[run + 1];
     do {
-      prefetch_row<2 * Side, G>(addends[i + ahead].row + col * size_of<G>, 0, 0, width);
+      prefetch_row<2 * Side, G, Level>(addends[i + ahead].row + col * size_of<G>, 0, 0, width);
       const G* const row = reinterpret_cast<const G*>(addends[i].row) + col;
       const G* const halves[] = {row, row + (width - Side)};
       const float factor = addends[i].factor;
@@ -41,7 +41,13 @@ template <int Side = max_tile_width / 2, class G>
 JAGGED_TARGET void sum_runs(Target target, G element, const RunSums& given, Index col = 0) {
   while (given.dim - col > (Side > 1 ? Side : 0)) {
     const Index width = lesser<Index>(given.dim - col, 2 * Side);
-    sum_runs_tile<Side, G>(given, col, width, tile_vectors<Side>);
+    // Narrower tiles gain too little from L1 to repay another loop.
+    constexpr Cache nearest = 2 * Side == max_tile_width && !is_last_resort ? Cache::l1 : Cache::l2;
+    if (given.memory.to_l1) {
+      sum_runs_tile<Side, nearest, G>(given, col, width, tile_vectors<Side>);
+    } else {
+      sum_runs_tile<Side, Cache::l2, G>(given, col, width, tile_vectors<Side>);
+    }
     col += width;
   }
   if constexpr (Side > 1) {
@@ -73,13 +79,13 @@ JAGGED_TARGET_INLINE void narrow_row(const float* from, T* to, Index dim, bool s
                                      std::uint64_t seed, Index col = 0) {
   using L = Lanes<N>;
   static constexpr std::uint32_t ramp[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  typename L::Bits columns;
-  __builtin_memcpy(&columns, ramp, sizeof columns);
-  columns += static_cast<std::uint32_t>(col);
+  typename L::Bits counters;
+  __builtin_memcpy(&counters, ramp, sizeof counters);
+  counters = counters * noise_step + noise_counter(seed, col);
   // Two loops, since g++ would make the constants of a branch anew in each turn.
-  for (; stochastic && dim - col >= N; col += N, columns += N) {
+  for (; stochastic && dim - col >= N; col += N, counters += N * noise_step) {
     typename L::Vector x = L::load(from + col);
-    round_stochastically<T>(x, seed, columns);
+    round_stochastically<T>(x, seed, counters);
     L::store(to + col, x);
   }
   for (; dim - col >= N; col += N) L::store(to + col, L::load(from + col));

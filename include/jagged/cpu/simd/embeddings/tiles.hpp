@@ -178,4 +178,12 @@ __attribute__((always_inline)) inline void prefetch_any_row(const std::byte* row
   prefetch_row<MaxBytes, std::byte, Level>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
 }
 
+/// The same to a cache that is chosen at run time too.
+__attribute__((always_inline)) inline void prefetch_any_row(bool to_l1, const std::byte* rows,
+                                                            Index row_stride, Index row,
+                                                            Index bytes) {
+  if (to_l1) return prefetch_any_row<Cache::l1>(rows, row_stride, row, bytes);
+  prefetch_any_row(rows, row_stride, row, bytes);
+}
+
 }  // namespace jagged::detail::cpu_backend

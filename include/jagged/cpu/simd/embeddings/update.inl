@@ -29,6 +29,7 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
   const Format format = args.format(table);
   const Index dim = table.dim, row_bytes = dim * element_bytes(format);
   const Index ahead = given.memory.update_rows(row_bytes + dim * size_of<float> * elements);
+  const bool to_l1 = given.memory.to_l1;
   const float unscale = 1 / args.loss_scale();
   float* const widened = sums - pitch;
   const auto place_of = [&](Index run) {
@@ -36,19 +37,17 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
   };
 
   const Index runs = given.known, lead = lesser(ahead, runs);
-  if (given.memory.opens_pages) {
+  if (row_bytes >= given.memory.opening_row_bytes) {
     for (Index run = first + lead; run < lesser(last + lead, runs); ++run)
-      prefetch<Cache::l2>(place_of(run).weights, 0);
+      prefetch(place_of(run).weights, 0);
   }
   // The first call on a stretch begins with prefetches alone.
   for (Index run = first > 0 ? first : -lead; run < last; ++run) {
     if (run + lead < runs) {
       const RowPlace later = place_of(run + lead);
-      prefetch_any_row(later.weights, 0, 0, row_bytes);
-      for (int s = 0; s < elements; ++s) {
-        prefetch_any_row(bytes_of(later.elements + s * later.element_plane), 0, 0,
-                         dim * size_of<float>);
-      }
+      prefetch_any_row(to_l1, later.weights, 0, 0, row_bytes);
+      for (int s = 0; s < elements; ++s)
+        prefetch_any_row(to_l1, bytes_of(later.state(s)), 0, 0, dim * size_of<float>);
       for (int s = 0; s < scalars; ++s) prefetch(later.scalars + s * later.scalar_plane, 0);
     }
     if (run < 0) continue;

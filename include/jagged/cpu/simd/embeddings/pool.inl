@@ -30,8 +30,14 @@ JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& given,
   for (const Id* at = ids + *tile.offsets; at < end; ++at, out += tile.out_stride) {
     prefetch_stream(at);
     prefetch_output<Side, Out>(tile, out, tile.width);
-    if (at < ids + tile.prefetch_end)
-      prefetch_row<2 * Side, Row>(tile.table, tile.row_stride, at[tile.prefetch_rows], tile.width);
+    if (at < ids + tile.prefetch_end) {
+      const Index later = at[tile.prefetch_rows];
+      if (Side >= 32 && tile.to_l1) {
+        prefetch_row<2 * Side, Row, Cache::l1>(tile.table, tile.row_stride, later, tile.width);
+      } else {
+        prefetch_row<2 * Side, Row>(tile.table, tile.row_stride, later, tile.width);
+      }
+    }
     TileVector<Side> sum[sizeof...(V)] = {};
     if (const Index id = *at; in_range(id, tile.rows)) [[likely]] {
       const auto* const row = reinterpret_cast<const Row*>(tile.table + id * tile.row_stride);

@@ -165,6 +165,8 @@ def main() -> None:
     arguments = parse_arguments()
     if arguments.simd != "avx512" and not WITHOUT_AVX512.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | WITHOUT_AVX512)
+    if arguments.simd != "avx512" and platform.machine() == "x86_64":
+        fbgemm_jit.hide_avx512()
     try:
         recorded = real_ids.shapes(arguments.criteo, arguments.movielens)
     except (OSError, ValueError) as error:

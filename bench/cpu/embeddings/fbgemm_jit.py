@@ -32,6 +32,20 @@ def instruction_set() -> str:
     return str(names[LIBRARY._ZN6fbgemm20fbgemmInstructionSetEv()])
 
 
+def hide_avx512() -> None:
+    """From FBGEMM's 4-bit kernels, its own and PyTorch's, which ask cpuinfo and heed no setting."""
+    folder = Path(torch.__file__).parent / "lib"
+    instruction_set()  # which fills cpuinfo in
+    features = (ctypes.c_bool * 32).in_dll(ctypes.CDLL(str(folder / "libtorch.so")), "cpuinfo_isa")
+    avx512f = 29
+    features[avx512f] = False
+    for library in (LIBRARY, ctypes.CDLL(str(folder / "libtorch_cpu.so"))):
+        has_avx512 = library._ZN6fbgemm22fbgemmHasAvx512SupportEv
+        has_avx512.restype = ctypes.c_bool
+        if has_avx512():
+            raise RuntimeError("FBGEMM still finds AVX-512, so cpuinfo's layout has changed")
+
+
 def generator(bits: int) -> ctypes.c_void_p:
     return ctypes.cast(LIBRARY[GENERATORS[bits]], ctypes.c_void_p)
 

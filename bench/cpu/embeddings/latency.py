@@ -23,7 +23,7 @@ def mapped(rows: torch.Tensor) -> torch.Tensor:
 
 
 def build(shape: Shape, bits: int) -> Contest:
-    rows = mapped(serve.quantized_rows(sum(shape.rows), bits, scale_first=True))
+    rows = mapped(serve.quantized_rows(sum(shape.rows), shape.dims[0], bits, scale_first=True))
     rows[:, 0].max()  # a server that has run for a while has met every page
     batches = narrowed(make_batches(shape))
     workload = Workload(shape, list(rows.split(shape.rows)), batches, bits)

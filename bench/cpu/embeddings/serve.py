@@ -30,10 +30,10 @@ from harness.turns import Call
 DIM = 128
 
 
-def quantized_rows(count: int, bits: int, scale_first: bool) -> torch.Tensor:
+def quantized_rows(count: int, dim: int, bits: int, scale_first: bool) -> torch.Tensor:
     """Repeats a random block. Its scales fit in fp16, so every layout has the same values."""
     generator = torch.Generator().manual_seed(0)
-    codes = torch.randint(256, (10007, DIM * bits // 8), generator=generator, dtype=torch.uint8)
+    codes = torch.randint(256, (10007, dim * bits // 8), generator=generator, dtype=torch.uint8)
     scales = (torch.rand(10007, 2, generator=generator) * torch.tensor([2.0**-bits, -1])).half()
     if scale_first:
         block = torch.cat([scales.view(torch.uint8), codes], 1)
@@ -55,8 +55,8 @@ def fbgemm_inference(shape: Shape, bits: int, rows: torch.Tensor, batches: Batch
             prefix_sums(shape.dims).int(),
             sum(shape.dims),
             0,
-            DIM * (bits == 4),
-            DIM * (bits == 8),
+            shape.dims[0] * (bits == 4),
+            shape.dims[0] * (bits == 8),
             0,
             0,
         ),
@@ -75,7 +75,9 @@ def pytorch_one_call(shape: Shape, bits: int, rows: torch.Tensor, batches: Batch
 
 
 def build(shape: Shape, bits: int) -> Contest:
-    first, last = (quantized_rows(sum(shape.rows), bits, where) for where in (True, False))
+    first, last = (
+        quantized_rows(sum(shape.rows), shape.dims[0], bits, where) for where in (True, False)
+    )
     tables = [native.empty(t.shape, t.dtype).copy_(t) for t in first.split(shape.rows)]
     batches = make_batches(shape)
     narrow, inputs = narrowed(batches), len(batches)
@@ -129,4 +131,7 @@ def cases() -> Iterator[Case]:
         # The same bags from rows in L1: the time of the arithmetic and the output.
         in_cache = replace(MLPERF, rows=[64] * len(MLPERF.rows))
         yield Case(f"serve/int{bits}_in_cache", partial(build, in_cache, bits))
+    for width in (32, 64, 96, 192):
+        shape = Shape([(1 << 26) // width] * 2, [width] * 2, [8] * 2, 1024)
+        yield Case(f"sweep/int8_width_{width}", partial(build, shape, 8), threaded=False)
     yield Case("io/open_10_gb", build_open, threaded=False)

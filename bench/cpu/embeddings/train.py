@@ -154,8 +154,9 @@ def build(shape: Shape, rowwise: bool) -> Contest:
             msg=lambda text, name=name: f"{name}: {text}",
         )
     limits = traffic_alone(shape, tables, batches, out, grad)
-    plain_out, plain_grad = (pages.plain(size, grad.dtype).copy_(grad) for _ in range(2))
-    plain = native.Job("step", Workload(shape, theirs, batches), rowwise, plain_out, plain_grad)
+    # The tables and the gradient are the peers' very own.
+    plain_out = pages.plain(size, out.dtype)
+    plain = native.Job("step", Workload(shape, theirs, batches), rowwise, plain_out, grad)
     return Contest([ours], peers, limits, len(batches), on_plain_pages=[plain])
 
 

@@ -1,6 +1,6 @@
 // Stochastic rounding to the 16-bit formats, with the same bits on every back end.
 //
-// One text serves a float and a vector of them. So it has no branch, and passes vectors only by
+// One text serves a float and a vector of them. So it only selects, and passes vectors only by
 // reference: by value, their calling convention would depend on the instruction set.
 #pragma once
 
@@ -34,16 +34,19 @@ JAGGED_HOST_DEVICE __attribute__((always_inline)) inline void round_stochastical
 
   constexpr bool half = std::same_as<T, Half>;
   constexpr std::uint32_t dropped_bits = half ? 13 : 16;
-  constexpr float largest = half ? 65504 : 0x1.fep127f, least_normal = 0x1p-14f;
+  constexpr std::uint32_t largest = half ? 0x477fe000 : 0x7f7f0000;
+  constexpr float least_normal = 0x1p-14f;
   Words given, bits;
   copy_bits(given, x);
+  const Words magnitude_bits = given & 0x7fffffffU;
   Floats magnitude;
-  copy_bits(magnitude, given & 0x7fffffffU);
+  copy_bits(magnitude, magnitude_bits);
   x = magnitude;
   // Below 2^-14 the steps stop shrinking. Lifted by that much, a value lies among equal steps.
   if constexpr (half) x = magnitude < least_normal ? x + least_normal : x;
   copy_bits(bits, x);
-  bits = magnitude < largest ? (bits + (noise >> (32 - dropped_bits))) & ~0U << dropped_bits : bits;
+  const Words rounded = (bits + (noise >> (32 - dropped_bits))) & ~0U << dropped_bits;
+  bits = magnitude_bits < largest ? rounded : bits;  // by bits, so a NaN stays under -ffast-math
   copy_bits(x, bits);
   if constexpr (half) x = magnitude < least_normal ? x - least_normal : x;
   copy_bits(bits, x);

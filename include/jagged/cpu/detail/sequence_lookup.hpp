@@ -16,6 +16,7 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
   Index offsets[tuning::bags_per_pass + 1];
   PoolTile tile = tile_of(feature, list.ids_of(feature), offsets, out_stride, streaming);
   tile.one_id_each = true;
+  tile.to_l1 = memory_tuning(exec).to_l1;
   tile.prefetch_rows = prefetch_distance(exec, feature, list.starts[f + 1] - list.starts[f]);
   if (tile.prefetch_rows > 0)
     tile.prefetch_end = greater<Index>(last + shift - tile.prefetch_rows, 0);

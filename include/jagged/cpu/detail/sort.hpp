@@ -32,18 +32,19 @@ class RadixSort {
 
   /// On one thread, which can count two digits in one reading. @pre The count fits in 32 bits.
   void run() {
-    std::uint32_t places[2][max_digits];
+    std::uint32_t places[2 * max_digits];
     for (int pass = 0; pass < passes_; ++pass) {
       if (pass % 2 == 0) {
-        for (std::uint32_t* const own : places) std::fill_n(own, digits(), 0);
+        for (const Index start : {Index{0}, max_digits}) std::fill_n(places + start, digits(), 0);
         if (pass + 1 < passes_) {
-          count<2>(pass, 0, count_, places[0]);
+          count<2>(pass, 0, count_, places);
         } else {
-          count<1>(pass, 0, count_, places[0]);
+          count<1>(pass, 0, count_, places);
         }
       }
-      count_before(places[pass % 2], 1);
-      scatter(pass, 0, count_, places[pass % 2]);
+      std::uint32_t* const own = places + pass % 2 * max_digits;
+      count_before(own, 1);
+      scatter(pass, 0, count_, own);
       std::swap(from_, to_);
     }
   }

@@ -106,7 +106,7 @@ struct Memory {
   // For rows this long, an update looks up the pages of a batch together. Else each lookup waits
   // alone, as a rule's instructions fill the core's window.
   Index opening_row_bytes = INT64_MAX;
-  // Whether wide or quantized rows are instead pooled whole, a bag at a time.
+  // Whether quantized rows, and with AVX2 all wide ones, are instead pooled whole, a bag at a time.
   bool whole_rows = false;
   // Whether a feature's first rows, the widest tiles and an update's rows are prefetched to L1, and
   // not to L2. Only then does AVX-512 double its tiles.

@@ -42,7 +42,8 @@ struct PoolTile {
 enum class PoolLoop : std::uint8_t { in_cache, in_memory, to_l1, weighted, by_quarters };
 
 /// Wide halves may lie a little apart, with a seam of so many columns between them. That saves a
-/// wider tile or another pass, and their prefetches cover it.
+/// wider tile or another pass. Their prefetches cover it, but for a line in a few rows of odd
+/// widths.
 inline constexpr int seam_width = 4;
 
 template <class Row>
@@ -50,7 +51,7 @@ constexpr int seam_columns(int side) {
   return !Quantized<Row> && side >= 32 ? seam_width : 0;
 }
 
-/// Whole rows are pooled in tiles that fill half of the registers.
+/// Whole rows are pooled in tiles that fill half of the registers, or for plain floats all.
 constexpr int whole_rows_tile(cpu::Simd simd) {
   return simd == cpu::Simd::avx512 ? 256 : simd == cpu::Simd::avx2 ? 64 : 0;
 }
@@ -58,7 +59,7 @@ constexpr int whole_rows_tile(cpu::Simd simd) {
 /// They have so many columns at most, as their sums lie on the stack.
 inline constexpr Index most_whole_columns = 1024;
 
-/// Whether each row holds its own scale and bias, in fp16 and side by side.
+/// Whether scales and biases are fp16, side by side, and as far apart as the rows.
 inline bool has_fused_scales(const PoolTile& tile) {
   const RowScales& scales = tile.scales;
   return !scales.wide && scales.stride == tile.row_stride &&
@@ -140,7 +141,7 @@ __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
   prefetch<Cache::l2>(at, tuning::prefetch_stream_bytes);
 }
 
-/// Prefetches the `width` elements of a row, which are between half of MaxWidth and all of it. A
+/// Prefetches the `width` elements of a row, which are from half of MaxWidth to about all of it. A
 /// prefetch cannot fault, so there need be no such row. The stride is in bytes.
 template <int MaxWidth, class T, Cache Level = Cache::l2>
 __attribute__((always_inline)) inline void prefetch_row(const void* rows, Index row_stride,

@@ -152,7 +152,7 @@ JAGGED_DEFERRED class PooledLookup {
     const bool streaming = streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
     const Index prefetching_bags =
         prefetch_output && !streaming ? greater<Index>(last - tuning::prefetch_output_rows, 0) : 0;
-    Index offsets[tuning::bags_per_pass + 1];
+    Index offsets[tuning::cached_bags_per_pass + 1];
     PoolTile tile = tile_of(feature, args_.ids_of(feature), offsets, out_stride, streaming);
     tile.weights = args_.weights;
     tile.mean = feature.mean;
@@ -164,9 +164,9 @@ JAGGED_DEFERRED class PooledLookup {
     tile.prefetch_out_end = out + prefetching_bags * out_stride;
 
     tile.one_id_each = ids == last - first;  // a guess, until each pass has read its offsets
-    const bool few_bags = ahead > 0 && !takes_whole_rows(feature.format, tile);
-    const Index step =
-        few_bags ? bags_per_pass(exec_, feature, last - first, ids) : tuning::bags_per_pass;
+    Index step = tile.from_memory() ? tuning::bags_per_pass : tuning::cached_bags_per_pass;
+    if (ahead > 0 && !takes_whole_rows(feature.format, tile))
+      step = bags_per_pass(exec_, feature, last - first, ids, step);
     for (; first < last; first += step) {
       const auto bags = static_cast<int>(lesser(last - first, step));
       const Lengths lengths = read_offsets(run.first_bag + first, bags, offsets);

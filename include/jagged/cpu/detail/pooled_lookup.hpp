@@ -35,13 +35,13 @@ inline int tile_width(cpu::Simd simd) {
 
 /// For a table that is not in cache.
 inline Index bags_per_pass(const cpu::Executor& exec, const BoundFeature& feature, Index bags,
-                           Index ids) {
+                           Index ids, Index most) {
   const tuning::Memory& memory = memory_tuning(exec);
   const bool wide = row_bytes(feature) >= memory.wide_row_bytes;
   const bool shares_lines = is_quantized(feature.format) && feature.dim > tile_width(exec.simd());
-  if (!wide && !shares_lines) return tuning::bags_per_pass;
+  if (!wide && !shares_lines) return most;
   const Index rows = wide ? memory.wide_rows_per_pass : memory.quantized_rows_per_pass;
-  return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, tuning::bags_per_pass);
+  return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, most);
 }
 
 /// All of a feature's columns, with no weights and no prefetches. `offsets` is filled for each

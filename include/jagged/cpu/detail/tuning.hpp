@@ -17,6 +17,9 @@ inline constexpr int most_shares = 32;
 /// With rows wider than the registers, so many bags are finished before the next tile of columns.
 inline constexpr int bags_per_pass = 128;
 
+/// Bags of cached rows are so quick that it takes more of them to repay the start of a pass.
+inline constexpr int cached_bags_per_pass = 512;
+
 /// The last tile of a whole row overlaps the one before, which costs little unless it has to
 /// decode.
 inline constexpr Index most_columns_decoded_twice = 64;

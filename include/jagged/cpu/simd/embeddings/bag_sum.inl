@@ -69,7 +69,7 @@ JAGGED_TARGET_INLINE void finish_bag(const PoolTile& tile, const Index* bag, Til
     ((sum[V] = L::in_order(Row{}, sum[V])), ...);
   }
   if constexpr (Quantized<Row>) ((sum[V] += rest[1]), ...);
-  if (tile.mean && bag[1] - bag[0] > 1) [[unlikely]] {
+  if (__builtin_expect(tile.mean, false) && bag[1] - bag[0] > 1) {
     const float scale = 1.0f / static_cast<float>(bag[1] - bag[0]);
     ((sum[V] *= scale), ...);
     rest *= scale;

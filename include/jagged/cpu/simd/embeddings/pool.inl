@@ -13,9 +13,11 @@ inline constexpr bool one_loop = Quantized<Row> || is_last_resort || Side == 2;
 template <int Side>
 inline constexpr bool is_double = 2 * Side > max_tile_width;
 
-template <int Side, class Out>
+/// Among rows in cache it is `Rare`, and its test should not cost each bag a jump.
+template <int Side, class Out, bool Rare = false>
 JAGGED_TARGET_INLINE void prefetch_output(const PoolTile& tile, const std::byte* out, Index width) {
-  if (address_of(out) < address_of(tile.prefetch_out_end))
+  const bool wanted = address_of(out) < address_of(tile.prefetch_out_end);
+  if (Rare ? __builtin_expect(wanted, false) : wanted)
     prefetch_row<2 * Side, Out>(out, tile.out_stride, tuning::prefetch_output_rows, width);
 }
 
@@ -49,7 +51,7 @@ JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& given,
   }
 }
 
-/// Not inlined, so that it has the registers to itself.
+/// Not inlined, so that it has the registers to itself. @pre There is a bag.
 template <int Side, PoolLoop Loop, class Row, class Id, class Out, int... V>
 JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
                                              std::integer_sequence<int, V...> vectors) {
@@ -69,11 +71,12 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
   const Id* const prefetch_end = ids + tile.prefetch_end;
   const Id* end = ids + tile.offsets[0];
   std::byte* out = tile.out;
-  for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
-    if constexpr (level == Cache::l2) prefetch_output<Side, Out>(tile, out, width);
+  const Index* bag = tile.offsets;
+  do {
+    if constexpr (level == Cache::l2) prefetch_output<Side, Out, in_cache>(tile, out, width);
     TileVector<Side> sum[sizeof...(V)] = {};
     Quad rest = {};
-    const Id* at = std::exchange(end, tile.ids.template as<Id>() + bag[1]);
+    const Id* at = std::exchange(end, (in_cache ? ids : tile.ids.template as<Id>()) + bag[1]);
     if constexpr (in_cache) {
       // For `tile.cached`. A prefetch costs as much as a load, so only a row's first line gets one.
       if (end <= prefetch_end) {
@@ -125,7 +128,8 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
     }
     finish_bag<Side, by_quarters, Row>(tile, bag, sum, rest, reinterpret_cast<Out*>(out), width,
                                        vectors);
-  }
+    out += tile.out_stride;
+  } while (++bag != tile.offsets_end);
 }
 
 /// @pre `tile.width` is from 1 to `2 * Side`, and any seam.

@@ -90,7 +90,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_pieces(PoolTile& tile) {
   constexpr Index width = piece_tile;
   constexpr auto vectors = tile_vectors<Side>;
   struct Sums {
-    TileVector<Side> columns[vectors.size()];
+    TileVector<Side> columns[piece_tile / max_lanes];
     Quad rest;
   } waiting[most_whole_columns / width];
 

@@ -85,9 +85,7 @@ JAGGED_TARGET_INLINE void narrow_row(const float* from, T* to, Index dim, bool s
   // Two loops, since g++ would make the constants of a branch anew in each turn.
   for (; stochastic && dim - col >= N; col += N, counters += N * noise_step) {
     typename L::Vector x = L::load(from + col);
-#ifndef JAGGED_DEVICE_CODE  // whose compiler refuses vectors in a function that it may call
     round_stochastically<T>(x, seed, counters);
-#endif
     L::store(to + col, x);
   }
   for (; dim - col >= N; col += N) L::store(to + col, L::load(from + col));

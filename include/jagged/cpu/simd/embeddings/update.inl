@@ -63,5 +63,9 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
 
 template <class Rule>
 UpdateRuns run_updater(Target /*target*/, const UpdateArgs<Rule>& /*args*/) {
+#ifdef __CUDA_ARCH__
+  return nullptr;  // nvcc's device pass emits no host code, yet would refuse a rule over vectors
+#else
   return update_runs<Rule>;
+#endif
 }

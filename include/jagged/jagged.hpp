@@ -61,6 +61,7 @@ JAGGED_CPU_POOLING(JAGGED_DECLARE)
 JAGGED_CPU_CHUNKS(JAGGED_DECLARE)
 JAGGED_UPDATES(JAGGED_DECLARE, cpu_backend)
 #else  // what is compiled for every type that it takes, and so need not even be parsed
+#include <jagged/cpu/detail/look_up_entries.hpp>
 #include <jagged/cpu/detail/pool_features.hpp>
 #include <jagged/cpu/detail/scan.hpp>
 #include <jagged/cpu/detail/sort.hpp>

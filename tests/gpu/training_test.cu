@@ -262,6 +262,17 @@ TEST_CASE("a graph does not trust moments that were written after its capture") 
   CHECK_KERNEL_ERROR(exec, ValueError, graph.replay(), "table 't'");
 }
 
+/// Unlike Sgd, it is in no compiled target.
+struct Descent {
+  float learning_rate = 1;
+
+  static constexpr const char* name = "descent";
+
+  JAGGED_GENERIC void operator()(auto& row, const Step& /*step*/) const {
+    row.each([](auto& w, auto& g) { w -= g; });
+  }
+};
+
 TEST_CASE("a CPU's step compiles in a GPU's file, and rounds to the same bits") {
   const auto trained = [](const auto& exec) {
     using Space = typename std::remove_cvref_t<decltype(exec)>::space_type;
@@ -269,7 +280,7 @@ TEST_CASE("a CPU's step compiles in a GPU's file, and rounds to the same bits") 
     Matrix<float, Space> grad(exec, 1, 21);
     fill(exec, grad.view(), 0.3f);
     const Batch batch = Batch::from_lengths({"a"}, {1}, {1});
-    Optimizer(exec, tables, Sgd{1}).step(exec, tables, batch.to(exec), grad);
+    Optimizer(exec, tables, Descent{}).step(exec, tables, batch.to(exec), grad);
     const auto weights = detail::clone(exec, host_allocator(), tables.weights("a"));
     exec.synchronize();
     return std::vector<float>(&weights(1, 0), &weights(1, 0) + 21);

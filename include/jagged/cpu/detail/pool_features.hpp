@@ -2,7 +2,7 @@
 #pragma once
 
 #include <jagged/cpu/detail/locality.hpp>
-#include <jagged/cpu/detail/pooled_lookup.hpp>
+#include <jagged/cpu/detail/lookup_passes.hpp>
 
 namespace jagged::detail::cpu_backend {
 

@@ -65,6 +65,7 @@ JAGGED_NOINLINE Shared<TableSet<SpaceFor<Exec>>> make_table_set(
                      table.format()};
     if (const auto& cache = Access::cache(table)) {
       auto& each = set->caches.each;
+      // `resize` would compile the code that moves elements.
       if (each.empty()) std::vector<SharedCache<SpaceFor<Exec>>>(to_size(count)).swap(each);
       each[to_size(t)] = cache;
       set->bound[t].weights = reinterpret_cast<std::byte*>(cache->cached);

@@ -9,6 +9,7 @@
 #else
 #include <jagged/gpu/attention.cuh>
 #include <jagged/gpu/gather.cuh>
+#include <jagged/gpu/merge_sort.cuh>
 #include <jagged/gpu/padding.cuh>
 #include <jagged/gpu/pooled_lookup.cuh>
 #include <jagged/gpu/primitives.cuh>
@@ -25,6 +26,7 @@ JAGGED_GPU_POOLING(JAGGED_DECLARE)
 JAGGED_UPDATES(JAGGED_DECLARE, JAGGED_GPU_BACKEND)
 JAGGED_PRODUCTS(JAGGED_DECLARE, JAGGED_GPU_BACKEND)
 #else  // all that needs CUB or rocPRIM, which is slow to parse
+#include <jagged/gpu/choose_best.cuh>
 #include <jagged/gpu/reduce.cuh>
 #include <jagged/gpu/reduce_scalars.cuh>
 #endif

@@ -46,6 +46,21 @@ TEST_CASE("a map is its model's under every policy, whatever the order of the id
   CHECK(trainer.stats("often").deferrals > 0);
 }
 
+TEST_CASE("thousands of newcomers of any 64 bits get their model's rows") {
+  const std::vector<TableConfig> configs{mapped("a", 4'000, {}, 1), mapped("b", 900, {}, 1)};
+  Trainer trainer(test::make_executor(), configs, Sgd{});
+  reference::Random random(3);
+  Ids ids = test::skewed_ids(random, 2'500, 100'000);
+  ids.insert(ids.end(), {0, -1, INT64_MIN, INT64_MAX});
+  trainer.train(ids);
+  for (const TableConfig& config : configs) {
+    test::IdMapModel model(config.rows, *config.id_map);
+    model.admit(ids);
+    CHECK(trainer.owners(config.name) == model.owners());
+    CHECK(trainer.stats(config.name) == model.stats);
+  }
+}
+
 #ifndef JAGGED_GPU_COMPILER
 TEST_CASE("a large map is the same on any threads, and finds its ids at any load") {
   const std::vector<TableConfig> configs{mapped("a", 20'000, {.eviction = Eviction::lfu}, 1),

@@ -167,7 +167,8 @@ TEST_CASE("attention across tiles, under every mask") {
 
 TEST_CASE("attention with heads of any size, in 16 bits, and over a long bag") {
   const Exec exec = test::each_executor();
-  for (const auto& [dim, value_dim] : {std::pair(64, 16), std::pair(7, 85), std::pair(130, 33)}) {
+  for (const auto& [dim, value_dim] :
+       {std::pair(64, 16), std::pair(7, 85), std::pair(130, 33), std::pair(12, 136)}) {
     const Problem problem({20, 1, 37}, {20, 9, 37}, dim, value_dim, {.heads = 2, .causal = true},
                           dim);
     const Results expected = problem.model();

@@ -93,6 +93,25 @@ TEST_CASE("a table of any format and width is searched, by few queries and by ma
   check(exec, 70, 64, 1, 1000, Format::fp32, ++seed);
 }
 
+TEST_CASE("thousands of rows are found among many that tie, at any width") {
+  const Exec exec = test::make_executor();
+  check(exec, 70'000, 3, 2, 40, Format::fp32, 1);
+  check(exec, 5'000, 4, 1, 2'100, Format::fp16, 2);
+  for (const Format format : {Format::fp32, Format::bf16, Format::int4})
+    check(exec, 300, 132, 17, 65, format, 3);
+}
+
+TEST_CASE("scores that differ in only their last bits are told apart") {
+  const Exec exec = test::each_executor();
+  reference::Random random(1);
+  Rows<float> rows(3'000, {1, 0, 0, 0});
+  for (auto& row : rows) row[0] += std::ldexp(static_cast<float>(random.below(5'000)), -23);
+  const Rows<float> queries{{1, 0, 0, 0}, {-1, 0, 0, 0}};
+  test::Placed<float> table(exec, rows, 4), asked(exec, queries, 4);
+  EXPECT_EQUAL(found_in(exec, search(exec, table.view(), asked.view(), 70)),
+               model(rows, queries, 70, {}));
+}
+
 TEST_CASE("the best of fewer are the first of more, even where the order of a sum matters") {
   const Exec exec = test::each_executor();
   Rows<float> rows(33, {0, 0, 0, 0});

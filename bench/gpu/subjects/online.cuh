@@ -13,6 +13,12 @@ inline Index raw_id(Index number) {
 
 enum class TableKind : std::uint8_t { plain, mapped, managed, cached };
 
+struct RenewIds {
+  Index* ids;
+  Index spacing;
+  JAGGED_HOST_DEVICE void operator()(Index i) const { ++ids[i * spacing]; }
+};
+
 /// Tables of which `load` of the rows are in use, and a batch of those.
 class OnlineModel {
  public:
@@ -30,6 +36,8 @@ class OnlineModel {
       const Index used = counts.emplace_back(std::max<Index>(std::lround(load * rows), 1));
       for (Index i = 0; i < used; ++i) in_use.push_back(raw_id(i));
       lengths.insert(lengths.end(), samples_, shape.lengths[t]);
+      if (samples_ * shape.lengths[t] > busiest_ids_)
+        busiest_first_ = std::ssize(ids), busiest_ids_ = samples_ * shape.lengths[t];
       for (Index i = 0; i < samples_ * shape.lengths[t]; ++i) {
         const Index number = std::uniform_int_distribution<Index>(0, used - 1)(random);
         ids.push_back(kind == TableKind::mapped ? raw_id(number) : number);
@@ -53,6 +61,14 @@ class OnlineModel {
     jagged::admit(exec_, tables_, optimizer_, *batch_);
     tables_.forward(exec_, *batch_, out_);
     optimizer_.step(exec_, tables_, *batch_, grad_);
+  }
+
+  /// Puts ids that have no row in some places of the key that has most.
+  void renew_ids(Index percent) {
+    const Index count = ids().size() * percent / 100;
+    const auto busiest = batch_->mutable_values().subspan(busiest_first_, busiest_ids_);
+    for_each_index(exec_, count,
+                   RenewIds{busiest.data(), busiest_ids_ / std::max<Index>(count, 1)});
   }
 
   /// That it has stepped, and that the last sample's ids had rows.
@@ -81,6 +97,8 @@ class OnlineModel {
 
   Executor exec_;
   Index samples_;
+  Index busiest_first_ = 0;
+  Index busiest_ids_ = 0;
   jagged::EmbeddingBagCollection<float, Device> tables_;
   jagged::Optimizer<jagged::Sgd, Device> optimizer_;
   jagged::Matrix<float, Device> out_;
@@ -120,13 +138,13 @@ inline MakeCase find_case(double load, bool misses) {
 }
 
 /// An `admit`, a lookup and an SGD step on the MLPerf shape.
-inline MakeCase online_step_case(TableKind kind) {
+inline MakeCase online_step_case(TableKind kind, Index percent_new = 0) {
   return [=](const Executor& exec, bool small) {
     Shape shape = mlperf_shape();
     shape.small_batch_size = 32;
     const auto model = std::make_shared<OnlineModel>(exec, shape, small, 0.8, kind);
     const Index rows_bytes = model->ids().size() * 4 * shape.dims[0];
-    return Case{.run = [=] { model->train(); },
+    return Case{.run = [=] { model->train(), model->renew_ids(percent_new); },
                 .check = [=] { return model->check_step(); },
                 .read_bytes = 2 * rows_bytes + model->dense_bytes(),
                 .written_bytes = rows_bytes + model->dense_bytes(),
@@ -139,6 +157,8 @@ inline Cases online_cases() {
           {"idmap/find_hits_90", find_case(0.9, false)},
           {"idmap/find_misses_90", find_case(0.9, true)},
           {"idmap/step_with_maps", online_step_case(TableKind::mapped)},
+          {"idmap/step_with_new_ids_2", online_step_case(TableKind::mapped, 2)},
+          {"idmap/step_with_new_ids_40", online_step_case(TableKind::mapped, 40)},
           {"idmap/step_without_maps", online_step_case(TableKind::plain)},
           {"cache/step_all_hits", online_step_case(TableKind::cached)},
           {"cache/step_managed_with_no_cache", online_step_case(TableKind::managed)}};

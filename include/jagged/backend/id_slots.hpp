@@ -39,6 +39,13 @@ struct IdSlots {
     return bits;
   }
 
+  /// The id that has this hash. The factors are the inverses of those above.
+  JAGGED_HOST_DEVICE static Index id_of(std::uint64_t hash) {
+    hash = (hash ^ hash >> 32) * 0xe9e9f4c41d6df849;
+    hash = (hash ^ hash >> 29 ^ hash >> 58) * 0xba79078168d4baf;
+    return static_cast<Index>(hash ^ hash >> 33);
+  }
+
   /// Those of ids in their home's line are apart from the others, so that a search of the bucket
   /// matches only the few ids that have strayed.
   JAGGED_HOST_DEVICE static std::uint8_t tag(std::uint64_t hash, bool in_home_line) {

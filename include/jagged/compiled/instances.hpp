@@ -76,7 +76,7 @@
 #define JAGGED_GPU_SUMS(X, T) X(run_reduce_tiles<T>) X(run_reduce_scalars<T>)
 #define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::JAGGED_GPU_BACKEND {                    \
     X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>)                \
-    X(run_sort_pairs<std::uint32_t, std::uint32_t>)                                                \
+    X(run_sort_pairs<std::uint32_t, std::uint32_t>) X(run_choose_best<>)                           \
     JAGGED_GPU_SUMS(X, float) JAGGED_GPU_SUMS(X, Half) JAGGED_GPU_SUMS(X, BFloat16)                \
     JAGGED_GPU_SUMS(X, double) JAGGED_GPU_SUMS(X, std::int32_t) JAGGED_GPU_SUMS(X, std::int64_t) }
 

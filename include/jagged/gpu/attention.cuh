@@ -1,6 +1,6 @@
 // Attention on the GPU, in fp32 on the plain cores.
 //
-// Mapping: a block owns a tile, and 64 columns of one result. For each block of the other side it
+// Mapping: a block owns a tile, and 64 columns of its results. For each block of the other side it
 //          works out the weights, stages them, and adds that side's rows under them.
 // Bound:   shared memory and fused multiply-adds.
 // Order:   as on the CPU (cpu/simd/products/attention.inl).
@@ -17,220 +17,238 @@ namespace jagged::detail::JAGGED_GPU_BACKEND {
 static_assert(tile_side == attention_tile);
 
 /// What a launch writes.
-enum class Attended : std::uint8_t { result, stats, grad_queries, grad_keys, grad_values };
+enum class Attended : std::uint8_t { result, stats, grad_queries, grad_keys_and_values };
+
+struct AttentionStorage {
+  // To spare registers.
+  RawStorage<AttentionTile> tile;
+  RawStorage<Reach> reach;
+  TileRow own[tile_side];  // its rows, or their weights
+  TileRow others[tile_side];
+  // Of the queries in the two blocks that meet.
+  std::uint32_t masks[tile_side][2];  // for each half of the keys
+  SoftmaxStats stats[tile_side];
+};
 
 template <Attended What>
 class AttentionBlock {
-  static constexpr bool by_key = What == Attended::grad_keys || What == Attended::grad_values;
-  static constexpr bool needs_products = What != Attended::result && What != Attended::grad_values;
+  static constexpr bool by_key = What == Attended::grad_keys_and_values;
+  static constexpr bool is_backward = What != Attended::result;
+  static constexpr bool runs_softmax = What == Attended::result || What == Attended::stats;
   /// The weight of what the mask hides, which must let no NaN through. Adding 0 keeps others apart.
   static constexpr float hidden = -0.0f;
-  static constexpr bool runs_softmax = What == Attended::result || What == Attended::stats;
 
  public:
-  struct Storage {
-    RawStorage<AttentionTile> tile;  // to spare registers
-    TileRow staged[tile_side];
-    TileRow weights[tile_side];  // [other][own]
-  };
-
-  JAGGED_HOST_DEVICE static HeadRows output(const AttentionArgs& args) {
-    if constexpr (What == Attended::stats) return {nullptr, 1, Side::queries};
-    if constexpr (by_key) return What == Attended::grad_keys ? args.grad_keys : args.grad_values;
-    return What == Attended::result ? args.result : args.grad_queries;
-  }
-
+  /// Of 64 columns each.
   JAGGED_HOST_DEVICE static Index parts(const AttentionArgs& args) {
-    return ceil_div<Index>(output(args).dim, tile_side);
+    const Index keys = What == Attended::grad_queries || by_key ? args.keys.dim : 1;
+    const Index values = What == Attended::result || by_key ? args.values.dim : 1;
+    return ceil_div<Index>(greater(keys, values), tile_side);
   }
 
   static Index blocks(const AttentionArgs& args) {
     return (by_key ? args.most_key_tiles : args.most_query_tiles) * args.heads * parts(args);
   }
 
-  JAGGED_DEVICE static void run(const AttentionArgs& args, Storage& shared, Faults faults) {
+  JAGGED_DEVICE static void run(const AttentionArgs& args, AttentionStorage& shared,
+                                Faults faults) {
     const Index item = block_index() / parts(args);
     if (item >= (by_key ? args.key_tiles : args.query_tiles)[args.num_bags] * args.heads) return;
     AttentionTile& tile = shared.tile.get();
-    if (thread() == 0) tile = args.tile(by_key, item);
+    Reach& reach = shared.reach.get();
+    if (thread() == 0) {
+      tile = args.tile(by_key, item);
+      reach = by_key ? tile.bag.queries_of(tile.own) : tile.bag.keys_of(tile.own);
+    }
     sync_block();
-    AttentionBlock block(args, tile, block_index() % parts(args) * tile_side);
-    const auto reach = [&] {
-      return by_key ? tile.bag.queries_of(tile.own) : tile.bag.keys_of(tile.own);
-    };
-    for (Index b = 0; b < reach().blocks(); ++b) block.meet(reach().block(b), shared);
-    block.write(faults);
+    AttentionBlock block(args, shared, block_index() % parts(args) * tile_side);
+    for (int b = 0; b < reach.blocks(); ++b) block.meet(reach.block(b));
+    block.finish(faults);
   }
 
  private:
-  JAGGED_DEVICE AttentionBlock(const AttentionArgs& args, const AttentionTile& tile,
-                               Index first_col)
-      : args_(args), tile_(tile), first_col_(first_col) {}
+  JAGGED_DEVICE AttentionBlock(const AttentionArgs& args, AttentionStorage& shared, Index first_col)
+      : args_(args), shared_(shared), tile_(shared.tile.get()), first_col_(first_col) {}
 
-  /// Loads the values of some rows, as `tile_dots` takes them.
-  JAGGED_DEVICE auto rows_of(const HeadRows& rows, RowRun run) const {
-    const Index first = tile_.bag.first_row(rows.side) + run.first;
-    return [data = args_.at(rows, first, tile_.head), stride = args_.heads * rows.dim,
-            format = args_.format](int row, Index col) {
-      return with_floating(format, [&]<class T>(T /*element*/) -> float {
-        return reinterpret_cast<const T*>(data)[row * stride + col];
-      });
-    };
+  JAGGED_DEVICE_INLINE TileSource source(const HeadRows& rows, RowRun run, Index first_col) const {
+    return {{args_.at(rows, 0, tile_.head), args_.stride_of(rows), args_.format, {}},
+            tile_.bag.first_row(rows.side) + run.first,
+            first_col,
+            run.size(),
+            static_cast<int>(lesser<Index>(rows.dim - first_col, tile_side))};
   }
 
-  JAGGED_DEVICE void dots(const HeadRows& of_queries, const HeadRows& of_keys, RowRun other,
-                          Storage& shared, Patch& out) const {
-    tile_dots(rows_of(by_key ? of_keys : of_queries, tile_.own), tile_.own.size(),
-              rows_of(by_key ? of_queries : of_keys, other), other.size(), of_keys.dim,
-              shared.staged, out);
+  JAGGED_DEVICE_INLINE bool has_own_rows() const { return team() * patch < tile_.own.size(); }
+
+  JAGGED_DEVICE_INLINE void dots(const HeadRows& of_queries, const HeadRows& of_keys, RowRun other,
+                                 Patch& out) const {
+    for (Index col = 0; col < of_keys.dim; col += tile_side) {
+      const TileSource own = source(by_key ? of_keys : of_queries, tile_.own, col);
+      const TileLoad own_rows(own), other_rows(source(by_key ? of_queries : of_keys, other, col));
+      sync_block();
+      own_rows.put(shared_.own), other_rows.put(shared_.others);
+      sync_block();
+      constexpr int unrolled = by_key ? 1 : tuning::unrolled_quads;  // two results leave no room
+      if (has_own_rows()) add_dots<unrolled>(shared_.own, shared_.others, own.cols, out);
+    }
   }
 
-  JAGGED_DEVICE float exponential(float difference) const {
+  /// A barrier must lie between this and any reading of them.
+  JAGGED_DEVICE_INLINE void stage_queries(RowRun queries, RowRun keys) const {
+    if (thread() >= tile_side) return;
+    const Index query = queries.first + thread();
+    const std::uint64_t mask = query < queries.last ? tile_.bag.mask(query, keys) : 0;
+    shared_.masks[thread()][0] = static_cast<std::uint32_t>(mask);
+    shared_.masks[thread()][1] = static_cast<std::uint32_t>(mask >> half_tile);
+    if (!runs_softmax && args_.softmax)
+      shared_.stats[thread()] = mask != 0 ? args_.stats_of(tile_, query) : SoftmaxStats{};
+  }
+
+  JAGGED_DEVICE_INLINE static int query_of(int i, int j) {
+    return by_key ? other_row(j) : team() * patch + i;
+  }
+
+  JAGGED_DEVICE_INLINE bool is_seen(int i, int j) const {
+    const int half = by_key ? team() * patch / half_tile : team_half();
+    const int first_key = by_key ? team() * patch % half_tile : row_in_half(0);
+    const std::uint32_t bit = 1U << (by_key ? i : j * half_team);
+    return (shared_.masks[query_of(i, j)][half] >> first_key & bit) != 0;
+  }
+
+  JAGGED_DEVICE_INLINE float exponential(float difference) const {
     return exp2f(difference * (args_.scale * log2_of_e));
   }
 
-  JAGGED_DEVICE void meet(RowRun other, Storage& shared) {
-    Patch scores, products;
-    dots(args_.queries, args_.keys, other, shared, scores);
-    if constexpr (needs_products) dots(args_.result, args_.values, other, shared, products);
+  JAGGED_DEVICE_INLINE void meet(RowRun other) {
+    stage_queries(by_key ? other : tile_.own, by_key ? tile_.own : other);
+    Patch scores = {}, products = {};
+    dots(args_.queries, args_.keys, other, scores);
+    if constexpr (is_backward) dots(args_.result, args_.values, other, products);
 
-    // A query at a time, with four keys.
-    const RowRun queries = by_key ? other : tile_.own, keys = by_key ? tile_.own : other;
+    if (runs_softmax && args_.softmax) {
 #pragma unroll
-    for (int q = 0; q < patch; ++q) {
-      const Index query = queries.first + (by_key ? first_other() : first_own()) + q;
-      const auto seen = static_cast<unsigned>(
-          query < queries.last
-              ? tile_.bag.mask(query, keys) >> (by_key ? first_own() : first_other()) & 15
-              : 0);
-      if (runs_softmax && args_.softmax) {
-        advance_softmax(q, seen, scores[q], products[q]);
-        continue;
-      }
-      const SoftmaxStats stats =
-          args_.softmax && seen != 0 ? args_.stats_of(tile_, query) : SoftmaxStats{};
+      for (int i = 0; i < patch; ++i) advance_softmax(i, scores[i], products[i]);
+    } else {
 #pragma unroll
-      for (int k = 0; k < patch; ++k) {
-        float& score = by_key ? scores[k][q] : scores[q][k];
-        const float product = !needs_products ? 0 : by_key ? products[k][q] : products[q][k];
-        score = (seen >> k & 1) != 0 ? weight(score, product, stats) + 0.0f : hidden;
+      for (int e = 0; e < patch * patch; ++e) {
+        const int i = e / patch, j = e % patch;
+        weigh(scores[i][j], products[i][j], shared_.stats[query_of(i, j)]);
+        scores[i][j] = is_seen(i, j) ? scores[i][j] + 0.0f : hidden;
+        products[i][j] = is_seen(i, j) ? products[i][j] + 0.0f : hidden;
       }
     }
-    if constexpr (What != Attended::stats) add(scores, other, shared);
+    if constexpr (What == Attended::result) add(scores, args_.values, other, sums_);
+    if constexpr (What == Attended::stats) sync_block();
+    if constexpr (What == Attended::grad_queries) add(products, args_.keys, other, sums_);
+    if constexpr (by_key) {
+      add(products, args_.queries, other, sums_);
+      add(scores, args_.result, other, value_sums_);
+    }
   }
 
-  /// Or if it `needs_products`, the gradient of the scaled score.
-  JAGGED_DEVICE float weight(float score, float product, const SoftmaxStats& stats) const {
-    if (args_.softmax) {
-      return exponential(score - stats.largest) * stats.reciprocal *
-             (needs_products ? product - stats.mean_dot : 1);
+  /// Turns a score into its weight, and the product of a gradient with a value into the gradient of
+  /// the scaled score.
+  JAGGED_DEVICE_INLINE void weigh(float& score, float& product, const SoftmaxStats& stats) const {
+    if (!runs_softmax && args_.softmax) {
+      score = exponential(score - stats.largest) * stats.reciprocal;
+      product = score * (product - stats.mean_dot);
+      return;
     }
     const float x = score * args_.scale, gate = 1 / (1 + exponential(-score));
-    return (needs_products ? product * (1 + x * (1 - gate)) : x) * gate * args_.silu_scale;
+    score = x * gate * args_.silu_scale;
+    product = product * (1 + x * (1 - gate)) * gate * args_.silu_scale;
   }
 
   /// Each thread sums its own keys, under the largest score of all.
-  JAGGED_DEVICE void advance_softmax(int q, unsigned seen, float (&scores)[patch],
-                                     [[maybe_unused]] const float (&products)[patch]) {
-    float largest = largest_[q];
+  JAGGED_DEVICE_INLINE void advance_softmax(int i, float (&scores)[patch],
+                                            [[maybe_unused]] const float (&products)[patch]) {
+    float largest = largest_[i];
 #pragma unroll
-    for (int k = 0; k < patch; ++k)
-      largest = (seen >> k & 1) != 0 ? fmaxf(largest, scores[k]) : largest;
-    largest =
-        over_neighbours<patches_per_side>(largest, [](float a, float b) { return fmaxf(a, b); });
-    const float kept = exponential(largest_[q] - largest);
-    largest_[q] = largest;
-    totals_[q] *= kept;
-#pragma unroll
-    for (int k = 0; k < patch; ++k) {
-      const bool counts = (seen >> k & 1) != 0;
-      scores[k] = counts ? exponential(scores[k] - largest) : hidden;
-      totals_[q] += scores[k];
-      sums_[q][k] *= kept;
-      if constexpr (What == Attended::stats) sums_[q][k] += counts ? scores[k] * products[k] : 0;
-    }
-  }
-
-  /// A thread's sums are of its own rows, and four columns.
-  JAGGED_DEVICE void add(const Patch& weights, RowRun other, Storage& shared) {
-    const HeadRows& rows = What == Attended::result         ? args_.values
-                           : What == Attended::grad_queries ? args_.keys
-                           : What == Attended::grad_keys    ? args_.queries
-                                                            : args_.result;
-    const auto load = rows_of(rows, other);
-    const auto cols = static_cast<int>(lesser<Index>(rows.dim - first_col_, tile_side));
-    sync_block();
+    for (int j = 0; j < patch; ++j) largest = is_seen(i, j) ? fmaxf(largest, scores[j]) : largest;
+    largest = over_team(largest, [](float a, float b) { return fmaxf(a, b); });
+    const float kept = exponential(largest_[i] - largest);
+    largest_[i] = largest;
+    totals_[i] *= kept;
 #pragma unroll
     for (int j = 0; j < patch; ++j) {
-      *reinterpret_cast<Floats4*>(shared.weights[first_other() + j].at + first_own()) = {
-          weights[0][j], weights[1][j], weights[2][j], weights[3][j]};
-    }
-    const int col = thread() % tile_side;
-    for (int row = thread() / tile_side; col < round_up(cols, patch) && row < other.size();
-         row += block_threads / tile_side)
-      shared.staged[row].at[col] = col < cols ? load(row, first_col_ + col) : 0;
-    sync_block();
-    if (first_own() >= tile_.own.size() || first_other() >= cols) return;
-#pragma unroll 4
-    for (int row = 0; row < other.size(); ++row) {
-      const Floats4 a = shared.weights[row].four_from(first_own()),
-                    b = shared.staged[row].four_from(first_other());
-      const float left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
-#pragma unroll
-      for (int i = 0; i < patch * patch; ++i) {
-        float& sum = sums_[i / patch][i % patch];
-        if (bits_of_float(left[i / patch]) != bits_of_float(hidden))
-          sum = fmaf(left[i / patch], right[i % patch], sum);
-      }
+      scores[j] = is_seen(i, j) ? exponential(scores[j] - largest) : hidden;
+      totals_[i] += scores[j];
+      sums_[i][j] *= kept;
+      if constexpr (What == Attended::stats)
+        sums_[i][j] += is_seen(i, j) ? scores[j] * products[j] : 0;
     }
   }
 
-  JAGGED_DEVICE void write(Faults faults) const {
+  JAGGED_DEVICE_INLINE void add(const Patch& weights, const HeadRows& rows, RowRun other,
+                                Patch& sums) const {
+    if (first_col_ >= rows.dim) return;
+    const TileLoad other_rows(source(rows, other, first_col_));
+    sync_block();
+#pragma unroll
+    for (int e = 0; e < patch * patch; ++e)
+      shared_.own[team() * patch + e / patch][other_row(e % patch)] = weights[e / patch][e % patch];
+    const bool all_finite = sync_block_and(other_rows.put(shared_.others));
+    if (!has_own_rows()) return;
+    const auto any = [](float /*weight*/) { return true; };
+    const auto seen = [](float weight) { return bits_of_float(weight) != bits_of_float(hidden); };
+    all_finite ? add_weighted_rows(shared_.own, shared_.others, other.size(), any, sums)
+               : add_weighted_rows(shared_.own, shared_.others, other.size(), seen, sums);
+  }
+
+  JAGGED_DEVICE_INLINE void finish(Faults faults) const {
     const auto plus = [](float a, float b) { return a + b; };
-    const HeadRows rows = output(args_);
     Index lost = -1;
 #pragma unroll
     for (int i = 0; i < patch; ++i) {
-      const Index own = tile_.own.first + first_own() + i;
-      float factor = needs_products ? args_.scale : 1;
+      const Index own = tile_.own.first + team() * patch + i;
+      float factor = is_backward ? args_.scale : 1;
       if (runs_softmax && args_.softmax) {
-        const float total = over_neighbours<patches_per_side>(totals_[i], plus);
+        const float total = over_team(totals_[i], plus);
         factor = total == 0 ? 0 : 1 / total;
       }
       if constexpr (What == Attended::stats) {
-        const float dot = over_neighbours<patches_per_side>(
-            sums_[i][0] + sums_[i][1] + sums_[i][2] + sums_[i][3], plus);
-        if (own < tile_.own.last && first_other() == 0)
+        const float dot = over_team(sums_[i][0] + sums_[i][1] + sums_[i][2] + sums_[i][3], plus);
+        if (own < tile_.own.last && team_member() == 0)
           args_.stats_of(tile_, own) = {largest_[i], factor, dot * factor};
       } else if (own < tile_.own.last) {
-        const Index row = tile_.bag.first_row(rows.side) + own;
-        with_floating(args_.format, [&]<class T>(T /*element*/) {
-          T* const out = reinterpret_cast<T*>(args_.at(rows, row, tile_.head));
-#pragma unroll
-          for (int k = 0; k < patch; ++k) {
-            const Index col = first_col_ + first_other() + k;
-            if (col >= rows.dim) break;
-            out[col] = sums_[i][k] * factor;
-            if (overflows<T>(sums_[i][k] * factor)) lost = row;
-          }
-        });
+        const HeadRows& rows = by_key        ? args_.grad_keys
+                               : is_backward ? args_.grad_queries
+                                             : args_.result;
+        write(rows, own, sums_[i], factor, lost);
+        if constexpr (by_key) write(args_.grad_values, own, value_sums_[i], 1, lost);
       }
     }
     if (lost >= 0) args_.report_overflow(faults, lost);
   }
 
+  /// Sets `lost` to the row if its type cannot hold it.
+  JAGGED_DEVICE_INLINE void write(const HeadRows& rows, Index own, const float (&sums)[patch],
+                                  float factor, Index& lost) const {
+    const Index row = tile_.bag.first_row(rows.side) + own, col = first_col_ + 4 * team_member();
+    if (col >= rows.dim) return;
+    const auto count = static_cast<int>(lesser<Index>(rows.dim - col, 4));
+    const Quad quad{{sums[0] * factor, sums[1] * factor, sums[2] * factor, sums[3] * factor}};
+    with_floating(args_.format, [&]<class T>(T /*element*/) {
+      store_quad<false>(reinterpret_cast<T*>(args_.at(rows, row, tile_.head)) + col, count, quad);
+#pragma unroll
+      for (const float value : quad.values) lost = overflows<T>(value) ? row : lost;
+    });
+  }
+
   const AttentionArgs& args_;
+  AttentionStorage& shared_;
   const AttentionTile& tile_;
   Index first_col_;
   Patch sums_ = {};
+  Patch value_sums_ = {};
   float largest_[patch] = {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX};
   float totals_[patch] = {};
 };
 
 template <Attended What>
-JAGGED_KERNEL(tuning::product_blocks)
+JAGGED_KERNEL(tuning::attention_blocks)
 void attention_kernel(JAGGED_IN_PLACE(AttentionArgs) args, Faults faults) {
-  JAGGED_SHARED(typename AttentionBlock<What>::Storage, shared);
+  JAGGED_SHARED(AttentionStorage, shared);
   AttentionBlock<What>::run(args, shared, faults);
 }
 
@@ -248,8 +266,7 @@ JAGGED_DEFERRED void run_attention(const gpu::Executor& exec, const AttentionArg
 JAGGED_DEFERRED void run_attention_backward(const gpu::Executor& exec, const AttentionArgs& args) {
   if (args.softmax) launch_attention<Attended::stats>(exec, args);
   launch_attention<Attended::grad_queries>(exec, args);
-  launch_attention<Attended::grad_keys>(exec, args);
-  launch_attention<Attended::grad_values>(exec, args);
+  launch_attention<Attended::grad_keys_and_values>(exec, args);
 }
 
 }  // namespace jagged::detail::JAGGED_GPU_BACKEND

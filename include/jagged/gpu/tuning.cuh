@@ -115,10 +115,21 @@ inline constexpr int gathering_blocks = 3;
 inline constexpr int least_scanned_terms = 4096;
 inline constexpr int least_sorted_pairs = 1024;
 
-// Attention
+/// The runs that a merge sort's launch makes into one. A power of two.
+inline constexpr int merged_runs = 8;
+inline constexpr int merging_blocks = 3;
 
-/// A thread has three patches of 16 floats.
-inline constexpr int product_blocks = 2;
+// Attention and search
+
+/// A thread has up to four patches of 16 floats.
+inline constexpr int attention_blocks = 2;
+
+/// The turns of a product's loop that are compiled together. Each takes four columns.
+inline constexpr int unrolled_quads = 2;
+
+/// For a search with up to 16 queries, and with more.
+inline constexpr int few_queries_blocks = 4;
+inline constexpr int many_queries_blocks = 3;
 
 }  // namespace jagged::detail::JAGGED_GPU_BACKEND::tuning
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <jagged/lookup/lookup_plan.hpp>
-#include <jagged/ops/bags/join.hpp>
 #include <jagged/ops/bags/top_k.hpp>
 #include <jagged/tables/quantize.hpp>
 
@@ -107,31 +106,24 @@ struct FindPaddingRow {
   JAGGED_HOST_DEVICE void operator()(Index /*i*/) const { *out = table.row_of(table.padding.id); }
 };
 
-/// The places of the `k` best in each of `bags` runs of `length` ranks.
+/// As ChoiceArgs says.
 template <class Exec>
-Buffer<Index, SpaceFor<Exec>> best_of_each(const Exec& exec, const std::int32_t* ranks, Index bags,
-                                           Index length, Index k) {
-  auto offsets = scratch<Index>(exec, 2 * (bags + 1));
-  auto places = scratch<Index>(exec, bags * k);
-  const auto runs_of = [&](Index size, Index* out) {
-    for_each_index(exec, bags + 1, StepOffsets<Index>{nullptr, size, out});
-    return Bounds<Index>{out, bags, bags * size};
-  };
-  find_best(exec, "search",
-            Contest<std::int32_t, Index>{ranks, runs_of(length, offsets.data()),
-                                         runs_of(k, offsets.data() + bags + 1), places.data()});
-  return places;
-}
-
-struct NumberChosenGroups {
-  const Index* groups;
-  Index per_query;
-  Index all;
-  Index* out;
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    out[i] = quotient(i, per_query) * all + groups[i];
+Buffer<Index, SpaceFor<Exec>> choose_best(const Exec& exec, const std::int32_t* ranks, Index runs,
+                                          Index length, Index k, bool best_first) {
+  auto positions = scratch<Index>(exec, runs * k);
+  if constexpr (on_host<SpaceFor<Exec>>) {
+    const auto choose = [&](Index run) {
+      const Span<Index> best = positions.view().subspan(run * k, k);
+      keep_best(ranks + run * length, length, best);
+      if (!best_first) std::sort(best.begin(), best.end());
+      for (Index& place : best) place += run * length;
+    };
+    for_each_index(exec, runs, choose, size_of<std::int32_t> * (length + 8));
+  } else {
+    run_choose_best(exec, ChoiceArgs{ranks, runs, length, k, best_first, positions.data()});
   }
-};
+  return positions;
+}
 
 struct FoundRow {
   Index id;
@@ -141,15 +133,13 @@ struct FoundRow {
 struct NameBestRows {
   SearchedRows table;
   SearchArgs ranked;
-  const Index* places;
-  Index k;
+  const Index* positions;
   FoundRow* out;
 
   JAGGED_HOST_DEVICE void operator()(Index i) const {
     constexpr Index group = SearchArgs::group;
-    const Index query = quotient(i, k);
-    const Index at = query * quotient(ranked.num_chosen, ranked.num_queries) * group + places[i];
-    const Index row = (ranked.chosen[at / group] - query * ranked.groups()) * group + at % group;
+    const Index at = positions[i];
+    const Index row = ranked.chosen[at / group] % ranked.groups() * group + at % group;
     out[i] = {ranked.out[at] != no_rank ? table.id_of(row) : 0, ranked.out[at]};
   }
 };
@@ -180,15 +170,12 @@ void search_part(const Exec& exec, const SearchedRows& table,
   run_rank_groups(exec, args);
 
   // In the order of their rows, to which ties go.
-  SortedPairs chosen(exec, queries * kept, queries * groups);
-  for_each_index(exec, chosen.size(),
-                 NumberChosenGroups{best_of_each(exec, ranks.data(), queries, groups, kept).data(),
-                                    kept, groups, chosen.keys()});
-  chosen.sort();
-  args.chosen = chosen.keys(), args.num_chosen = chosen.size();
+  const auto chosen = choose_best(exec, ranks.data(), queries, groups, kept, /*best_first=*/false);
+  args.chosen = chosen.data(), args.num_chosen = chosen.size();
   run_rank_rows(exec, args);
-  const auto places = best_of_each(exec, ranks.data(), queries, kept * SearchArgs::group, k);
-  for_each_index(exec, queries * k, NameBestRows{table, args, places.data(), k, out});
+  const auto best =
+      choose_best(exec, ranks.data(), queries, kept * SearchArgs::group, k, /*best_first=*/true);
+  for_each_index(exec, best.size(), NameBestRows{table, args, best.data(), out});
 }
 
 /// Keeps in each row of `best` the best of it and of `later`, whose rows lose ties.

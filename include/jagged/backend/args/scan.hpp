@@ -64,6 +64,32 @@ struct SortArgs {
   Index num_segments = 0;
 };
 
+struct WordPair {
+  std::uint64_t major;
+  std::uint64_t minor;
+};
+
+struct WordPairs {
+  std::uint64_t* major;
+  std::uint64_t* minor;
+
+  JAGGED_HOST_DEVICE WordPairs operator+(Index i) const { return {major + i, minor + i}; }
+  JAGGED_HOST_DEVICE WordPair operator[](Index i) const { return {major[i], minor[i]}; }
+  JAGGED_HOST_DEVICE void set(Index i, WordPair to) const {
+    major[i] = to.major, minor[i] = to.minor;
+  }
+};
+
+/// A device's sort of each `segment` of some pairs, by both words. It leaves them at `pairs`, which
+/// it swaps with `spare` as it likes.
+struct MergeArgs {
+  WordPairs pairs;
+  WordPairs spare;
+  const Index* count;  // on the device; or null for `most`
+  Index most;
+  Index segment;
+};
+
 /// The bits that keys up to `limit` have.
 inline int bits_for(Index limit) { return static_cast<int>(std::bit_width(to_size(limit) | 1)); }
 

@@ -68,4 +68,14 @@ struct SearchArgs {
   }
 };
 
+/// Asks for the positions in `ranks` of the `k` best of each run. Ties go to the earlier.
+struct ChoiceArgs {
+  const std::int32_t* ranks;
+  Index runs;
+  Index length;     // of each: at least `k`, and under 2^30
+  Index k;          // at least 1
+  bool best_first;  // or else in the order in which they lie
+  Index* positions;
+};
+
 }  // namespace jagged::detail

@@ -33,11 +33,19 @@ JAGGED_DEVICE_INLINE Quad load_quad(const std::uint16_t* from, int count) {
   return {{float_of_bits(pairs.x), float_of_bits(pairs.y), 0, 0}};
 }
 
+/// What `load_quad` takes the elements of a format for.
+template <class T>
+using StoredAs = std::conditional_t<sizeof(T) == 2, std::uint16_t, float>;
+
 template <class T>
 JAGGED_DEVICE_INLINE Quad widen(const Quad& stored) {
   const auto element = [&](int i) -> float {
-    return bit_cast<T>(
-        static_cast<std::uint16_t>(bits_of_float(stored.values[i / 2]) >> i % 2 * 16));
+    if constexpr (std::same_as<T, float>) {
+      return stored.values[i];
+    } else {
+      return bit_cast<T>(
+          static_cast<std::uint16_t>(bits_of_float(stored.values[i / 2]) >> i % 2 * 16));
+    }
   };
   return {{element(0), element(1), element(2), element(3)}};
 }

@@ -42,29 +42,34 @@ struct Contest {
   Index* places;
 };
 
+/// Fills `places` with those of the best of `count` values, in order.
+template <class T>
+void keep_best(const T* values, Index count, Span<Index> places) {
+  if (places.empty()) return;
+  const auto is_better = [values](Index a, Index b) {
+    const auto x = rank_of_number(values[a]), y = rank_of_number(values[b]);
+    return x != y ? x > y : a < b;
+  };
+  Index *const heap = places.data(), *const end = heap + places.size();
+  for (Index i = 0; i < places.size(); ++i) heap[i] = i;
+  std::make_heap(heap, end, is_better);
+  auto worst = rank_of_number(values[*heap]);
+  for (Index i = places.size(); i < count; ++i) {
+    if (rank_of_number(values[i]) <= worst) [[likely]]
+      continue;
+    std::pop_heap(heap, end, is_better);
+    end[-1] = i;
+    std::push_heap(heap, end, is_better);
+    worst = rank_of_number(values[*heap]);
+  }
+  std::sort_heap(heap, end, is_better);
+}
+
 template <class T, class Offset>
 struct KeepInHeap : Contest<T, Offset> {
   void operator()(Index bag) const {
     const Extent all = this->bags.safe(bag), kept = this->winners.safe(bag);
-    if (kept.size() == 0) return;
-    const T* const own = this->values + all.first;
-    const auto is_better = [own](Index a, Index b) {
-      const auto x = rank_of_number(own[a]), y = rank_of_number(own[b]);
-      return x != y ? x > y : a < b;
-    };
-    Index *const heap = this->places + kept.first, *const end = heap + kept.size();
-    for (Index i = 0; i < kept.size(); ++i) heap[i] = i;
-    std::make_heap(heap, end, is_better);
-    auto worst = rank_of_number(own[*heap]);
-    for (Index i = kept.size(); i < all.size(); ++i) {
-      if (rank_of_number(own[i]) <= worst) [[likely]]
-        continue;
-      std::pop_heap(heap, end, is_better);
-      end[-1] = i;
-      std::push_heap(heap, end, is_better);
-      worst = rank_of_number(own[*heap]);
-    }
-    std::sort_heap(heap, end, is_better);
+    keep_best(this->values + all.first, all.size(), {this->places + kept.first, kept.size()});
   }
 };
 

@@ -9,17 +9,17 @@ namespace jagged::detail {
 /// and rises with the home, so repeats are together, and so are buckets.
 struct Newcomers {
   Index* count;
-  const Index* ids;
-  const std::uint32_t* tables;
+  WordPairs list;
+
+  JAGGED_HOST_DEVICE Index table(Index i) const { return static_cast<Index>(list.major[i]); }
+  JAGGED_HOST_DEVICE std::uint64_t hash(Index i) const { return list.minor[i]; }
 };
 
 struct CollectMisses {
   IdList list;
   const BoundLedger* ledgers;
   const TableState* states;
-  Index* count;
-  Index* ids;
-  std::uint32_t* tables;
+  Newcomers out;
 
   JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
     if (states[run.table].frozen) return;
@@ -29,45 +29,9 @@ struct CollectMisses {
     Index misses = 0;
     for (Index i = run.first; i < run.last; ++i) misses += is_miss(i) ? 1 : 0;
     if (misses == 0) return;
-    for (Index i = run.first, next = fetch_add(*count, misses); i < run.last; ++i) {
-      if (!is_miss(i)) continue;
-      ids[next] = list.ids[i];
-      tables[next++] = static_cast<std::uint32_t>(run.table);
+    for (Index i = run.first, next = fetch_add(*out.count, misses); i < run.last; ++i) {
+      if (is_miss(i)) out.list.set(next++, {to_size(run.table), IdSlots::hash(list.ids[i])});
     }
-  }
-};
-
-struct KeyByHash {
-  const Index* count;
-  const Index* ids;
-  std::uint64_t* keys;
-  Index* order;
-
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    keys[i] = i < *count ? IdSlots::hash(ids[i]) : ~std::uint64_t{0};
-    order[i] = i;
-  }
-};
-
-struct KeyByTable {
-  const Index* count;
-  const std::uint32_t* tables;
-  const Index* order;
-  std::uint32_t spare;
-  std::uint32_t* keys;
-
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    keys[i] = order[i] < *count ? tables[order[i]] : spare;
-  }
-};
-
-struct PutInOrder {
-  const Index* count;
-  const Index* ids;
-  Index* order;
-
-  JAGGED_HOST_DEVICE void operator()(Index i) const {
-    if (i < *count) order[i] = ids[order[i]];
   }
 };
 
@@ -75,56 +39,48 @@ struct PutInOrder {
 template <class Space>
 struct NewcomerList {
   Newcomers sorted{};
-  Index most = 0;
+  Index most = 0;  // exact on the host
   Buffer<Index, Space> count;
-  Buffer<Index, Space> ids;
-  Buffer<std::uint32_t, Space> tables;
-  // Each has two halves, between which a sort goes to and fro.
-  Buffer<std::uint64_t, Space> hash_keys;
-  Buffer<std::uint32_t, Space> table_keys;
-  Buffer<Index, Space> order;
+  Buffer<std::uint64_t, Space> words;  // between which two a sort goes to and fro
+  Buffer<std::uint64_t, Space> spare_words;
 };
 
-/// A GPU's host does not know how many there are, so it sorts as many as there could be.
+/// A stable sort by the low `bits` of the minor words, which then change places with the major.
+template <class Exec>
+void sort_by_minor(const Exec& exec, MergeArgs& args, int bits) {
+  const auto as_values = [](std::uint64_t* words) { return reinterpret_cast<Index*>(words); };
+  SortArgs<std::uint64_t> sort{args.pairs.minor, as_values(args.pairs.major),
+                               args.spare.minor, as_values(args.spare.major),
+                               args.most,        bits};
+  run_sort_pairs(exec, sort);
+  args.pairs = {sort.keys, reinterpret_cast<std::uint64_t*>(sort.values)};
+  args.spare = {sort.spare_keys, reinterpret_cast<std::uint64_t*>(sort.spare_values)};
+}
+
 template <class Exec, class Space>
 void list_newcomers(const Exec& exec, const BoundPlan<Space>& plan, const IdList& list,
                     const TableState* states, NewcomerList<Space>& out) {
-  Index most = list.num_ids * plan.most_uses;
+  Index& most = out.most = list.num_ids * plan.most_uses;
+  const auto make_pairs = [&](Buffer<std::uint64_t, Space>& words) {
+    words = scratch<std::uint64_t>(exec, 2 * most);
+    return WordPairs{words.data(), words.data() + most};
+  };
   out.count = scratch<Index>(exec, 1);
-  out.ids = scratch<Index>(exec, most);
-  out.tables = scratch<std::uint32_t>(exec, most);
-  Index* const count = out.sorted.count = out.count.data();
   jagged::fill(exec, out.count, 0);
+  out.sorted = {out.count.data(), make_pairs(out.words)};
   for_mapped_runs(exec, plan, list,
-                  CollectMisses{list, plan.tables->ledgers.data(), states, count, out.ids.data(),
-                                out.tables.data()});
-  if constexpr (on_host<Space>) most = *count;
-  out.most = most;
+                  CollectMisses{list, plan.tables->ledgers.data(), states, out.sorted});
+  if constexpr (on_host<Space>) most = out.count[0];
   if (most == 0) return;
 
-  out.hash_keys = scratch<std::uint64_t>(exec, 2 * most);
-  out.table_keys = scratch<std::uint32_t>(exec, 2 * most);
-  out.order = scratch<Index>(exec, 2 * most);
-  SortArgs<std::uint64_t> by_hash{out.hash_keys.data(),
-                                  out.order.data(),
-                                  out.hash_keys.data() + most,
-                                  out.order.data() + most,
-                                  most,
-                                  64};
-  for_each_index(exec, most, KeyByHash{count, out.ids.data(), by_hash.keys, by_hash.values}, 24);
-  run_sort_pairs(exec, by_hash);
-
-  const Index spare = plan.tables->size();
-  SortArgs<std::uint32_t> by_table{
-      out.table_keys.data(), by_hash.values, out.table_keys.data() + most,
-      by_hash.spare_values,  most,           bits_for(spare)};
-  for_each_index(exec, most,
-                 KeyByTable{count, out.tables.data(), by_table.values,
-                            static_cast<std::uint32_t>(spare), by_table.keys},
-                 64);
-  run_sort_pairs(exec, by_table);
-  for_each_index(exec, most, PutInOrder{count, out.ids.data(), by_table.values}, 64);
-  out.sorted = {count, by_table.values, by_table.keys};
+  MergeArgs args{out.sorted.list, make_pairs(out.spare_words), out.sorted.count, most, most};
+  if constexpr (on_host<Space>) {
+    sort_by_minor(exec, args, 64);
+    sort_by_minor(exec, args, bits_for(plan.tables->size()));
+  } else {
+    run_merge_sort(exec, args);
+  }
+  out.sorted.list = args.pairs;
 }
 
 }  // namespace jagged::detail

@@ -85,7 +85,7 @@ struct PlaceNewcomers {
     const Newcomers& all;
     Index one;
     JAGGED_HOST_DEVICE Index operator[](Index i) const {
-      return all.tables[i] != all.tables[one] || all.ids[i] != all.ids[one] ? 1 : 0;
+      return all.table(i) != all.table(one) || all.hash(i) != all.hash(one) ? 1 : 0;
     }
   };
 
@@ -93,9 +93,9 @@ struct PlaceNewcomers {
   JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
     Index full_table = -1;
     while (first < last) {
-      const Index t = all.tables[first];
+      const Index t = all.table(first);
       IdMapStats done;
-      while (first < last && all.tables[first] == t) {
+      while (first < last && all.table(first) == t) {
         const bool begins = first == 0 || bucket_of(first - 1, t) != bucket_of(first, t);
         first = begins && maps.covers(t) ? place_bucket(first, t, done) : first + 1;
       }
@@ -110,8 +110,8 @@ struct PlaceNewcomers {
   }
 
   JAGGED_HOST_DEVICE Index bucket_of(Index i, Index t) const {
-    if (all.tables[i] != t) return -1;
-    return maps.ledgers[t].slots.home(IdSlots::hash(all.ids[i])) / IdSlots::bucket;
+    if (all.table(i) != t) return -1;
+    return maps.ledgers[t].slots.home(all.hash(i)) / IdSlots::bucket;
   }
 
   JAGGED_HOST_DEVICE static void add_stats(const BoundLedger& map, const IdMapStats& done) {
@@ -141,7 +141,7 @@ struct PlaceNewcomers {
       const Index sightings = gallop_above(Differs{all, i}, i + 1, count, 0) - i;
       // Each row that is taken is pinned, so after one refusal there is no need to look again.
       taken[i] = static_cast<std::int32_t>(
-          place(t, all.ids[i], sightings, /*is_full=*/done.refusals > refusals, done));
+          place(t, all.hash(i), sightings, /*is_full=*/done.refusals > refusals, done));
       i += sightings;
     } while (i < count && bucket_of(i, t) == bucket);
     for (Index k = 0; fades && k < counters; ++k) map.sketch[bucket * counters + k] /= 2;
@@ -149,10 +149,9 @@ struct PlaceNewcomers {
   }
 
   /// Returns the id's row, or -1.
-  JAGGED_HOST_DEVICE Index place(Index t, Index id, Index sightings, bool is_full,
+  JAGGED_HOST_DEVICE Index place(Index t, std::uint64_t hash, Index sightings, bool is_full,
                                  IdMapStats& done) const {
     const BoundLedger& map = maps.ledgers[t];
-    const std::uint64_t hash = IdSlots::hash(id);
     const Index home = map.slots.home(hash);
     const bool has_bucket = in_range(home, map.slots.rows);
     done.misses += sightings;
@@ -169,7 +168,7 @@ struct PlaceNewcomers {
     }
     ++done.admissions;
     done.evictions += map.slots.tags[slot] != 0 ? 1 : 0;
-    map.slots.ids[slot] = id;
+    map.slots.ids[slot] = IdSlots::id_of(hash);
     map.slots.tags[slot] = map.slots.tag_at(hash, slot);
     map.stamps[slot] = maps.stamp(t);
     if (map.counts != nullptr)
@@ -196,7 +195,7 @@ struct ResetRows {
       const Index number = quotient(i, calls_per_row);
 #ifndef JAGGED_DEVICE_CODE
       const Index soon = lesser(number + newcomers_ahead, *all.count - 1);
-      const BoundTable& next = tables[all.tables[soon]];
+      const BoundTable& next = tables[all.table(soon)];
       prefetch<Cache::l2>(next.weights, taken[soon] * next.row_stride);
 #endif
       if (taken[number] >= 0) reset(number, (i - number * calls_per_row) * columns_per_call);
@@ -208,18 +207,18 @@ struct ResetRows {
     PageRequests<> requests;
     for (const BoundCache* const set : {caches, state_caches}) {
       for (Index i = 0; set != nullptr && i < *all.count; ++i) {
-        if (taken[i] >= 0) set[all.tables[i]].expect(taken[i], requests);
+        if (taken[i] >= 0) set[all.table(i)].expect(taken[i], requests);
       }
     }
   }
 
   JAGGED_HOST_DEVICE void reset(Index number, Index first) const {
-    const Index t = all.tables[number], row = taken[number];
+    const Index t = all.table(number), row = taken[number];
     const BoundLedger& map = maps.ledgers[t];
     const BoundTable table = tables[t];
     const TableState state = maps.states[t];
     const Index last = lesser<Index>(first + columns_per_call, table.dim);
-    const std::uint64_t stream = mix(map.stream, all.ids[number]);
+    const std::uint64_t stream = mix(map.stream, IdSlots::id_of(all.hash(number)));
     const auto draw = [&, bound = map.bound]<class T>(T* weights) {
       for (Index col = first; col < last; ++col)
         weights[col] = initial_weight(stream, state.first_col + col, bound);

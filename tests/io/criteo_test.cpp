@@ -233,6 +233,35 @@ TEST_CASE("negative counts, empty cells and the top bit") {
   CHECK(read(join({cells}), {.num_embeddings_per_feature = {Index{1} << 32}}).ids[0] == 0xffffffff);
 }
 
+TEST_CASE("an id is reduced to its remainder by a table of any size") {
+  const Sample sample;
+  for (const Index size : {Index{1}, Index{3}, Index{1} << 16, Index{40'000'000}, Index{UINT32_MAX},
+                           Index{UINT32_MAX} + 2, Index{INT64_MAX}}) {
+    std::vector<Index> expected = sample.contents.ids;
+    for (Index& id : expected) id = id < 0 ? id : id % size;
+    CHECK(read(join(sample.table), {.num_embeddings_per_feature = {size}}).ids == expected);
+  }
+}
+
+TEST_CASE("a count ends at the first byte that is no digit, in every place") {
+  for (int place = 0; place < 8; ++place) {
+    for (int byte = 0; byte < 256; ++byte) {
+      std::string text = "90817263";
+      text[place] = static_cast<char>(byte);
+      const int digits = byte >= '0' && byte <= '9' ? 8 : place;
+      const auto [count, value] = detail::parse_leading_digits(text.data());
+      REQUIRE(count == digits);
+      REQUIRE(value == std::stoll("0" + text.substr(0, digits)));
+    }
+  }
+  Cells cells(40, "0");
+  std::fill(cells.begin() + 14, cells.end(), "0000abcd");
+  std::copy_n(Cells{"12345678", "-123456789", "100000000000000000"}.begin(), 3, cells.begin() + 1);
+  const std::vector<float> dense = read(join({cells})).dense;
+  CHECK(std::vector(dense.begin(), dense.begin() + 3) ==
+        std::vector{12345678.0f, -123456789.0f, 1e17f});
+}
+
 TEST_CASE("exactly the hexadecimal digits are digits, in every place") {
   for (int place = 0; place < 8; ++place) {
     for (int byte = 0; byte < 256; ++byte) {

@@ -64,6 +64,26 @@ inline std::optional<std::uint32_t> parse_eight_hex(const char* text) {
   return static_cast<std::uint32_t>(word | word >> 16);
 }
 
+struct LeadingDigits {
+  int count;
+  std::int64_t value;
+};
+
+/// The decimal digits with which eight bytes begin, with no branch on how many they are.
+inline LeadingDigits parse_leading_digits(const char* text) {
+  constexpr std::uint64_t each = 0x0101010101010101;
+  std::uint64_t word = 0;
+  std::memcpy(&word, text, sizeof word);
+  if constexpr (std::endian::native == std::endian::big) word = __builtin_bswap64(word);
+  word ^= '0' * each;
+  // A byte carries into the next only if it is no digit itself.
+  const int count = std::countr_zero((word | (word + (0x80 - 10) * each)) & 0x80 * each) / 8;
+  word = word << (32 - 4 * count) << (32 - 4 * count);
+  word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
+  word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
+  return {count, static_cast<std::uint32_t>(word * 10'000 + (word >> 32))};
+}
+
 /// One to eight hexadecimal digits.
 JAGGED_DEFERRED std::optional<std::uint32_t> parse_hex(std::string_view text) {
   std::array<char, 8> padded{'0', '0', '0', '0', '0', '0', '0', '0'};

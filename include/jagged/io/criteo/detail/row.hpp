@@ -123,8 +123,9 @@ JAGGED_DEFERRED bool parse_plain_row(std::string_view line, const CriteoLayout& 
     } else if (column.kind != Kind::empty) {
       const bool negative = end - at >= 2 && *at == '-' && is_digit(at[1]);
       const char* const digits = at += negative ? 1 : 0;
-      std::int64_t value = 0;
-      for (; at != end && is_digit(*at) && at - digits < 18; ++at) value = value * 10 + (*at - '0');
+      auto [count, value] = end - at >= 8 ? parse_leading_digits(at) : LeadingDigits{};
+      for (at += count; at != end && is_digit(*at) && at - digits < 18; ++at)
+        value = value * 10 + (*at - '0');
       if (at != digits && end - at >= 2 && at[0] == '.' && at[1] == '0') at += 2;
       if (column.kind == Kind::dense) row.dense[column.index] = negative ? -value : value;
       if (column.kind != Kind::label) continue;

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 
+#include <jagged/backend/detail/int128.hpp>
 #include <jagged/io/criteo/detail/layout.hpp>
 #include <jagged/io/criteo/text_reader.hpp>
 
@@ -20,29 +21,30 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   }
 
   std::optional<CriteoBatch> next() {
-    while (std::ssize(rows_) < options_.batch_size) {
+    while (filled_ < options_.batch_size) {
       const auto line = file_.next();
       if (!line) {
         warn_of_padding();
         break;
       }
-      CriteoRow row;
+      // Each line sets the same fields, so a row of an earlier batch need not be cleared.
+      if (filled_ == std::ssize(room_)) room_.emplace_back();
+      CriteoRow& row = room_[to_size(filled_)];
       // Anything shorter than the columns has only delimiters, or lacks some.
       const bool plain =
           line->text.size() >= layout_.columns.size() && parse_plain_row(line->text, layout_, row);
-      if (plain || parse_other_line(*line, row)) {
-        rows_.push_back(row);
-      }
+      if (plain || parse_other_line(*line, row)) ++filled_;
     }
-    if (rows_.empty()) return std::nullopt;
+    if (filled_ == 0) return std::nullopt;
     CriteoBatch batch{take_labels(), take_dense(), take_sparse()};
-    totals.rows += std::ssize(rows_);
-    rows_.clear();
+    totals.rows += std::exchange(filled_, 0);
     return batch;
   }
 
  private:
   using Kind = CriteoColumn::Kind;
+
+  Span<const CriteoRow> rows() const { return {room_.data(), filled_}; }
 
   /// Returns false for a line that is no row: blank, or the header again, as in joined files.
   bool parse_other_line(const LineReader<>::Line& line, CriteoRow& row) {
@@ -99,9 +101,9 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   }
 
   Buffer<std::int32_t> take_labels() {
-    auto labels = host_table<std::int32_t>(has_labels ? std::ssize(rows_) : 0);
+    auto labels = host_table<std::int32_t>(has_labels ? filled_ : 0);
     for (Index i = 0; i < labels.size(); ++i) {
-      labels[i] = rows_[to_size(i)].label;
+      labels[i] = rows()[i].label;
       totals.clicks += labels[i];
     }
     return labels;
@@ -115,9 +117,9 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   }
 
   Matrix<float> take_dense() const {
-    Matrix<float> dense(host_allocator(), std::ssize(rows_), criteo_dense_features, uninitialized);
+    Matrix<float> dense(host_allocator(), filled_, criteo_dense_features, uninitialized);
     float* out = dense.data();
-    for (const CriteoRow& row : rows_) {
+    for (const CriteoRow& row : rows()) {
       for (const std::int64_t x : row.dense) {
         *out++ = options_.dense == DenseTransform::none
                      ? static_cast<float>(x)
@@ -128,31 +130,37 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   }
 
   KeyedJaggedTensor<std::int64_t> take_sparse() {
-    Index present = 0;
-    for (const CriteoRow& row : rows_) {
-      for (const std::int64_t id : row.ids) {
-        present += id >= 0 ? 1 : 0;
-        totals.id_sum += static_cast<std::uint64_t>(greater<std::int64_t>(id, 0));
-      }
+    // By the sign's bit, as no branch could predict which cells are empty.
+    const auto is_empty = [](std::int64_t id) { return to_size(id) >> 63; };
+    const Index bags = filled_ * criteo_sparse_features;
+    std::uint64_t empty = 0, sum = 0;
+    for (const CriteoRow& row : rows()) {
+      for (const std::int64_t id : row.ids) empty += is_empty(id), sum += to_size(id);
     }
+    static_assert(CriteoRow::no_id == -1);
+    const Index present = bags - static_cast<Index>(empty);
+    totals.id_sum += sum + empty;
     totals.ids += present;
 
     const bool fill = options_.empty_cells == EmptyCells::id_zero;
-    const Index bags = std::ssize(rows_) * criteo_sparse_features;
     Matrix<std::int64_t> values(host_allocator(), fill ? bags : present, 1, uninitialized);
     auto offsets = host_table<std::int64_t>(bags + 1);
+    std::int64_t* const ids = values.data();
+    const Index room = values.rows();
     Index count = 0;
     std::int64_t* offset = offsets.data();
     for (std::size_t f = 0; f < criteo_sparse_features; ++f) {
       const auto& sizes = options_.num_embeddings_per_feature;
-      const bool reduce = !sizes.empty() && sizes[f] <= UINT32_MAX;
-      const auto size = static_cast<std::uint32_t>(reduce ? sizes[f] : 1);
-      for (const CriteoRow& row : rows_) {
+      constexpr Index all_ids = Index{1} << 32;
+      const std::uint64_t size = to_size(sizes.empty() ? all_ids : lesser(sizes[f], all_ids));
+      // The fraction of an id over the size, times the size, is its exact remainder.
+      const std::uint64_t reciprocal = UINT64_MAX / size + 1;
+      for (const CriteoRow& row : rows()) {
         *offset++ = count;
-        // An empty cell's id is written too, and then overwritten: no branch could predict them.
-        const auto id = static_cast<std::uint32_t>(greater<std::int64_t>(row.ids[f], 0));
-        if (count < values.rows()) values.data()[count] = reduce ? id % size : id;
-        count += row.ids[f] >= 0 || fill ? 1 : 0;
+        // An empty cell's zero is written too, and then overwritten.
+        const std::uint64_t lacks = is_empty(row.ids[f]), id = to_size(row.ids[f]) + lacks;
+        if (count < room) ids[count] = static_cast<Index>(upper_product(reciprocal * id, size));
+        count += fill ? 1 : static_cast<Index>(1 - lacks);
       }
     }
     *offset = count;
@@ -163,7 +171,8 @@ JAGGED_DEFERRED class CriteoText : public CriteoProgress {
   LineReader<> file_;
   std::string header_;
   CriteoLayout layout_;
-  std::vector<CriteoRow> rows_;
+  std::vector<CriteoRow> room_;
+  Index filled_ = 0;
   std::vector<float> small_logs_;
   Cells cells_;
   Index first_padded_line_ = 0;

@@ -1,4 +1,6 @@
 // The CPU's loops for particular bags and processors, each beside a plain sum.
+#include <jagged/cpu/detail/locality.hpp>
+
 #include "support/reference.hpp"
 #include "support/tables.hpp"
 
@@ -121,6 +123,55 @@ TEST_CASE("wide rows give the same bits, however the processor is tuned") {
   const auto usual = pool_for(tuning::usual_memory);
   CHECK(pool_for(tuning::early_zen_memory) == usual);
   CHECK(pool_for(tuning::late_zen_memory) == usual);
+}
+
+TEST_CASE("quantized rows have the same bits alone in all bags, in cache, and from memory") {
+  const Exec exec = each_tuned_executor();
+  const Format format = GENERATE(Format::int8, Format::int4, Format::int2);
+  reference::Random random(5);
+  for (const Index dim : {4, 8, 12, 16, 24, 32, 40, 48, 64, 72, 96, 112, 128, 192, 256}) {
+    CAPTURE(format, dim);
+    const EmbeddingBagCollection<float> drawn(exec, {{"k", table_rows, dim}});
+    const auto table = quantize(exec, drawn.weights("k"), {format, ScaleLayout::fp16_first});
+    const LookupPlan<AllFormats> plan(exec, {table}, {{"k", 0}}, Keys{"k"}, BadIds::skip);
+    // The bags that follow choose the loop.
+    Rows<Index> first = random_bags(random, 110, 1);
+    first[7] = {-1};
+    const auto pool_before = [&](Index count, Index length) {
+      Rows<Index> bags = first;
+      for (const auto& bag : random_bags(random, count, length)) bags.push_back(bag);
+      Rows<float> rows = to_rows(exec, pooled_lookup(exec, plan, batch_of(bags)).values());
+      CHECK(exec.take_skipped_id_count() == 1);
+      rows.resize(first.size());
+      return rows;
+    };
+    const Rows<float> expected = pool_before(1, 2);
+    CHECK(pool_before(0, 0) == expected);
+    CHECK(pool_before(tuning::prefetch_reuse * table_rows, 1) == expected);
+    CHECK(pool_before(1, tuning::prefetch_reuse * table_rows) == expected);
+  }
+}
+
+TEST_CASE("a small table's rows are the same with prefetches, without, and in a race") {
+  const Exec exec = each_executor();
+  reference::Random random(6);
+  const Index dim = 32, length = GENERATE(1, 2);
+  const Rows<float> table = random_table(random, dim);
+  const Rows<Index> bags = random_bags(random, tuning::raced_small_table_ids, length);
+  Placed<float> placed(exec, table, dim);
+  const Plan<float> plan(exec, {{placed.view(), "t"}}, {{"k", 0}}, Keys{"k"});
+  Rows<float> expected;
+  for (const auto& bag : bags) {
+    const auto sum = reference::pool(table, dim, bag, {}, false);
+    expected.emplace_back(sum.begin(), sum.end());
+  }
+  for (const bool cached : {false, true}) {
+    for (int votes = 0; votes < 4; ++votes) {  // a race follows all but the last
+      for (int vote = 0; vote < votes; ++vote)
+        jagged::detail::cpu_backend::Locality(exec, placed.view().data(), 0).vote(cached);
+      CHECK(to_rows(exec, pooled_lookup(exec, plan, batch_of(bags)).values()) == expected);
+    }
+  }
 }
 
 TEST_CASE("wide rows whose output bypasses the cache") {

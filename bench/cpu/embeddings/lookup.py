@@ -150,6 +150,9 @@ def sweep() -> Iterator[Case]:
     }
     for length in (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000):
         shapes[f"length_{length}"] = Shape([1 << 19] * 2, [64] * 2, [length] * 2, 20_000 // length)
+    for width, length in itertools.product((16, 48, 128), (1, 2)):
+        small = Shape([(1 << 14) // width] * 2, [width] * 2, [length] * 2, 1024)
+        shapes[f"cached_{width}_length_{length}"] = small
     for width, length in itertools.product((256, 512), (3, 10, 100)):
         wide = Shape([(1 << 25) // width] * 2, [width] * 2, [length] * 2, 3000 // length)
         shapes[f"wide_{width}_length_{length}_fp16"] = replace(wide, dtype=torch.float16)

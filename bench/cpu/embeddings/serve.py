@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import safetensors
@@ -134,4 +135,8 @@ def cases() -> Iterator[Case]:
     for width in (32, 64, 96, 192):
         shape = Shape([(1 << 26) // width] * 2, [width] * 2, [8] * 2, 1024)
         yield Case(f"sweep/int8_width_{width}", partial(build, shape, 8), threaded=False)
+    for width, (name, size) in product((32, 128), [("cached_", 1 << 14), ("", 1 << 26)]):
+        shape = Shape([size // width] * 2, [width] * 2, [1] * 2, 1024)
+        case = f"sweep/int8_{name}{width}_length_1"
+        yield Case(case, partial(build, shape, 8), threaded=False)
     yield Case("io/open_10_gb", build_open, threaded=False)

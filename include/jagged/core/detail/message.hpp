@@ -7,41 +7,41 @@
 
 namespace jagged::detail {
 
-/// Text or a number, in two words. A message only lists its parts, so it is quick to compile.
+/// Text or a number. A message only lists its parts, so it is quick to compile.
 struct MessagePart {
-  static constexpr Index c_string = -1, signed_number = -2, unsigned_number = -3, real_number = -4;
+  enum class Kind : std::uint8_t { c_string, view, signed_number, unsigned_number, real_number };
 
-  MessagePart(const char* part) : text(part), size_or_kind(c_string) {}
-  MessagePart(std::string_view part) : text(part.data()), size_or_kind(std::ssize(part)) {}
+  MessagePart(const char* part) : kind(Kind::c_string), text(part) {}
+  MessagePart(std::string_view part) : kind(Kind::view), view(part) {}
   MessagePart(const std::string& part) : MessagePart(std::string_view(part)) {}
-  MessagePart(std::signed_integral auto part) : whole(part), size_or_kind(signed_number) {}
-  MessagePart(std::unsigned_integral auto part)
-      : whole(static_cast<long long>(part)), size_or_kind(unsigned_number) {}
+  MessagePart(std::signed_integral auto part) : kind(Kind::signed_number), whole(part) {}
+  MessagePart(std::unsigned_integral auto part) : kind(Kind::unsigned_number), count(part) {}
   MessagePart(std::floating_point auto part)
-      : real(static_cast<double>(part)), size_or_kind(real_number) {}
+      : kind(Kind::real_number), real(static_cast<double>(part)) {}
 
+  Kind kind;
   union {
     const char* text;
+    std::string_view view;
     long long whole;
+    unsigned long long count;
     double real;
   };
-  Index size_or_kind;
 };
 
 using MessageParts = std::initializer_list<MessagePart>;
 
 JAGGED_SET_UP void append(std::string& all, MessageParts parts) {
+  using Kind = MessagePart::Kind;
   for (const MessagePart& part : parts) {
-    const Index kind = part.size_or_kind;
     char digits[32];
-    if (kind == MessagePart::real_number) std::snprintf(digits, sizeof digits, "%g", part.real);
-    if (kind == MessagePart::signed_number)
-      std::snprintf(digits, sizeof digits, "%lld", part.whole);
-    if (kind == MessagePart::unsigned_number) {
-      std::snprintf(digits, sizeof digits, "%llu", static_cast<unsigned long long>(part.whole));
-    }
-    const char* const text = kind >= MessagePart::c_string ? part.text : digits;
-    all += kind >= 0 ? std::string_view(text, to_size(kind)) : std::string_view(text);
+    if (part.kind == Kind::real_number) std::snprintf(digits, sizeof digits, "%g", part.real);
+    if (part.kind == Kind::signed_number) std::snprintf(digits, sizeof digits, "%lld", part.whole);
+    if (part.kind == Kind::unsigned_number)
+      std::snprintf(digits, sizeof digits, "%llu", part.count);
+    all += part.kind == Kind::view
+               ? part.view
+               : std::string_view(part.kind == Kind::c_string ? part.text : digits);
   }
 }
 

@@ -14,9 +14,9 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
   const BoundFeature& feature = list.features[f];
   const Index shift = list.shift(f), out_stride = args.out_stride * kernels.out_bytes;
   Index offsets[tuning::bags_per_pass + 1];
-  PoolTile tile = tile_of(feature, list.ids_of(feature), offsets, out_stride, streaming);
+  PoolTile tile =
+      tile_of(exec, feature, list.ids_of(feature), nullptr, offsets, out_stride, streaming);
   tile.one_id_each = true;
-  tile.to_l1 = memory_tuning(exec).to_l1;
   tile.prefetch_rows = prefetch_distance(exec, feature, list.starts[f + 1] - list.starts[f]);
   if (tile.prefetch_rows > 0)
     tile.prefetch_end = greater<Index>(last + shift - tile.prefetch_rows, 0);
@@ -43,8 +43,8 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
 template <class>
 void look_up_list(const cpu::Executor& exec, const SequenceArgs& args, const PoolKernels& kernels) {
   const IdList& list = args.list;
-  const bool streaming = kernels.streams(args.rows_to_write() * args.dim) &&
-                         kernels.is_whole_lines(args.out, args.out_stride, args.dim);
+  const bool streaming = streams(kernels, args.rows_to_write() * args.dim) &&
+                         are_whole_lines(args.out, args.out_stride, args.dim);
   const Index item_bytes = 2 * greater(args.dim * kernels.out_bytes, cache_line);
   run_ranges(exec, args.rows_to_write(), item_bytes, [&](Index first, Index last, Faults faults) {
     for (Index f = list.feature_of(first); first < last; ++f) {

@@ -9,12 +9,19 @@ inline Index row_bytes(const BoundFeature& feature) {
   return value_bytes(feature.format, feature.dim);
 }
 
+inline bool fits_in_cache(const BoundFeature& feature) {
+  return feature.rows * feature.row_stride <= tuning::prefetch_table_bytes;
+}
+
+inline Index least_raced_ids(const BoundFeature& feature) {
+  return fits_in_cache(feature) ? tuning::raced_small_table_ids : tuning::raced_feature_ids;
+}
+
 /// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
 inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& feature, Index ids) {
-  const Index table_bytes = feature.rows * feature.row_stride;
-  const Index lines_or_rows = lesser(table_bytes / cache_line + 1, feature.rows);
-  if (table_bytes <= tuning::prefetch_table_bytes && ids >= tuning::prefetch_reuse * lines_or_rows)
-    return 0;
+  const Index lines_or_rows =
+      lesser(feature.rows * feature.row_stride / cache_line + 1, feature.rows);
+  if (fits_in_cache(feature) && ids >= tuning::prefetch_reuse * lines_or_rows) return 0;
   const tuning::Memory& memory = memory_tuning(exec);
   const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
   return memory.rows_in(bytes, row_bytes(feature), memory.min_lookup_rows);
@@ -35,19 +42,61 @@ inline Index bags_per_pass(const cpu::Executor& exec, const BoundFeature& featur
   return clamped<Index>(rows * bags / greater<Index>(ids, 1), 1, most);
 }
 
-/// All of a feature's columns, with no weights and no prefetches. `offsets` is filled for each
-/// pass.
-inline PoolTile tile_of(const BoundFeature& feature, IndexArray ids, const Index* offsets,
-                        Index out_stride, bool streaming) {
+enum class Lengths : std::uint8_t { bad, all_one, other };
+
+/// Checks the offsets of some bags, and widens any of 32 bits into `spare`.
+template <class Offset>
+JAGGED_NOINLINE Lengths read_offsets(const Offset* __restrict given, int bags, Index num_ids,
+                                     Index* __restrict spare) {
+  using Word = std::make_unsigned_t<Offset>;
+  constexpr bool narrow = sizeof(Offset) < sizeof(Index);
+  // The bits that any offset has, and any length. If no offset is negative, no length can wrap.
+  Word any_offset = 0, any_length = 0;
+  const auto read = [&](Index bag) {
+    if constexpr (narrow) spare[bag] = Word(given[bag]);
+    any_offset |= Word(given[bag]);
+    any_length |= Word(given[bag + 1]) - Word(given[bag]);
+  };
+  const Index whole = narrow ? bags & ~7 : 0;  // -O2 turns only a loop of whole blocks into vectors
+  for (Index bag = 0; bag < whole; ++bag) read(bag);
+  for (Index bag = whole; bag < bags; ++bag) read(bag);
+  for (Index bag = 0; bag < bags; bag += cache_line / size_of<Offset>) prefetch_stream(given + bag);
+  const Index last = spare[bags] = given[bags];
+  if (static_cast<Offset>(any_offset | any_length) < 0 || last < 0 || last > num_ids)
+    return Lengths::bad;
+  return any_length == 1 && last - given[0] == bags ? Lengths::all_one : Lengths::other;
+}
+
+/// Whether an output of so many elements should bypass the cache.
+inline bool streams(const PoolKernels& kernels, Index elements) {
+  return kernels.out_bytes == size_of<float> &&
+         elements * size_of<float> >= tuning::streaming_bytes;
+}
+
+/// Of floats.
+inline bool are_whole_lines(const void* out, Index stride, Index width) {
+  return is_aligned(out, cache_line) && (stride | width) * size_of<float> % cache_line == 0;
+}
+
+/// All of a feature's columns, with no prefetches. `offsets` is filled for each pass.
+inline PoolTile tile_of(const cpu::Executor& exec, const BoundFeature& feature, IndexArray ids,
+                        const float* weights, const Index* offsets, Index out_stride,
+                        bool streaming) {
+  const RowScales& scales = feature.scales;
+  const bool fused = !scales.wide && scales.stride == feature.row_stride &&
+                     address_of(scales.biases) == address_of(scales.scales) + sizeof(Half);
   return {.table = feature.table,
           .row_stride = feature.row_stride,
           .rows = feature.rows,
           .width = feature.dim,
-          .scales = feature.scales,
+          .scales = scales,
           .ids = ids,
           .offsets = offsets,
           .out_stride = out_stride,
-          .streaming = streaming};
+          .streaming = streaming,
+          .weights = weights,
+          .plain = weights == nullptr && (fused || !is_quantized(feature.format)),
+          .to_l1 = memory_tuning(exec).to_l1};
 }
 
 }  // namespace jagged::detail::cpu_backend

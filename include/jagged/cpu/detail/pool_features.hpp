@@ -20,7 +20,7 @@ JAGGED_DEFERRED class PooledLookup {
       bytes += cost(f, run, run.bags);
       out_elements += run.bags * args_.features[f].dim;
     }
-    streaming_ = kernels_.streams(out_elements);
+    streaming_ = streams(kernels_, out_elements);
     const Index tasks = task_count(exec_, bytes, 1);
     run_tasks(exec_, tasks, [&](Index task) {
       const Place last = task + 1 == tasks ? Place{args_.num_features, 0}
@@ -39,10 +39,14 @@ JAGGED_DEFERRED class PooledLookup {
   /// An offset that is safe to use before it has been checked.
   Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
 
+  JAGGED_NOINLINE Index count_ids(const BagRun& run, Index first, Index last) const {
+    return greater<Index>(offset(run.first_bag + last) - offset(run.first_bag + first), 0);
+  }
+
   /// The bytes that the first `bags` bags of a feature move.
   JAGGED_NOINLINE Index cost(Index feature, const BagRun& run, Index bags) const {
-    const Index ids = greater<Index>(offset(run.first_bag + bags) - offset(run.first_bag), 0);
-    return (ids + bags) * greater(row_bytes(args_.features[feature]), cache_line);
+    return (count_ids(run, 0, bags) + bags) *
+           greater(row_bytes(args_.features[feature]), cache_line);
   }
 
   struct Costs {
@@ -63,23 +67,35 @@ JAGGED_DEFERRED class PooledLookup {
     return {args_.num_features, 0};
   }
 
-  /// Prefetches a feature's first rows, which the kernel cannot see coming. Returns their bytes.
-  Index prefetch_start(Place place) const {
+  /// A feature whose first rows have been asked for.
+  struct Started {
+    Index bytes;  // of those
+    int ahead;    // the distance of its prefetches
+    bool raced;   // whether it has another way of prefetching, and enough ids to time the two
+  };
+
+  /// Prefetches a feature's first rows, which the kernel cannot see coming.
+  Started start(Place place) const {
     const BoundFeature& feature = args_.features[place.feature];
     const BagRun run = args_.run(place.feature);
-    const Index first = offset(run.first_bag + place.bag);
-    const Index last = offset(run.first_bag + run.bags);
-    const Index end =
-        lesser(first + prefetch_distance(exec_, feature, last - offset(run.first_bag)), last);
-    const Index bytes = row_bytes(feature);
-    const IndexArray ids = args_.ids_of(feature);
+    const Index all_ids = count_ids(run, 0, run.bags);
+    const auto ahead = static_cast<int>(prefetch_distance(exec_, feature, all_ids));
+    const bool small = fits_in_cache(feature), quantized = is_quantized(feature.format);
+    const bool raced = all_ids >= least_raced_ids(feature) && ahead > 0 &&
+                       args_.weights == nullptr && (small || !quantized);
+    if (raced && small && Locality(exec_, feature.table, place.feature).is_cached())
+      return {0, ahead, raced};
+
+    const Index count = lesser<Index>(count_ids(run, place.bag, run.bags), ahead),
+                bytes = row_bytes(feature);
+    const IndexArray ids = args_.ids_of(feature) + offset(run.first_bag + place.bag);
     const bool to_l1 = memory_tuning(exec_).to_l1;
-    for (Index i = first; i < end; ++i) {
+    for (Index i = 0; i < count; ++i) {
       const Index id = ids[i];
       prefetch_any_row(to_l1, feature.table, feature.row_stride, id, bytes);
-      if (is_quantized(feature.format)) prefetch_scales(feature.scales, id);
+      if (quantized) prefetch_scales(feature.scales, id);
     }
-    return greater<Index>(end - first, 0) * bytes;
+    return {count * bytes, ahead, raced};
   }
 
   void pool_between(Place first, Place last) {
@@ -87,77 +103,81 @@ JAGGED_DEFERRED class PooledLookup {
     // In a small batch, the prefetches run several features ahead.
     constexpr Index most_features = 8;
     const Index distance = memory_tuning(exec_).lookup_bytes;
-    Index ahead = first.feature, bytes_ahead = 0, start_bytes[most_features];
+    Index ahead = first.feature, bytes_ahead = 0;
+    Started ring[most_features];
+    const auto started = [&](Index f) -> Started& { return ring[to_size(f) % most_features]; };
     for (Index f = first.feature; f < end; ++f) {
       const Index first_bag = f == first.feature ? first.bag : 0;
       for (; ahead < lesser(end, f + most_features); ++ahead) {
         if (ahead > f + 1 && bytes_ahead >= distance) break;
-        const Index bytes = prefetch_start({ahead, ahead == f ? first_bag : 0});
-        start_bytes[ahead % most_features] = bytes;
-        bytes_ahead += bytes;
+        started(ahead) = start({ahead, ahead == f ? first_bag : 0});
+        bytes_ahead += started(ahead).bytes;
       }
-      bytes_ahead -= start_bytes[f % most_features];
+      bytes_ahead -= started(f).bytes;
       const BagRun run = args_.run(f);
-      pool_feature(f, run, first_bag, f == last.feature ? last.bag : run.bags);
+      const Index last_bag = f == last.feature ? last.bag : run.bags;
+      if (started(f).raced) {
+        pool_the_faster_way(f, run, first_bag, last_bag, started(f).ahead);
+      } else {
+        pool_bags(args_.features[f], run, first_bag, last_bag, started(f).ahead, false);
+      }
     }
     if (streaming_) finish_streaming();
   }
 
-  JAGGED_NOINLINE Index count_ids(const BagRun& run, Index first, Index last) const {
-    return offset(run.first_bag + last) - offset(run.first_bag + first);
+  /// Pools the bags `[first, last)`, with the way of prefetching that has been the faster.
+  void pool_the_faster_way(Index f, const BagRun& run, Index first, Index last, Index ahead) {
+    const BoundFeature& feature = args_.features[f];
+    Locality locality(exec_, feature.table, f);
+    if (4 * count_ids(run, first, last) >= least_raced_ids(feature) && last - first >= 8 &&
+        locality.takes_turn())
+      return locality.vote(race(feature, run, first, last, ahead));
+    pool_bags(feature, run, first, last, ahead, locality.is_cached());
   }
 
-  /// Pools the bags `[first, last)`, with the way of prefetching that has been the faster.
-  void pool_feature(Index f, const BagRun& run, Index first, Index last) {
-    const BoundFeature& feature = args_.features[f];
-    const Index all_ids = count_ids(run, 0, run.bags),
-                ahead = prefetch_distance(exec_, feature, all_ids);
-    const bool has_one_way = is_quantized(feature.format) || args_.weights != nullptr;
-    if (ahead == 0 || has_one_way || all_ids < tuning::raced_feature_ids)
-      return pool_bags(feature, run, first, last, ahead, false);
-
-    Locality locality(exec_, feature.table, f);
-    const Index ids = count_ids(run, first, last), eighth = (last - first) / 8;
-    if (ids < tuning::raced_task_ids || eighth == 0 || !locality.takes_turn())
-      return pool_bags(feature, run, first, last, ahead, locality.is_cached());
-
+  /// Pools those bags, some in each way. Returns whether that for cached rows was the faster.
+  JAGGED_COLD bool race(const BoundFeature& feature, const BagRun& run, Index first, Index last,
+                        Index ahead) {
     // The way for cached rows gets only a quarter, as it loses much if they are not. That is in the
-    // middle, as the caches grow warmer during a call.
-    const Index borders[] = {first, first + 3 * eighth, first + 5 * eighth, last};
+    // middle, as the caches grow warmer during a call. A small table is warm after the first part
+    // in any case, so that part does not count, and the others are equal.
+    const Index eighth = (last - first) / 8;
+    const int from = fits_in_cache(feature) ? 1 : 0;
+    const Index borders[] = {first, first + (3 - from) * eighth, first + 5 * eighth, last};
     Index times[4] = {nanoseconds_now()};
     for (int part = 0; part < 3; ++part) {
       pool_bags(feature, run, borders[part], borders[part + 1], ahead, part == 1);
       times[part + 1] = nanoseconds_now();
     }
-    const auto share = [](Index part, Index whole) {
-      return static_cast<float>(part) / static_cast<float>(greater<Index>(whole, 1));
+    const auto product = [](Index a, Index b) {
+      return static_cast<float>(a) * static_cast<float>(b);
     };
-    locality.vote(share(times[2] - times[1], times[3] - times[0]) <
-                  share(count_ids(run, borders[1], borders[2]), ids));
+    return product(times[2] - times[1], count_ids(run, borders[from], last)) <
+           product(times[3] - times[from], count_ids(run, borders[1], borders[2]));
   }
 
   /// `ahead` is the distance of the prefetches, unless the rows are `cached`.
   JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, Index first,
                                  Index last, Index ahead, bool cached) {
     if (first == last) return;  // and the output may be null
+    if (cached && fits_in_cache(feature)) ahead = 0, cached = false;
     const Index ids = count_ids(run, first, last);
     const tuning::Memory& memory = memory_tuning(exec_);
     const bool prefetch_output =
         memory.prefetches_output &&
         ((ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first));
     if (cached) ahead = tuning::cached_prefetch_rows;
-    if (ids <= ahead) ahead = 0;  // prefetch_start had them all
+    if (ids <= ahead) ahead = 0;  // `start` had them all
     const Index out_stride = run.out_stride * kernels_.out_bytes;
     std::byte* const out = static_cast<std::byte*>(args_.out) + run.out_offset * kernels_.out_bytes;
-    const bool streaming = streaming_ && kernels_.is_whole_lines(out, run.out_stride, feature.dim);
+    const bool streaming = streaming_ && are_whole_lines(out, run.out_stride, feature.dim);
     const Index prefetching_bags =
         prefetch_output && !streaming ? greater<Index>(last - tuning::prefetch_output_rows, 0) : 0;
     Index offsets[tuning::cached_bags_per_pass + 1];
-    PoolTile tile = tile_of(feature, args_.ids_of(feature), offsets, out_stride, streaming);
-    tile.weights = args_.weights;
+    PoolTile tile = tile_of(exec_, feature, args_.ids_of(feature), args_.weights, offsets,
+                            out_stride, streaming);
     tile.mean = feature.mean;
     tile.cached = cached;
-    tile.to_l1 = memory.to_l1;
     tile.whole_tile = memory.whole_rows ? whole_rows_tile(exec_.simd()) : 0;
     tile.prefetch_rows = ahead;
     tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
@@ -169,42 +189,21 @@ JAGGED_DEFERRED class PooledLookup {
       step = bags_per_pass(exec_, feature, last - first, ids, step);
     for (; first < last; first += step) {
       const auto bags = static_cast<int>(lesser(last - first, step));
-      const Lengths lengths = read_offsets(run.first_bag + first, bags, offsets);
+      const IndexArray own = args_.offsets + (run.first_bag + first);
+      const Lengths lengths = own.visit(
+          [&](const auto* given) { return read_offsets(given, bags, args_.num_ids, offsets); });
+      if (own.is_wide()) tile.offsets = own.as<Index>();
       if (lengths == Lengths::bad) return report_offsets(feature, run, first);
       tile.one_id_each = lengths == Lengths::all_one;
       const Index bad_ids =
           kernels_.pool(exec_, feature.format, tile, bags, out + first * out_stride);
       if (bad_ids > 0 && !feature.mapped)
-        handle_bad_ids(feature, run.first_sample + first, offsets, bad_ids);
+        handle_bad_ids(feature, run.first_sample + first, tile.offsets, bad_ids);
       for (Index bag = first; kernels_.check != nullptr && bag < first + bags; ++bag) {
         kernels_.check(Faults(&status_), feature, run.first_sample + bag,
                        reinterpret_cast<Half*>(out + bag * out_stride), 0, 1);
       }
     }
-  }
-
-  enum class Lengths : std::uint8_t { bad, all_one, other };
-
-  /// Copies and checks the offsets of some bags. -O2 turns only a loop of whole blocks into
-  /// vectors.
-  Lengths read_offsets(Index first, int bags, Index* __restrict offsets) const {
-    return (args_.offsets + first).visit([&]<class Offset>(const Offset* __restrict given) {
-      using Word = std::make_unsigned_t<Offset>;
-      RangeCheck<Offset> check(args_.num_ids);
-      Word not_one = 0;
-      const auto read = [&](Index bag) {
-        offsets[bag] = given[bag];
-        check.add(given[bag], given[bag + 1]);
-        not_one |= (Word(given[bag + 1]) - Word(given[bag])) ^ 1;
-      };
-      for (Index bag = 0; bag < bags; bag += 8) prefetch_stream(given + bag);
-      const Index whole = bags & ~7;
-      for (Index bag = 0; bag < whole; ++bag) read(bag);
-      for (Index bag = whole; bag < bags; ++bag) read(bag);
-      offsets[bags] = given[bags];
-      if (!check.passed()) return Lengths::bad;
-      return not_one == 0 ? Lengths::all_one : Lengths::other;
-    });
   }
 
   JAGGED_COLD void report_offsets(const BoundFeature& feature, const BagRun& run, Index first) {

@@ -66,15 +66,6 @@ struct PoolKernels {
     return tile.bad_ids;
   }
 
-  /// Whether an output of so many elements should bypass the cache.
-  bool streams(Index elements) const {
-    return out_bytes == size_of<float> && elements * out_bytes >= tuning::streaming_bytes;
-  }
-
-  bool is_whole_lines(const void* out, Index stride, Index width) const {
-    return is_aligned(out, cache_line) && (stride | width) * out_bytes % cache_line == 0;
-  }
-
   void (*for_format[static_cast<int>(Format::int2) + 1])(cpu::Simd, PoolTile&) = {};
   Index out_bytes;
   decltype(&check_fp16_row) check;  // or null

@@ -21,7 +21,7 @@ inline constexpr int bags_per_pass = 128;
 inline constexpr int cached_bags_per_pass = 512;
 
 /// The last tile of a whole row overlaps the one before, which costs little unless it has to
-/// decode.
+/// decode. Cached rows have no wait to hide any of that.
 inline constexpr Index most_columns_decoded_twice = 64;
 
 /// Whole rows are added as many at a time as are prefetched, so that they are still in L1 for their
@@ -40,10 +40,11 @@ inline constexpr Index prefetch_max_rows = 96;
 /// Rows that come from L2 or L3 are prefetched to L1 instead, this many ids ahead.
 inline constexpr Index cached_prefetch_rows = 16;
 
-/// Both ways are timed for a feature with so many ids, in a task that has so many of them, and once
-/// the answer is clear, in one of so many tasks.
+/// Both ways are timed for a feature with so many ids, in a task that has a quarter as many, and
+/// once the answer is clear, in one of so many tasks. The other way for a table that fits in L2 is
+/// no prefetch at all, which is quicker to tell.
 inline constexpr Index raced_feature_ids = 4096;
-inline constexpr Index raced_task_ids = 1024;
+inline constexpr Index raced_small_table_ids = 256;
 inline constexpr unsigned race_interval = 32;
 
 /// Ids, weights and offsets are prefetched this far ahead: beyond the ids whose rows are.

@@ -52,15 +52,17 @@ JAGGED_TARGET_INLINE void add_scaled_row(TileVector<Side>* sum, const Row* row, 
      ...);
   } else {
     constexpr int order[] = {(InOrder ? V : outside_in(V, sizeof...(V)))...};
-    ((sum[order[V]] += scale * load_vector<Side>(halves, order[V])), ...);
+    ((Quantized<Row> && is_spare<Side>(order[V], width)
+          ? void()
+          : void(sum[order[V]] += scale * load_vector<Side>(halves, order[V]))),
+     ...);
   }
 }
 
-/// Turns the sums of a bag's rows into its output. `bag` points to its offsets.
-template <int Side, bool ByQuarters, class Row, class Out, int... V>
-JAGGED_TARGET_INLINE void finish_bag(const PoolTile& tile, const Index* bag, TileVector<Side>* sum,
-                                     Quad rest, Out* to, Index width,
-                                     std::integer_sequence<int, V...> vectors) {
+/// Puts sums of codes in the order of their columns, and adds the sum of their biases.
+template <int Side, bool ByQuarters, class Row, int... V>
+JAGGED_TARGET_INLINE void finish_codes(TileVector<Side>* sum, Quad scaling,
+                                       std::integer_sequence<int, V...> /*vectors*/) {
   using L = Lanes<lanes_for(Side, max_lanes)>;
   if constexpr (ByQuarters) {
     L::join_quarters(sum);
@@ -68,7 +70,15 @@ JAGGED_TARGET_INLINE void finish_bag(const PoolTile& tile, const Index* bag, Til
   } else if constexpr (requires { L::in_order(Row{}, sum[0]); }) {
     ((sum[V] = L::in_order(Row{}, sum[V])), ...);
   }
-  if constexpr (Quantized<Row>) ((sum[V] += rest[1]), ...);
+  ((sum[V] += scaling[1]), ...);
+}
+
+/// Turns the sums of a bag's rows into its output. `bag` points to its offsets.
+template <int Side, bool ByQuarters, class Row, class Out, int... V>
+JAGGED_TARGET_INLINE void finish_bag(const PoolTile& tile, const Index* bag, TileVector<Side>* sum,
+                                     Quad rest, Out* to, Index width,
+                                     std::integer_sequence<int, V...> vectors) {
+  if constexpr (Quantized<Row>) finish_codes<Side, ByQuarters, Row>(sum, rest, vectors);
   if (__builtin_expect(tile.mean, false) && bag[1] - bag[0] > 1) {
     const float scale = 1.0f / static_cast<float>(bag[1] - bag[0]);
     ((sum[V] *= scale), ...);

@@ -5,10 +5,9 @@
 // Order:   see bag_sum.inl.
 // Bad ids: add nothing and are counted; the caller finds out which they were.
 
-/// Whether one loop serves with and without weights and prefetches. Decoding hides two branches,
-/// and a tile of three columns is too rare to repay more code.
-template <class Row, int Side>
-inline constexpr bool one_loop = Quantized<Row> || is_last_resort || Side == 2;
+/// Such tiles do not repay more than one loop.
+template <int Side>
+inline constexpr bool is_rare = is_last_resort || Side == 2;
 
 template <int Side>
 inline constexpr bool is_double = 2 * Side > max_tile_width;
@@ -21,33 +20,41 @@ JAGGED_TARGET_INLINE void prefetch_output(const PoolTile& tile, const std::byte*
     prefetch_row<2 * Side, Out>(out, tile.out_stride, tuning::prefetch_output_rows, width);
 }
 
-/// For bags of one id each, with no weights.
+/// For plain bags of one id each.
 template <int Side, class Row, class Id, class Out, int... V>
 JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& given,
                                                std::integer_sequence<int, V...> vectors) {
   const PoolTile tile = given;  // a local, which the stores cannot alias
+  const Index stride = tile.row_stride, width = tile.width;
   const Id* const ids = tile.ids.template as<Id>();
   const Id* const end = ids + *tile.offsets_end;
   std::byte* out = tile.out;
   for (const Id* at = ids + *tile.offsets; at < end; ++at, out += tile.out_stride) {
     prefetch_stream(at);
-    prefetch_output<Side, Out>(tile, out, tile.width);
+    prefetch_output<Side, Out>(tile, out, width);
     if (at < ids + tile.prefetch_end) {
       const Index later = at[tile.prefetch_rows];
-      if (Side >= 32 && tile.to_l1) {
-        prefetch_row<2 * Side, Row, Cache::l1>(tile.table, tile.row_stride, later, tile.width);
+      if (Side >= 32 && !Quantized<Row> && tile.to_l1) {
+        prefetch_row<2 * Side, Row, Cache::l1>(tile.table, stride, later, width);
       } else {
-        prefetch_row<2 * Side, Row>(tile.table, tile.row_stride, later, tile.width);
+        prefetch_row<2 * Side, Row>(tile.table, stride, later, width);
       }
+      if (Quantized<Row>) prefetch_row_start<Cache::l2>(tile.scales.scales, stride, later);
     }
     TileVector<Side> sum[sizeof...(V)] = {};
     if (const Index id = *at; in_range(id, tile.rows)) [[likely]] {
-      const auto* const row = reinterpret_cast<const Row*>(tile.table + id * tile.row_stride);
-      add_row<Side>(sum, row, tile.width, vectors);
+      const auto* const row = reinterpret_cast<const Row*>(tile.table + id * stride);
+      if constexpr (Quantized<Row>) {
+        const Quad scaling = load_fused_scaling(tile.scales.scales + id * stride);
+        add_scaled_row<Side, false, true>(sum, row, width, scaling[0], vectors);
+        finish_codes<Side, false, Row>(sum, scaling, vectors);
+      } else {
+        add_row<Side>(sum, row, width, vectors);
+      }
     } else {
       ++given.bad_ids;
     }
-    store_tile<Side>(reinterpret_cast<Out*>(out), tile.width, sum, tile.streaming, vectors);
+    store_tile<Side>(reinterpret_cast<Out*>(out), width, sum, tile.streaming, vectors);
   }
 }
 
@@ -55,7 +62,6 @@ JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& given,
 template <int Side, PoolLoop Loop, class Row, class Id, class Out, int... V>
 JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
                                              std::integer_sequence<int, V...> vectors) {
-  constexpr int packing = values_per_element<Row>;
   constexpr bool in_cache = Loop == PoolLoop::in_cache, weighted = Loop == PoolLoop::weighted;
   constexpr bool by_quarters = Loop == PoolLoop::by_quarters;
   constexpr Cache level = Loop == PoolLoop::to_l1 || is_double<Side> ? Cache::l1 : Cache::l2;
@@ -66,7 +72,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
   const Index row_stride = tile.row_stride, rows = tile.rows, width = tile.width;
   const std::byte* const scales = tile.scales.scales;
   const float* const weights = tile.weights;
-  const bool fused = Quantized<Row> && has_fused_scales(tile) && weights == nullptr;
+  const bool fused = Quantized<Row> && (in_cache || tile.plain);
   const Id* const ids = tile.ids.template as<Id>();
   const Id* const prefetch_end = ids + tile.prefetch_end;
   const Id* end = ids + tile.offsets[0];
@@ -77,7 +83,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
     TileVector<Side> sum[sizeof...(V)] = {};
     Quad rest = {};
     const Id* at = std::exchange(end, (in_cache ? ids : tile.ids.template as<Id>()) + bag[1]);
-    if constexpr (in_cache) {
+    if constexpr (in_cache && !Quantized<Row>) {
       // For `tile.cached`. A prefetch costs as much as a load, so only a row's first line gets one.
       if (end <= prefetch_end) {
         for (; at < end; ++at) {
@@ -97,7 +103,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
       if constexpr (weighted) prefetch_stream(weights + (at - ids));
       if (!in_cache && at < prefetch_end) [[likely]] {
         const Index later = at[tile.prefetch_rows];
-        prefetch_row<2 * Side / packing, Row, level>(table, row_stride, later, width / packing);
+        prefetch_row<2 * Side, Row, level>(table, row_stride, later, width);
         if (fused) [[likely]] {
           prefetch_row_start<level>(scales, row_stride, later);
         } else if (Quantized<Row>) {
@@ -117,7 +123,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
                                  : load_any_scaling(*opaque(&tile), id, at - ids);
         rest += scaling;
         add_scaled_row<Side, by_quarters>(sum, row, width, scaling[0], vectors);
-      } else if constexpr (weighted || one_loop<Row, Side>) {
+      } else if constexpr (weighted || is_rare<Side>) {
         const float weight = weighted || weights != nullptr ? weights[at - ids] : 1;
         add_scaled_row<Side>(sum, row, width, weight, vectors);
         add_seam<Side>(rest, row, width, weight);
@@ -141,33 +147,27 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
         is_last_resort || is_double<Side> ? Side / 2 : narrower_side(Side, max_lanes);
     // Half a vector or less would compile to the same code as a narrower target's.
     using Next = std::conditional_t<(next < max_lanes), NarrowTarget, Target>;
-    constexpr int most =
-        next == 2 ? 3 : 2 * next + seam_columns<Row>(next);  // four columns fill a vector
-    if (tile.width <= most) return pool<Row, Id, Out, next>(Next{}, tile);
+    if (tile.width <= widest_for<Row>(next, max_lanes))
+      return pool<Row, Id, Out, next>(Next{}, tile);
   }
   constexpr auto vectors = tile_vectors<Side>;
+  constexpr int wider = std::bit_ceil(unsigned{Side});
+  constexpr bool has_loops = !is_rare<Side> && Side >= (Quantized<Row> ? 4 : 1);
+  if constexpr (has_loops && Side > 1 && !is_double<Side>) {
+    if (is_gathered(tile, Side)) return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
+  }
   if constexpr (has_quarters<Side, Row>) {
     if (tile.weights == nullptr && !tile.scales.wide)
       return pool_tile<Side, PoolLoop::by_quarters, Row, Id, Out>(tile, vectors);
-  }
-  if constexpr (one_loop<Row, Side>) {
-    return pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
-  } else {
-    // Weighted bags always prefetch: another loop would not repay its compile time.
-    if (tile.weights != nullptr)
-      return pool_tile<Side, PoolLoop::weighted, Row, Id, Out>(tile, vectors);
-    // Nor would more widths of this one. But halves that overlap would stream some lines twice.
-    constexpr int wider = std::bit_ceil(unsigned{Side});
-    if constexpr (Side > 1 && !is_double<Side>) {
-      if (tile.one_id_each && !tile.cached && tile.width <= 2 * wider &&
-          (wider == Side || !tile.streaming))
-        return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
-    }
-    if (!tile.from_memory())
+  } else if constexpr (has_loops) {
+    if (tile.plain && !tile.from_memory())
       return pool_tile<Side, PoolLoop::in_cache, Row, Id, Out>(tile, vectors);
+  }
+  if constexpr (has_loops && !Quantized<Row>) {  // decoding hides the branch on weights
+    if (!tile.plain) return pool_tile<Side, PoolLoop::weighted, Row, Id, Out>(tile, vectors);
     if constexpr (Side == 64) {  // narrower tiles gain too little to repay another loop
       if (tile.to_l1) return pool_tile<Side, PoolLoop::to_l1, Row, Id, Out>(tile, vectors);
     }
-    return pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
   }
+  pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
 }

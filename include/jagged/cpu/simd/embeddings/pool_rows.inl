@@ -25,7 +25,6 @@ template <int Side, bool Weighted, class Row, class Id, int... V>
 JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, Index col, const Id* at, const Id* end,
                                     TileVector<Side>* sum, [[maybe_unused]] Quad& rest, Index width,
                                     std::integer_sequence<int, V...> vectors) {
-  constexpr int elements = 2 * Side / values_per_element<Row>;
   constexpr bool in_order = sizeof...(V) <= 8;
   const std::byte* const table = tile.table + to_size(col) / values_per_element<Row> * sizeof(Row);
   const Index row_stride = tile.row_stride, rows = tile.rows, ahead = tile.prefetch_rows;
@@ -35,8 +34,7 @@ JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, Index col, const Id* at, con
   for (; at < end; at = opaque(at + 1)) {
     if (at < prefetch_end) [[likely]] {
       const Index later = at[ahead];
-      prefetch_row<elements, Row, Cache::l1>(table, row_stride, later,
-                                             width / values_per_element<Row>);
+      prefetch_row<2 * Side, Row, Cache::l1>(table, row_stride, later, width);
       if constexpr (Quantized<Row>) prefetch_row_start<Cache::l1>(scales, row_stride, later);
     }
     const Index id = *at;

@@ -25,22 +25,26 @@ JAGGED_TARGET_INLINE TileVector<Side> load_vector(const Row* const* halves, int 
   }
 }
 
+/// At 16 lanes a vector that the second half covers costs more than a branch around it.
+template <int Side>
+JAGGED_TARGET_INLINE bool is_spare(int v, Index width) {
+  constexpr int lanes = lanes_for(Side, max_lanes);
+  return lanes == 16 && Side > lanes && v == Side / lanes - 1 &&
+         __builtin_expect(width <= 2 * Side - lanes, false);
+}
+
 /// Adds a tile of one row, with no weight or scale.
 template <int Side, class Row, int... V>
 JAGGED_TARGET_INLINE void add_row(TileVector<Side>* sum, const Row* row, Index width,
                                   std::integer_sequence<int, V...> /*vectors*/) {
-  constexpr int lanes = lanes_for(Side, max_lanes);
   constexpr int order[] = {outside_in(V, sizeof...(V))...};
-  // At 16 lanes a vector that the second half covers costs more than a branch around it.
-  constexpr int spare = lanes == 16 && Side > lanes ? Side / lanes - 1 : -1;
   const Row* const halves[] = {row, row + (width - Side)};
-  ((order[V] == spare && __builtin_expect(width <= 2 * Side - lanes, false)
-        ? void()
-        : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
+  ((is_spare<Side>(order[V], width) ? void()
+                                    : void(sum[order[V]] += load_vector<Side>(halves, order[V]))),
    ...);
 }
 
-/// In order, so that the second half overwrites any vector that `add_row` left out.
+/// In order, so that the second half overwrites any vector that was spare.
 template <int Side, class Out, int... V>
 JAGGED_TARGET_INLINE void store_tile(Out* to, Index width, const TileVector<Side>* sum,
                                      bool streaming, std::integer_sequence<int, V...> /*vectors*/) {

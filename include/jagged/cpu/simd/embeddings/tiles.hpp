@@ -21,13 +21,16 @@ struct PoolTile {
   const Index* offsets;  // which have been checked
   Index out_stride;
   bool streaming;  // the output is whole cache lines, and should bypass the cache
+  const float* weights;
+  // No weights; and any scales are fp16, beside their biases, and as far apart as the rows. Other
+  // tiles always prefetch, as more loops would not repay their compile time.
+  bool plain;
+  bool to_l1;  // see tuning::Memory
 
   const Index* offsets_end = nullptr;  // the last of them
   std::byte* out = nullptr;
-  const float* weights = nullptr;
   bool mean = false;
   bool one_id_each = false;
-  bool to_l1 = false;       // see tuning::Memory
   bool cached = false;      // the rows are in L2 or L3, so only their first lines are prefetched
   Index whole_tile = 0;     // the columns of a tile in `pool_rows`, if that may be used
   Index prefetch_rows = 0;  // how many ids ahead
@@ -51,6 +54,14 @@ constexpr int seam_columns(int side) {
   return !Quantized<Row> && side >= 32 ? seam_width : 0;
 }
 
+/// The most columns for halves of `side`. Four fill a vector; and eight codes are decoded sooner
+/// twice by a target with such vectors, than once by halves.
+template <class Row>
+constexpr int widest_for(int side, int max_lanes) {
+  const bool leaves_whole = side == 2 || (side == 4 && Quantized<Row> && max_lanes > 4);
+  return 2 * side + (leaves_whole ? -1 : seam_columns<Row>(side));
+}
+
 /// Whole rows are pooled in tiles that fill half of the registers, or for plain floats all.
 constexpr int whole_rows_tile(cpu::Simd simd) {
   return simd == cpu::Simd::avx512 ? 256 : simd == cpu::Simd::avx2 ? 64 : 0;
@@ -59,11 +70,12 @@ constexpr int whole_rows_tile(cpu::Simd simd) {
 /// They have so many columns at most, as their sums lie on the stack.
 inline constexpr Index most_whole_columns = 1024;
 
-/// Whether scales and biases are fp16, side by side, and as far apart as the rows.
-inline bool has_fused_scales(const PoolTile& tile) {
-  const RowScales& scales = tile.scales;
-  return !scales.wide && scales.stride == tile.row_stride &&
-         address_of(scales.biases) == address_of(scales.scales) + sizeof(Half);
+/// Whether to use `gather_tile`, whose halves have a power of two of columns. Where that widens
+/// them, they would stream some lines twice, and cost cached rows more than the loop saves.
+inline bool is_gathered(const PoolTile& tile, unsigned side) {
+  return tile.one_id_each && tile.plain && !tile.cached &&
+         tile.width <= 2 * Index{std::bit_ceil(side)} &&
+         (std::has_single_bit(side) || (tile.from_memory() && !tile.streaming));
 }
 
 /// Whether `pool_rows` suits the tile better than a pass over the bags for each part of it.
@@ -71,8 +83,8 @@ inline bool takes_whole_rows(Format format, const PoolTile& tile) {
   if (tile.whole_tile == 0) return false;
   if (is_quantized(format)) {
     const Index decoded_twice = -tile.width & (tile.whole_tile - 1);
-    return tile.width >= tile.whole_tile && decoded_twice <= tuning::most_columns_decoded_twice &&
-           tile.weights == nullptr && has_fused_scales(tile);
+    const Index most = tile.from_memory() ? tuning::most_columns_decoded_twice : 0;
+    return tile.width >= tile.whole_tile && decoded_twice <= most && tile.plain;
   }
   // AVX-512's doubled tiles of floats are wide enough without it.
   return tile.whole_tile == whole_rows_tile(cpu::Simd::avx2) &&
@@ -141,16 +153,16 @@ __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
   prefetch<Cache::l2>(at, tuning::prefetch_stream_bytes);
 }
 
-/// Prefetches the `width` elements of a row, which are from half of MaxWidth to about all of it. A
+/// Prefetches the `width` columns of a row, which are from half of MaxWidth to about all of it. A
 /// prefetch cannot fault, so there need be no such row. The stride is in bytes.
 template <int MaxWidth, class T, Cache Level = Cache::l2>
 __attribute__((always_inline)) inline void prefetch_row(const void* rows, Index row_stride,
                                                         Index row, Index width) {
-  constexpr std::uintptr_t line = cache_line;
-  constexpr std::uintptr_t half = MaxWidth / 2 * sizeof(T);
+  constexpr std::uintptr_t line = cache_line, packing = values_per_element<T>;
+  constexpr std::uintptr_t half = MaxWidth / packing / 2 * sizeof(T);
   constexpr int lines = ceil_div(half, line);
   const std::uintptr_t first = address_of(rows) + to_size(row) * to_size(row_stride);
-  const std::uintptr_t last = first + to_size(width) * sizeof(T) - 1;
+  const std::uintptr_t last = first + to_size(width) / packing * sizeof(T) - 1;
   // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
   constexpr int front = ceil_div(2 * half, line) + 1 - lines;
   prefetch_lines<Level, front>(first, last, std::make_integer_sequence<int, front + lines>());
@@ -176,7 +188,7 @@ __attribute__((always_inline)) inline void prefetch_any_row(const std::byte* row
     if (bytes <= MaxBytes / 2)
       return prefetch_any_row<Level, MaxBytes / 2>(rows, row_stride, row, bytes);
   }
-  prefetch_row<MaxBytes, std::byte, Level>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
+  prefetch_row<MaxBytes, Int8, Level>(rows, row_stride, row, lesser<Index>(bytes, MaxBytes));
 }
 
 /// The same to a cache that is chosen at run time too.

@@ -138,6 +138,7 @@ class AttentionBlock {
       }
     }
     if constexpr (What == Attended::result) add(scores, args_.values, other, sums_);
+    // Only after a barrier, such as `add` has, may the next masks be staged.
     if constexpr (What == Attended::stats) sync_block();
     if constexpr (What == Attended::grad_queries) add(products, args_.keys, other, sums_);
     if constexpr (by_key) {

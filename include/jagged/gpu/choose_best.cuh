@@ -136,10 +136,10 @@ void choose_kernel(const ChoiceArgs args, const WordPairs out) {
 
 template <class>
 void run_choose_best(const gpu::Executor& exec, const ChoiceArgs& args) {
-  const Index count = args.runs * args.k;
-  auto words = scratch<std::uint64_t>(exec, 3 * count);
+  const Index count = args.runs * args.k, sorted = args.best_first ? count : 0;
+  auto words = scratch<std::uint64_t>(exec, count + 2 * sorted);
   const WordPairs result{words.data(), reinterpret_cast<std::uint64_t*>(args.positions)};
-  const WordPairs spare{words.data() + count, words.data() + 2 * count};
+  const WordPairs spare{words.data() + count, words.data() + count + sorted};
   // Each pass of the sort goes from the one to the other.
   const bool swaps = args.best_first && merge_passes(args.k) % 2 != 0;
   MergeArgs winners{swaps ? spare : result, swaps ? result : spare, nullptr, count, args.k};

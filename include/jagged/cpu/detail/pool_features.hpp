@@ -86,8 +86,8 @@ JAGGED_DEFERRED class PooledLookup {
     if (raced && small && Locality(exec_, feature.table, place.feature).is_cached())
       return {0, ahead, raced};
 
-    const Index count = lesser<Index>(count_ids(run, place.bag, run.bags), ahead),
-                bytes = row_bytes(feature);
+    const Index left = place.bag == 0 ? all_ids : count_ids(run, place.bag, run.bags);
+    const Index count = lesser<Index>(left, ahead), bytes = row_bytes(feature);
     const IndexArray ids = args_.ids_of(feature) + offset(run.first_bag + place.bag);
     const bool to_l1 = memory_tuning(exec_).to_l1;
     for (Index i = 0; i < count; ++i) {
@@ -142,8 +142,9 @@ JAGGED_DEFERRED class PooledLookup {
     // middle, as the caches grow warmer during a call. A small table is warm after the first part
     // in any case, so that part does not count, and the others are equal.
     const Index eighth = (last - first) / 8;
-    const int from = fits_in_cache(feature) ? 1 : 0;
-    const Index borders[] = {first, first + (3 - from) * eighth, first + 5 * eighth, last};
+    const bool small = fits_in_cache(feature);
+    const int from = small ? 1 : 0;  // the first part that counts
+    const Index borders[] = {first, first + (small ? 2 : 3) * eighth, first + 5 * eighth, last};
     Index times[4] = {nanoseconds_now()};
     for (int part = 0; part < 3; ++part) {
       pool_bags(feature, run, borders[part], borders[part + 1], ahead, part == 1);
@@ -156,18 +157,18 @@ JAGGED_DEFERRED class PooledLookup {
            product(times[3] - times[from], count_ids(run, borders[1], borders[2]));
   }
 
-  /// `ahead` is the distance of the prefetches, unless the rows are `cached`.
+  /// `ahead` is the distance of the prefetches, unless the rows are `cached`. Then a small table
+  /// gets none, and a large one gets those of `PoolTile::cached`.
   JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, Index first,
                                  Index last, Index ahead, bool cached) {
     if (first == last) return;  // and the output may be null
-    if (cached && fits_in_cache(feature)) ahead = 0, cached = false;
+    if (cached) ahead = fits_in_cache(feature) ? 0 : tuning::cached_prefetch_rows;
     const Index ids = count_ids(run, first, last);
     const tuning::Memory& memory = memory_tuning(exec_);
     const bool prefetch_output =
         memory.prefetches_output &&
         ((ahead > 0 && !cached) || ids < tuning::ids_that_hide_a_store * (last - first));
-    if (cached) ahead = tuning::cached_prefetch_rows;
-    if (ids <= ahead) ahead = 0;  // `start` had them all
+    if (ids <= ahead) ahead = 0;  // there is none so far ahead
     const Index out_stride = run.out_stride * kernels_.out_bytes;
     std::byte* const out = static_cast<std::byte*>(args_.out) + run.out_offset * kernels_.out_bytes;
     const bool streaming = streaming_ && are_whole_lines(out, run.out_stride, feature.dim);
@@ -177,7 +178,7 @@ JAGGED_DEFERRED class PooledLookup {
     PoolTile tile = tile_of(exec_, feature, args_.ids_of(feature), args_.weights, offsets,
                             out_stride, streaming);
     tile.mean = feature.mean;
-    tile.cached = cached;
+    tile.cached = cached && ahead > 0;
     tile.whole_tile = memory.whole_rows ? whole_rows_tile(exec_.simd()) : 0;
     tile.prefetch_rows = ahead;
     tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;

@@ -58,7 +58,6 @@ JAGGED_DEVICE_INLINE int lanes_above(LaneMask lanes) { return __clz(static_cast<
 
 using Words2 = uint2;
 using Words4 = uint4;
-using Floats4 = float4;
 
 /// From global memory that the kernel does not write.
 template <class T>

@@ -29,10 +29,6 @@ struct alignas(16) Words4 {
   unsigned x, y, z, w;
 };
 
-struct alignas(16) Floats4 {
-  float x, y, z, w;
-};
-
 template <class T>
 JAGGED_DEVICE T load_read_only(const T* from) {
   return *from;

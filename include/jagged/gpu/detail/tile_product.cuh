@@ -80,7 +80,7 @@ class TileLoad {
 
   /// What the source lacks of the tile becomes zeros. Returns whether this part is all finite.
   JAGGED_DEVICE_INLINE bool put(TileRow* tile) const {
-    float zero = 0;  // or NaN
+    float zero = 0;  // a value times zero is NaN unless it is finite
     const auto store = [&](int step, const Quad& quad) {
       tile[row(step)].quads[col() / 4] = quad;
 #pragma unroll

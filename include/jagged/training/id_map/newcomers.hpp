@@ -41,7 +41,8 @@ struct NewcomerList {
   Newcomers sorted{};
   Index most = 0;  // exact on the host
   Buffer<Index, Space> count;
-  Buffer<std::uint64_t, Space> words;  // between which two a sort goes to and fro
+  // A sort goes to and fro between these.
+  Buffer<std::uint64_t, Space> words;
   Buffer<std::uint64_t, Space> spare_words;
 };
 
@@ -60,20 +61,21 @@ void sort_by_minor(const Exec& exec, MergeArgs& args, int bits) {
 template <class Exec, class Space>
 void list_newcomers(const Exec& exec, const BoundPlan<Space>& plan, const IdList& list,
                     const TableState* states, NewcomerList<Space>& out) {
-  Index& most = out.most = list.num_ids * plan.most_uses;
-  const auto make_pairs = [&](Buffer<std::uint64_t, Space>& words) {
-    words = scratch<std::uint64_t>(exec, 2 * most);
-    return WordPairs{words.data(), words.data() + most};
+  const auto make_pairs = [&](Buffer<std::uint64_t, Space>& words, Index count) {
+    words = scratch<std::uint64_t>(exec, 2 * count);
+    return WordPairs{words.data(), words.data() + count};
   };
+  out.most = list.num_ids * plan.most_uses;
   out.count = scratch<Index>(exec, 1);
   jagged::fill(exec, out.count, 0);
-  out.sorted = {out.count.data(), make_pairs(out.words)};
+  out.sorted = {out.count.data(), make_pairs(out.words, out.most)};
   for_mapped_runs(exec, plan, list,
                   CollectMisses{list, plan.tables->ledgers.data(), states, out.sorted});
-  if constexpr (on_host<Space>) most = out.count[0];
-  if (most == 0) return;
+  if constexpr (on_host<Space>) out.most = out.count[0];
+  if (out.most == 0) return;
 
-  MergeArgs args{out.sorted.list, make_pairs(out.spare_words), out.sorted.count, most, most};
+  MergeArgs args{out.sorted.list, make_pairs(out.spare_words, out.most), out.sorted.count, out.most,
+                 out.most};
   if constexpr (on_host<Space>) {
     sort_by_minor(exec, args, 64);
     sort_by_minor(exec, args, bits_for(plan.tables->size()));

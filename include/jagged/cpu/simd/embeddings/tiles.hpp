@@ -23,7 +23,7 @@ struct PoolTile {
   bool streaming;  // the output is whole cache lines, and should bypass the cache
   const float* weights;
   // No weights; and any scales are fp16, beside their biases, and as far apart as the rows. Other
-  // tiles always prefetch, as more loops would not repay their compile time.
+  // tiles have no loop for cached rows, as more loops would not repay their compile time.
   bool plain;
   bool to_l1;  // see tuning::Memory
 

@@ -31,6 +31,8 @@ TARGETS: dict[str, dict[str, float]] = {
         IN_FLIGHT: 1000,
     },
     "idmap/find": {LAUNCHES: 1},
+    "idmap/step_with_maps": {LAUNCHES: 27},
+    "seq/search": {LAUNCHES: 13},
     "segment_sum": {LAUNCHES: 2, INSTRUCTIONS: 140, SECTORS: 1.15, WIDE: 80, IN_FLIGHT: 1500},
     "padded_(short|long|skewed)": {LAUNCHES: 1, INSTRUCTIONS: 140, IN_FLIGHT: 1000},
     "permute": {LAUNCHES: 1, SECTORS: 1.2},

@@ -14,6 +14,10 @@ struct alignas(16) Quad {
   float values[4];
 };
 
+JAGGED_DEVICE inline bool holds_quads(const void* row, Format format) {
+  return (address_of(row) & (4 * element_bytes(format) - 1)) == 0;
+}
+
 /// Loads the first `count` of the columns from `from`, as they are stored: `widen` is left for
 /// later, so that other loads can be issued meanwhile. `Whole` promises an aligned quad.
 template <bool Whole>

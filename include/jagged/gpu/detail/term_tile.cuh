@@ -67,10 +67,6 @@ JAGGED_DEVICE inline int count_later_tiles(const Terms& terms, Index tile, Index
   return static_cast<int>(warp_first_above(firsts, tile + 2, tiles, serial) - tile - 1);
 }
 
-JAGGED_DEVICE inline bool holds_quads(const void* row, Format format) {
-  return (address_of(row) & (4 * element_bytes(format) - 1)) == 0;
-}
-
 /// Stages the terms of the tables that are as wide as `Wide` says, and calls `stage_row(i, table,
 /// target)` for the first of each run. Returns whether a PlainGroup will do, in which that has a
 /// say.

@@ -24,7 +24,7 @@ struct TileRow {
 using Patch = float[patch][patch];
 
 /// A warp's teams alternate lane by lane. Then each pair of neighbours reads one other row, and
-/// each pair of next neighbours one own row; and shared memory serves such loads twice as fast.
+/// each pair of next neighbours one own row; so that shared memory may serve a pair at once.
 inline constexpr int warp_teams = warp_threads / team_threads;
 
 JAGGED_DEVICE_INLINE int team() { return block_warp() * warp_teams + warp_lane() % warp_teams; }
@@ -49,9 +49,8 @@ JAGGED_DEVICE_INLINE T over_team(T value, const auto& combine) {
 
 /// Whether rows of so many columns are floats that can be loaded a quad at a time.
 JAGGED_DEVICE_INLINE bool has_whole_quads(const StoredRows& rows, Index cols) {
-  const auto addresses = static_cast<Index>(address_of(rows.data)) | rows.stride;
-  return !is_quantized(rows.format) && cols % 4 == 0 &&
-         (addresses & (4 * element_bytes(rows.format) - 1)) == 0;
+  return !is_quantized(rows.format) && cols % 4 == 0 && holds_quads(rows.data, rows.format) &&
+         (rows.stride & (4 * element_bytes(rows.format) - 1)) == 0;
 }
 
 /// Columns `[first_col, first_col + cols)` of some rows.

@@ -44,7 +44,8 @@ inline Index bags_per_pass(const cpu::Executor& exec, const BoundFeature& featur
 
 enum class Lengths : std::uint8_t { bad, all_one, other };
 
-/// Checks the offsets of some bags, and widens any of 32 bits into `spare`.
+/// Checks the offsets of some bags, and widens any of 32 bits into `spare`. As the bags are
+/// consecutive, only the last end needs a bound, where a RangeCheck would bound each.
 template <class Offset>
 JAGGED_NOINLINE Lengths read_offsets(const Offset* __restrict given, int bags, Index num_ids,
                                      Index* __restrict spare) {
@@ -78,7 +79,7 @@ inline bool are_whole_lines(const void* out, Index stride, Index width) {
   return is_aligned(out, cache_line) && (stride | width) * size_of<float> % cache_line == 0;
 }
 
-/// All of a feature's columns, with no prefetches. `offsets` is filled for each pass.
+/// All of a feature's columns, with no prefetches. Each pass sets its offsets.
 inline PoolTile tile_of(const cpu::Executor& exec, const BoundFeature& feature, IndexArray ids,
                         const float* weights, const Index* offsets, Index out_stride,
                         bool streaming) {

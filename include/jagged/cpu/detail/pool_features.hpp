@@ -138,7 +138,7 @@ JAGGED_DEFERRED class PooledLookup {
   /// Pools those bags, some in each way. Returns whether that for cached rows was the faster.
   JAGGED_COLD bool race(const BoundFeature& feature, const BagRun& run, Index first, Index last,
                         Index ahead) {
-    // The way for cached rows gets only a quarter, as it loses much if they are not. That is in the
+    // The way for cached rows gets only a part, as it loses much if they are not. That is in the
     // middle, as the caches grow warmer during a call. A small table is warm after the first part
     // in any case, so that part does not count, and the others are equal.
     const Index eighth = (last - first) / 8;

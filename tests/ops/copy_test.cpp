@@ -1,5 +1,6 @@
-// The segmented copy, through padding. Its paths differ by size, and some touch more than they
-// must.
+// The segmented copy, through padding and regroup. Its paths differ by size, and some touch more
+// than they must.
+#include <algorithm>
 #include <numeric>
 
 #include "support/backend.hpp"
@@ -117,6 +118,37 @@ TEST_CASE("an offset that lies inside the values is found wherever the work is c
                          "offsets");
     }
   }
+}
+
+TEST_CASE("regrouped blocks of every size leave their surroundings alone") {
+  using T = std::int8_t;
+  constexpr T guard = 77;
+  constexpr Index gap = 3;
+  const auto exec = make_executor();
+  const auto [width, rows] = GENERATE(table<Index, Index>({{1, 5000},
+                                                           {3, 9},
+                                                           {4, 9},
+                                                           {8, 9},
+                                                           {17, 300},
+                                                           {32, 9},
+                                                           {63, 9},
+                                                           {64, 9},
+                                                           {130, 70},
+                                                           {9000, 3}}));
+  CAPTURE(width);
+  const Index cols = 2 * width + 1, stride = cols + gap;
+  std::vector<T> given(rows * cols), expected(rows * stride, guard);
+  auto out = to_backend(exec, expected);
+  for (Index i = 0; i < rows * cols; ++i) given[i] = static_cast<T>(i % 61);
+  for (Index row = 0; row < rows; ++row) {
+    const auto first = given.begin() + row * cols;
+    std::rotate_copy(first, first + width, first + cols, expected.begin() + row * stride);
+  }
+
+  const jagged::RegroupPlan plan({{{"a", "b"}, {width, width + 1}}}, {{"b", "a"}});
+  const auto source = to_backend(exec, given);
+  jagged::regroup<T>(exec, plan, {{source.data(), rows, cols}}, {{out.data(), rows, cols, stride}});
+  CHECK((to_vector(exec, out) == expected));
 }
 
 }  // namespace copy_test

@@ -31,8 +31,8 @@ template <class Offset>
 
 /// Fills `result` with the `runs` runs for which `list(add)` calls `add(first_bag, bags)`. They
 /// have `total` values. Returns false, having done nothing, if they are better shared among
-/// threads.
-template <class Exec, class Value, class Space, class Offset, class Dest>
+/// threads. Offsets that the caller has made need no `Checks`.
+template <bool Checks = true, class Exec, class Value, class Space, class Offset, class Dest>
 __attribute__((flatten)) bool walk_short_runs(Label label,
                                               const JaggedView<Value, Space, Offset>& source,
                                               Index runs, Index total, const auto& list,
@@ -58,10 +58,10 @@ __attribute__((flatten)) bool walk_short_runs(Label label,
     list([&](Index first_bag, Index bags) {
       const Offset* const from = bounds.offsets + first_bag;
       const Extent run{from[0], from[bags]};
-      if (!bounds.is_range(run)) refuse_run(bounds, label, first_bag, bags);
+      if (Checks && !bounds.is_range(run)) refuse_run(bounds, label, first_bag, bags);
       const auto shift = static_cast<Word>(at - run.first);
       for (Index b = 0; b < bags; ++b) {
-        if (from[b] > from[b + 1]) refuse_run(bounds, label, first_bag, bags);
+        if (Checks && from[b] > from[b + 1]) refuse_run(bounds, label, first_bag, bags);
         *ends++ = static_cast<Offset>(static_cast<Word>(from[b + 1]) + shift);
       }
       if (at + run.size() <= roomy_result && run.last <= roomy_source) [[likely]] {

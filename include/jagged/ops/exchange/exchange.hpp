@@ -142,7 +142,7 @@ auto dist_init(const Exec& exec, const Keys& keys,
                const DistReceived<Value, Space, Offset>& received, Index stagger = 1,
                const Dest& dest = {}) {
   const std::vector<Index> order = stagger_order(received.world_size, stagger);
-  std::vector<Index> first_bags = detail::sender_starts(received, keys.size());
+  const std::vector<Index> first_bags = detail::sender_starts(received, keys.size());
   if (first_bags.back() != received.lengths.size()) {
     detail::fail<ShapeError>("dist_init: the strides describe ", first_bags.back(),
                              " bags, but there are ", received.lengths.size(), " lengths");
@@ -160,28 +160,32 @@ auto dist_init(const Exec& exec, const Keys& keys,
   detail::cumsum(exec, "dist_init", received.lengths, offsets, 1, 1, true);
   for_each_index(exec, 1,
                  detail::CheckReceivedTotal{offsets.data() + source.size(), source.capacity()});
+  if constexpr (on_host<Space>) exec.synchronize();  // so the walk can trust the offsets
 
   const Index count = keys.size(), segments = count * received.world_size;
-  std::vector<Index> placed;
+  // In the result's order: each sender's next bag, and its stride for each key or for all.
+  std::vector<Index> next_bags, placed;
+  for (const Index rank : order) {
+    next_bags.push_back(first_bags[detail::to_size(rank)]);
+    if (!received.strides) placed.push_back(received.stride_per_rank[detail::to_size(rank)]);
+  }
   for (Index key = 0; received.strides && key < count; ++key) {
     for (const Index rank : order)
       placed.push_back((*received.strides)[detail::to_size(rank * count + key)]);
   }
   const auto list_runs = [&](const auto& add_run) {
-    const Index* variable = received.strides ? placed.data() : nullptr;
-    const Index* const uniform = received.stride_per_rank.data();
-    Index* const next = first_bags.data();
-    for (Index key = 0; key < count; ++key) {
-      for (const Index rank : order) {
-        const Index stride = variable != nullptr ? *variable++ : uniform[rank];
-        add_run(std::exchange(next[rank], next[rank] + stride), stride);
-      }
+    const Index ranks = received.world_size, step = received.strides ? ranks : 0;
+    Index* const next = next_bags.data();
+    const Index* strides = placed.data();
+    for (Index key = 0; key < count; ++key, strides += step) {
+      for (Index p = 0; p < ranks; ++p)
+        add_run(std::exchange(next[p], next[p] + strides[p]), strides[p]);
     }
   };
   detail::Result<Exec, Value, Offset, Dest> result(exec, "dist_init", dest, source.size(), width,
                                                    source.is_weighted());
-  if (!detail::walk_short_runs("dist_init", source, segments, source.capacity(), list_runs,
-                               result)) {
+  if (!detail::walk_short_runs</*Checks=*/false>("dist_init", source, segments, source.capacity(),
+                                                 list_runs, result)) {
     detail::RunList<Value, Space, Offset> runs(segments);
     runs.add_runs(source, list_runs);
     runs.gather(exec, "dist_init", width, source.is_weighted(), source.capacity(), result);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <jagged/ops/detail/arguments.hpp>
-#include <jagged/ops/detail/segmented_copy.hpp>
+#include <jagged/ops/detail/copy_blocks.hpp>
 #include <jagged/tensor/keyed_tensor.hpp>
 
 namespace jagged {
@@ -13,35 +13,6 @@ struct ColumnBlock {
   Index matrix;
   Index first;
   Index width;
-};
-
-/// All in bytes.
-struct BlockCopy {
-  Index start;  // in a row of all blocks side by side
-  Index size;
-  const std::byte* from;
-  Index from_stride;
-  std::byte* to;
-  Index to_stride;
-};
-
-/// A segment for each block of each row.
-struct CopyBlocks {
-  const BlockCopy* blocks;
-  Index count;
-  Index row_bytes;
-
-  JAGGED_HOST_DEVICE Index operator[](Index s) const {
-    const Index row = quotient(s, count);
-    return row * row_bytes + blocks[s - row * count].start;
-  }
-
-  JAGGED_HOST_DEVICE Segment operator()(Index s, Faults /*faults*/) const {
-    const Index row = quotient(s, count);
-    const BlockCopy& block = blocks[s - row * count];
-    return {row * row_bytes + block.start, block.size, block.to + row * block.to_stride,
-            block.from + row * block.from_stride, block.size};
-  }
 };
 
 template <class T>
@@ -171,9 +142,7 @@ void regroup(const Exec& exec, const RegroupPlan& plan, detail::MatricesFor<cons
       row_bytes += blocks.back().size;
     }
   });
-  const auto table = detail::upload(exec, blocks);
-  copy.run(exec, detail::CopyBlocks{table.data(), table.size(), row_bytes}, rows * table.size(),
-           rows * row_bytes);
+  detail::copy_blocks(exec, copy, blocks, rows, row_bytes);
 }
 
 /// A new KeyedTensor for each group, with its keys' columns side by side.

@@ -59,9 +59,13 @@
 #define JAGGED_PRODUCTS(X, backend) namespace jagged::detail::backend {                            \
     X(run_attention<>) X(run_attention_backward<>) X(run_rank_groups<>) X(run_rank_rows<>) }
 
+#define JAGGED_SCAN_AND_SORTS(X)                                                                   \
+    X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>)                \
+    X(run_sort_pairs<std::uint32_t, std::uint32_t>)
+
 #define JAGGED_CPU_PRIMITIVES(X) namespace jagged::detail::cpu_backend {                           \
     X(make_state<>) X(default_state<>) X(run_tasks<>) X(run_ranges<>) X(copy_bytes<>)              \
-    X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>) }
+    JAGGED_SCAN_AND_SORTS(X) }
 
 #define JAGGED_CPU_CHUNKS(X) namespace jagged::detail::cpu_backend { X(update_rows<>) }
 
@@ -75,8 +79,7 @@
 
 #define JAGGED_GPU_SUMS(X, T) X(run_reduce_tiles<T>) X(run_reduce_scalars<T>)
 #define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::JAGGED_GPU_BACKEND {                    \
-    X(run_scan<>) X(run_sort_pairs<std::uint32_t>) X(run_sort_pairs<std::uint64_t>)                \
-    X(run_sort_pairs<std::uint32_t, std::uint32_t>) X(run_choose_best<>)                           \
+    JAGGED_SCAN_AND_SORTS(X) X(run_choose_best<>)                                                  \
     JAGGED_GPU_SUMS(X, float) JAGGED_GPU_SUMS(X, Half) JAGGED_GPU_SUMS(X, BFloat16)                \
     JAGGED_GPU_SUMS(X, double) JAGGED_GPU_SUMS(X, std::int32_t) JAGGED_GPU_SUMS(X, std::int64_t) }
 

@@ -40,10 +40,17 @@ struct GradientRows {
   float limit;         // each element, once unscaled, is clamped to this; 0 for no limit
   bool scaled = true;  // whether it still carries the loss scale
 
+  JAGGED_HOST_DEVICE Index block_of(std::uint32_t source) const {
+    return source & ((Index{1} << block_bits) - 1);
+  }
+
+  JAGGED_HOST_DEVICE GradientBlock block(Index number) const {
+    return blocks != nullptr ? blocks[number] : GradientBlock{0, 0};
+  }
+
   JAGGED_HOST_DEVICE const std::byte* row(std::uint32_t source) const {
-    const GradientBlock block =
-        blocks != nullptr ? blocks[source & ((Index{1} << block_bits) - 1)] : GradientBlock{0, 0};
-    return data + (block.offset + (Index{source} >> block_bits) * (block.stride + stride)) *
+    const GradientBlock own = block(block_of(source));
+    return data + (own.offset + (Index{source} >> block_bits) * (own.stride + stride)) *
                       element_bytes(format);
   }
 };
@@ -98,6 +105,12 @@ struct TableState {
 
   JAGGED_HOST_DEVICE float* elements_of(Index row) const {
     return slot_of != nullptr ? cached + slot_of[row] * stride : elements + row * stride;
+  }
+
+  /// The seed of one row's stochastic rounding, which adds each column to the low half.
+  JAGGED_HOST_DEVICE std::uint64_t row_noise(std::uint64_t table_noise, Index row) const {
+    const std::uint64_t seed = mix(table_noise, first_row + row);
+    return seed >> 32 << 32 | static_cast<std::uint32_t>(seed + to_size(first_col));
   }
 };
 
@@ -178,11 +191,13 @@ struct BackwardArgs {
                   states[t].first_row + serial - terms.tables[t].first_serial);
   }
 
-  /// The seed of one row's stochastic rounding in this step.
+  /// What the seeds of a table's stochastic rounding share in this step.
+  JAGGED_HOST_DEVICE std::uint64_t table_noise(Index t) const {
+    return mix(states[t].noise, step->count);
+  }
+
   JAGGED_HOST_DEVICE std::uint64_t noise(Index t, Index row) const {
-    const std::uint64_t seed = mix(mix(states[t].noise, step->count), states[t].first_row + row);
-    // The rounding adds each column to the low half.
-    return seed >> 32 << 32 | static_cast<std::uint32_t>(seed + to_size(states[t].first_col));
+    return states[t].row_noise(table_noise(t), row);
   }
 };
 

@@ -96,8 +96,8 @@ JAGGED_DEFERRED void copy_bytes(const cpu::Executor& exec, const experimental::B
 
 // Defined in scan.hpp and sort.hpp.
 JAGGED_DEFERRED void run_scan(const cpu::Executor& exec, const ScanArgs& args);
-template <class Key>
-void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key>& args);
+template <class Key, class Value = Index>
+void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key, Value>& args);
 
 static_assert(HasRanges<cpu::Executor>);
 

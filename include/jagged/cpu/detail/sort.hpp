@@ -9,12 +9,12 @@
 namespace jagged::detail::cpu_backend {
 
 /// Sorts one segment, over only the bits that vary in it.
-template <class Key>
+template <class Key, class Value>
 class RadixSort {
  public:
   static constexpr Index max_digits = Index{1} << tuning::radix_bits;
 
-  RadixSort(const SortArgs<Key>& all, const SortSegment& segment)
+  RadixSort(const SortArgs<Key, Value>& all, const SortSegment& segment)
       : from_{all.keys + segment.first, all.values + segment.first},
         to_{all.spare_keys + segment.first, all.spare_values + segment.first},
         count_(segment.last - segment.first),
@@ -75,7 +75,7 @@ class RadixSort {
  private:
   struct Pairs {
     Key* keys;
-    Index* values;
+    Value* values;
   };
 
   Index digits() const { return Index{1} << digit_bits_; }
@@ -137,9 +137,9 @@ class RadixSort {
 };
 
 /// A segment of more than one thread's share is sorted by all together; the others by one each.
-template <class Key>
-void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key>& args) {
-  using Sort = RadixSort<Key>;
+template <class Key, class Value>
+void run_sort_pairs(const cpu::Executor& exec, SortArgs<Key, Value>& args) {
+  using Sort = RadixSort<Key, Value>;
   const SortSegment whole{0, args.count, 0, static_cast<Index>(~0ULL >> (64 - args.bits))};
   const Span<const SortSegment> segments =
       args.num_segments > 0 ? Span<const SortSegment>(args.segments, args.num_segments)

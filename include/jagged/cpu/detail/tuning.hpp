@@ -107,7 +107,7 @@ struct Memory {
   Index quantized_rows_per_pass = 64;
   // Less of a segment does not bypass the cache, as its ends share lines with its neighbours.
   Index streaming_segment_bytes = 512;
-  // For rows this long, an update looks up the pages of a batch together. Else each lookup waits
+  // For rows this long, an update looks up the pages of a stretch together. Else each lookup waits
   // alone, as a rule's instructions fill the core's window.
   Index opening_row_bytes = INT64_MAX;
   // Whether quantized rows, and with AVX2 all wide ones, are instead pooled whole, a bag at a time.
@@ -151,7 +151,7 @@ inline constexpr Memory late_zen_memory{.lookup_bytes = 12 << 10,
                                         .min_lookup_rows = 16,
                                         .wide_rows_per_pass = 1024,
                                         .streaming_segment_bytes = 16 << 10,
-                                        .opening_row_bytes = 512,
+                                        .opening_row_bytes = 256,
                                         .whole_rows = true,
                                         .to_l1 = true,
                                         .prefetches_output = false};

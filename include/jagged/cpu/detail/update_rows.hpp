@@ -3,6 +3,7 @@
 
 #include <jagged/cpu/detail/trial.hpp>
 #include <jagged/cpu/detail/update.hpp>
+#include <jagged/cpu/simd/embeddings/gradient_targets.hpp>
 
 namespace jagged::detail::cpu_backend {
 
@@ -38,34 +39,60 @@ JAGGED_DEFERRED Buffer<float> make_workspaces(const cpu::Executor& exec, const T
   return scratch<float>(exec, exec.threads().count * workspace_floats(terms) * (1 + copies));
 }
 
+/// Finds where the runs begin among so many serials, and their rows.
+template <class Serial>
+JAGGED_NOINLINE void find_runs(const Serial* serials, int count, Index first_serial,
+                               Stretch& stretch) {
+  Index runs = count > 0 ? 1 : 0;
+  stretch.starts[0] = 0;
+  JAGGED_UNROLL_BY_4
+  for (int i = 1; i < count; ++i) {
+    stretch.starts[runs] = i;  // kept only if a run begins here, which no branch could predict
+    runs += serials[i] != serials[i - 1] ? 1 : 0;
+  }
+  stretch.starts[runs] = count;
+  stretch.runs = static_cast<int>(runs);
+  for (Index run = 0; run < runs; ++run)
+    stretch.rows[run] = serials[stretch.starts[run]] - first_serial;
+}
+
+/// @pre There is a word.
+template <class Word>
+JAGGED_NOINLINE void find_addends(const Word* words, int count, const GradientRows& given,
+                                  Addend* addends) {
+  const GradientRows gradient = given;  // a local, which the stores cannot alias
+  const auto term = [&](int i) {
+    if constexpr (sizeof(Word) == sizeof(Term)) return bit_cast<Term>(words[i]);
+    return Term{static_cast<std::uint32_t>(words[i]), 1};
+  };
+  int i = 0;
+  // Unless features share the table, all terms have one block, whose rows lie evenly apart.
+  const Index number = gradient.block_of(term(0).source);
+  const GradientBlock block = gradient.block(number);
+  const Index size = element_bytes(gradient.format),
+              stride = (block.stride + gradient.stride) * size;
+  for (const std::byte* const start = gradient.data + block.offset * size;
+       i < count && gradient.block_of(term(i).source) == number; ++i)
+    addends[i] = {start + (Index{term(i).source} >> gradient.block_bits) * stride, term(i).factor};
+  for (; i < count; ++i) addends[i] = {gradient.row(term(i).source), term(i).factor};
+}
+
 /// Fills `stretch` with the terms `[first, last)`, which are of table `t`.
-JAGGED_DEFERRED void resolve(const BackwardArgs& shared, Index t, Index first, Index last,
+JAGGED_DEFERRED void resolve(const BackwardArgs& args, Index t, Index first, Index last,
                              Stretch& stretch) {
-  const Terms terms = shared.terms;  // locals, which the stores cannot alias
-  const GradientRows gradient = shared.gradient;
-  const Index first_serial = terms.tables[t].first_serial;
-  const Index* const words = terms.words.as<Index>() + first;  // always wide on the host
+  const Terms& terms = args.terms;
   stretch.table = t;
   stretch.first = first;
   stretch.num_partials = 0;
   const auto count = static_cast<int>(last - first);
-  int runs = 0;
   terms.serials.visit([&](const auto* serials) {
-    Index before = -1;
-    for (int i = 0; i < count; ++i) {
-      const Index row = serials[first + i] - first_serial;
-      stretch.rows[runs] = row;  // kept only if a run begins here, which no branch could predict
-      stretch.starts[runs] = i;
-      runs += row != std::exchange(before, row) ? 1 : 0;
-      const auto term = bit_cast<Term>(words[i]);
-      stretch.addends[i] = {gradient.row(term.source), term.factor};
-    }
+    find_runs(serials + first, count, terms.tables[t].first_serial, stretch);
   });
-  stretch.runs = runs;
-  stretch.starts[runs] = count;
   if (count == 0) return;
-  for (int i = 0; i < tuning::prefetch_max_rows; ++i)
-    stretch.addends[count + i] = stretch.addends[count - 1];
+  terms.words.visit([&](const auto* words) {
+    find_addends(words + first, count, args.gradient, stretch.addends);
+  });
+  std::fill_n(stretch.addends + count, tuning::prefetch_max_rows, stretch.addends[count - 1]);
 }
 
 /// Sums the runs `[first, last)`, each into a row of `sums`.

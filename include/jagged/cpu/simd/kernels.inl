@@ -23,8 +23,8 @@ struct Target {
 #include <jagged/cpu/simd/embeddings/bag_sum.inl>
 #include <jagged/cpu/simd/lanes/pack.inl>
 
+#include <jagged/cpu/simd/embeddings/convert_row.inl>
 #include <jagged/cpu/simd/embeddings/pool.inl>
-#include <jagged/cpu/simd/embeddings/sum_terms.inl>
 
 #include <jagged/cpu/simd/embeddings/row.inl>
 #include <jagged/cpu/simd/embeddings/update.inl>

@@ -31,13 +31,12 @@ struct WriteTerms {
     Index entry = at.first;
 #ifndef JAGGED_DEVICE_CODE
     // The usual bag, whose terms share one word, takes a loop with no other choices in it.
-    if (pooled && weights == nullptr && !out.serials.is_wide() && out.words.is_wide()) {
-      const auto word = bit_cast<Index>(Term{static_cast<std::uint32_t>(source), share});
+    if (pooled && weights == nullptr && !out.serials.is_wide()) {
       ids.visit([&](const auto* typed) {
         for (; entry < at.last && in_range(typed[entry + at.shift], rows); ++entry) {
           out.serials.as<std::int32_t>()[entry] =
               static_cast<std::int32_t>(first_serial + typed[entry + at.shift]);
-          out.words.as<Index>()[entry] = word;
+          out.set_word(entry, source, share);
         }
       });
     }

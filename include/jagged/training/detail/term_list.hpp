@@ -36,6 +36,10 @@ struct TermWriter {
 
   JAGGED_HOST_DEVICE void set(Index i, Index serial, Index source, float factor) const {
     serials.set(i, serial);
+    set_word(i, source, factor);
+  }
+
+  JAGGED_HOST_DEVICE void set_word(Index i, Index source, float factor) const {
     words.set(i, words.is_wide() ? bit_cast<Index>(Term{static_cast<std::uint32_t>(source), factor})
                                  : source);
   }
@@ -63,7 +67,7 @@ class TermList {
                    bool has_factors = true) {
     count_ = 0;
     tables_ = tables;
-    short_words_ = !on_host<Space> && narrow() && !has_factors;
+    short_words_ = narrow() && !has_factors;
     make_room(allocator, words_, short_words_ ? count : 2 * count);
     make_room(allocator, serials_, narrow() ? count : 2 * count);
     count_ = count;
@@ -74,9 +78,7 @@ class TermList {
   /// `segments`, if there are any, are stretches of terms whose serials already lie apart.
   void sort(const Executor auto& exec, Span<const SortSegment, Space> segments = {}) {
     if (count_ == 0) return;
-    if constexpr (!on_host<Space>) {  // where the bytes of a sort are its time
-      if (short_words_) return sort_as<std::uint32_t, std::uint32_t>(exec, segments);
-    }
+    if (short_words_) return sort_as<std::uint32_t, std::uint32_t>(exec, segments);
     narrow() ? sort_as<std::uint32_t, Index>(exec, segments)
              : sort_as<std::uint64_t, Index>(exec, segments);
   }

@@ -31,15 +31,15 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
   const Index ahead = given.memory.update_rows(row_bytes + dim * size_of<float> * elements);
   const bool to_l1 = given.memory.to_l1;
   const float unscale = 1 / args.loss_scale();
+  const std::uint64_t noise = format != Format::fp32 ? args.table_noise(t) : 0;
   float* const widened = sums - pitch;
   const auto place_of = [&](Index run) {
     return args.place(table, state, rows[run], first_term + stretch.starts[run], elements, scalars);
   };
 
   const Index runs = given.known, lead = lesser(ahead, runs);
-  if (row_bytes >= given.memory.opening_row_bytes) {
-    for (Index run = first + lead; run < lesser(last + lead, runs); ++run)
-      prefetch(place_of(run).weights, 0);
+  if (first == 0 && row_bytes >= given.memory.opening_row_bytes) {
+    for (Index run = lead; run < runs; ++run) prefetch<Cache::l2>(place_of(run).weights, 0);
   }
   // The first call on a stretch begins with prefetches alone.
   for (Index run = first > 0 ? first : -lead; run < last; ++run) {
@@ -57,7 +57,8 @@ JAGGED_TARGET __attribute__((flatten)) void update_runs(const BackwardArgs& shar
     args.apply(row, args.numbers(), unscale);
     args.limit_norm(row);
     if (format == Format::fp32) continue;
-    store_narrow(widened, place.weights, format, dim, args.stochastic, args.noise(t, rows[run]));
+    store_narrow(widened, place.weights, format, dim, args.stochastic,
+                 state.row_noise(noise, rows[run]));
   }
 }
 

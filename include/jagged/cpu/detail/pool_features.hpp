@@ -13,11 +13,12 @@ JAGGED_DEFERRED class PooledLookup {
 
   /// Tasks are equal in bytes moved, not in bags: one feature may hold most of the ids.
   void run() {
+    const bool shares = exec_.threads().count > 1;
     Index bytes = 0;
     Index out_elements = 0;
     for (Index f = 0; f < args_.num_features; ++f) {
       const BagRun run = args_.run(f);
-      bytes += cost(f, run, run.bags);
+      if (shares) bytes += cost(f, run, run.bags);
       out_elements += run.bags * args_.features[f].dim;
     }
     streaming_ = streams(kernels_, out_elements);
@@ -36,11 +37,26 @@ JAGGED_DEFERRED class PooledLookup {
     Index bag;  // in the feature's run
   };
 
-  /// An offset that is safe to use before it has been checked.
-  Index offset(Index bag) const { return clamped<Index>(args_.offsets[bag], 0, args_.num_ids); }
+  /// The bags `[first, last)` of a run. The positions of their ids are safe to use before the
+  /// offsets have been checked.
+  struct Bags {
+    Index first, last;
+    Index first_id, ids;
+
+    Index count() const { return last - first; }
+  };
+
+  /// Inlined, as a copy of what was just returned in memory would wait for all earlier prefetches.
+  __attribute__((always_inline)) Bags bags_between(const BagRun& run, Index first,
+                                                   Index last) const {
+    const auto offset = [&](Index bag) {
+      return clamped<Index>(args_.offsets[run.first_bag + bag], 0, args_.num_ids);
+    };
+    return {first, last, offset(first), greater<Index>(offset(last) - offset(first), 0)};
+  }
 
   JAGGED_NOINLINE Index count_ids(const BagRun& run, Index first, Index last) const {
-    return greater<Index>(offset(run.first_bag + last) - offset(run.first_bag + first), 0);
+    return bags_between(run, first, last).ids;
   }
 
   /// The bytes that the first `bags` bags of a feature move.
@@ -57,7 +73,7 @@ JAGGED_DEFERRED class PooledLookup {
   };
 
   /// The place that has `bytes` of cost before it.
-  Place find(Index bytes) const {
+  JAGGED_NOINLINE Place find(Index bytes) const {
     for (Index f = 0; f < args_.num_features; ++f) {
       const Costs costs{this, f, args_.run(f)};
       const Index whole = costs[costs.run.bags];
@@ -67,35 +83,42 @@ JAGGED_DEFERRED class PooledLookup {
     return {args_.num_features, 0};
   }
 
-  /// A feature whose first rows have been asked for.
+  /// A task's part of a feature, whose first rows have been asked for.
   struct Started {
-    Index bytes;  // of those
+    BagRun run;
+    Bags bags;
+    Index bytes;  // of those rows
     int ahead;    // the distance of its prefetches
     bool raced;   // whether it has another way of prefetching, and enough ids to time the two
   };
 
-  /// Prefetches a feature's first rows, which the kernel cannot see coming.
-  Started start(Place place) const {
-    const BoundFeature& feature = args_.features[place.feature];
-    const BagRun run = args_.run(place.feature);
-    const Index all_ids = count_ids(run, 0, run.bags);
-    const auto ahead = static_cast<int>(prefetch_distance(exec_, feature, all_ids));
+  /// Prefetches the first rows of feature `f`'s part, which the kernel cannot see coming.
+  void start(Index f, Place first, Place last, Started& out) const {
+    const BoundFeature& feature = args_.features[f];
+    const BagRun& run = out.run = args_.run(f);
+    const Bags bags = out.bags = bags_between(run, f == first.feature ? first.bag : 0,
+                                              f == last.feature ? last.bag : run.bags);
+    const Index all_ids = bags.count() == run.bags ? bags.ids : count_ids(run, 0, run.bags);
     const bool small = fits_in_cache(feature), quantized = is_quantized(feature.format);
-    const bool raced = all_ids >= least_raced_ids(feature) && ahead > 0 &&
-                       args_.weights == nullptr && (small || !quantized);
-    if (raced && small && Locality(exec_, feature.table, place.feature).is_cached())
-      return {0, ahead, raced};
+    out.bytes = 0, out.ahead = 0, out.raced = false;
+    Index count = bags.ids;
+    if (all_ids > tuning::prefetch_min_rows) {  // else a choice would cost more than all prefetches
+      out.ahead = static_cast<int>(prefetch_distance(exec_, feature, all_ids));
+      out.raced = all_ids >= least_raced_ids(feature) && out.ahead > 0 &&
+                  args_.weights == nullptr && (small || !quantized);
+      if (out.raced && small && Locality(exec_, feature.table, f).is_cached()) return;
+      count = lesser<Index>(count, out.ahead);
+    }
 
-    const Index left = place.bag == 0 ? all_ids : count_ids(run, place.bag, run.bags);
-    const Index count = lesser<Index>(left, ahead), bytes = row_bytes(feature);
-    const IndexArray ids = args_.ids_of(feature) + offset(run.first_bag + place.bag);
+    const Index bytes = row_bytes(feature);
+    const IndexArray ids = args_.ids_of(feature) + bags.first_id;
     const bool to_l1 = memory_tuning(exec_).to_l1;
     for (Index i = 0; i < count; ++i) {
       const Index id = ids[i];
       prefetch_any_row(to_l1, feature.table, feature.row_stride, id, bytes);
       if (quantized) prefetch_scales(feature.scales, id);
     }
-    return {count * bytes, ahead, raced};
+    out.bytes = count * bytes;
   }
 
   void pool_between(Place first, Place last) {
@@ -107,63 +130,61 @@ JAGGED_DEFERRED class PooledLookup {
     Started ring[most_features];
     const auto started = [&](Index f) -> Started& { return ring[to_size(f) % most_features]; };
     for (Index f = first.feature; f < end; ++f) {
-      const Index first_bag = f == first.feature ? first.bag : 0;
       for (; ahead < lesser(end, f + most_features); ++ahead) {
         if (ahead > f + 1 && bytes_ahead >= distance) break;
-        started(ahead) = start({ahead, ahead == f ? first_bag : 0});
+        start(ahead, first, last, started(ahead));
         bytes_ahead += started(ahead).bytes;
       }
-      bytes_ahead -= started(f).bytes;
-      const BagRun run = args_.run(f);
-      const Index last_bag = f == last.feature ? last.bag : run.bags;
-      if (started(f).raced) {
-        pool_the_faster_way(f, run, first_bag, last_bag, started(f).ahead);
+      const Started& own = started(f);
+      bytes_ahead -= own.bytes;
+      if (own.raced) {
+        pool_the_faster_way(f, own);
       } else {
-        pool_bags(args_.features[f], run, first_bag, last_bag, started(f).ahead, false);
+        pool_bags(args_.features[f], own.run, own.bags, own.ahead, false);
       }
     }
     if (streaming_) finish_streaming();
   }
 
-  /// Pools the bags `[first, last)`, with the way of prefetching that has been the faster.
-  void pool_the_faster_way(Index f, const BagRun& run, Index first, Index last, Index ahead) {
+  /// With the way of prefetching that has been the faster.
+  void pool_the_faster_way(Index f, const Started& own) {
     const BoundFeature& feature = args_.features[f];
     Locality locality(exec_, feature.table, f);
-    if (4 * count_ids(run, first, last) >= least_raced_ids(feature) && last - first >= 8 &&
+    if (4 * own.bags.ids >= least_raced_ids(feature) && own.bags.count() >= 8 &&
         locality.takes_turn())
-      return locality.vote(race(feature, run, first, last, ahead));
-    pool_bags(feature, run, first, last, ahead, locality.is_cached());
+      return locality.vote(race(feature, own));
+    pool_bags(feature, own.run, own.bags, own.ahead, locality.is_cached());
   }
 
   /// Pools those bags, some in each way. Returns whether that for cached rows was the faster.
-  JAGGED_COLD bool race(const BoundFeature& feature, const BagRun& run, Index first, Index last,
-                        Index ahead) {
+  JAGGED_COLD bool race(const BoundFeature& feature, const Started& own) {
     // The way for cached rows gets only a part, as it loses much if they are not. That is in the
     // middle, as the caches grow warmer during a call. A small table is warm after the first part
     // in any case, so that part does not count, and the others are equal.
-    const Index eighth = (last - first) / 8;
+    const Index first = own.bags.first, eighth = own.bags.count() / 8;
     const bool small = fits_in_cache(feature);
-    const int from = small ? 1 : 0;  // the first part that counts
-    const Index borders[] = {first, first + (small ? 2 : 3) * eighth, first + 5 * eighth, last};
-    Index times[4] = {nanoseconds_now()};
+    const Index borders[] = {first, first + (small ? 2 : 3) * eighth, first + 5 * eighth,
+                             own.bags.last};
+    float times[2] = {}, ids[2] = {};  // of each way
     for (int part = 0; part < 3; ++part) {
-      pool_bags(feature, run, borders[part], borders[part + 1], ahead, part == 1);
-      times[part + 1] = nanoseconds_now();
+      const Bags bags = bags_between(own.run, borders[part], borders[part + 1]);
+      const bool cached = part == 1;
+      const Index began = nanoseconds_now();
+      pool_bags(feature, own.run, bags, own.ahead, cached);
+      if (small && part == 0) continue;
+      times[cached] += static_cast<float>(nanoseconds_now() - began);
+      ids[cached] += static_cast<float>(bags.ids);
     }
-    const auto product = [](Index a, Index b) {
-      return static_cast<float>(a) * static_cast<float>(b);
-    };
-    return product(times[2] - times[1], count_ids(run, borders[from], last)) <
-           product(times[3] - times[from], count_ids(run, borders[1], borders[2]));
+    return times[true] * ids[false] < times[false] * ids[true];
   }
 
   /// `ahead` is the distance of the prefetches, unless the rows are `cached`. Then a small table
   /// gets none, and a large one gets those of `PoolTile::cached`.
-  JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, Index first,
-                                 Index last, Index ahead, bool cached) {
+  JAGGED_NOINLINE void pool_bags(const BoundFeature& feature, const BagRun& run, const Bags& given,
+                                 Index ahead, bool cached) {
+    auto [first, last, first_id, ids] = given;
     if (first == last) return;  // and the output may be null
     if (cached) ahead = fits_in_cache(feature) ? 0 : tuning::cached_prefetch_rows;
-    const Index ids = count_ids(run, first, last);
     const tuning::Memory& memory = memory_tuning(exec_);
     const bool prefetch_output =
         memory.prefetches_output &&
@@ -174,6 +195,7 @@ JAGGED_DEFERRED class PooledLookup {
     const bool streaming = streaming_ && are_whole_lines(out, run.out_stride, feature.dim);
     const Index prefetching_bags =
         prefetch_output && !streaming ? greater<Index>(last - tuning::prefetch_output_rows, 0) : 0;
+    static_assert(tuning::cached_bags_per_pass >= tuning::bags_per_pass);
     Index offsets[tuning::cached_bags_per_pass + 1];
     PoolTile tile = tile_of(exec_, feature, args_.ids_of(feature), args_.weights, offsets,
                             out_stride, streaming);
@@ -181,7 +203,7 @@ JAGGED_DEFERRED class PooledLookup {
     tile.cached = cached && ahead > 0;
     tile.whole_tile = memory.whole_rows ? whole_rows_tile(exec_.simd()) : 0;
     tile.prefetch_rows = ahead;
-    tile.prefetch_end = ahead > 0 ? offset(run.first_bag + last) - ahead : 0;
+    tile.prefetch_end = ahead > 0 ? first_id + ids - ahead : 0;
     tile.prefetch_out_end = out + prefetching_bags * out_stride;
 
     tile.one_id_each = ids == last - first;  // a guess, until each pass has read its offsets
@@ -192,7 +214,7 @@ JAGGED_DEFERRED class PooledLookup {
       const auto bags = static_cast<int>(lesser(last - first, step));
       const IndexArray own = args_.offsets + (run.first_bag + first);
       const Lengths lengths = own.visit(
-          [&](const auto* given) { return read_offsets(given, bags, args_.num_ids, offsets); });
+          [&](const auto* typed) { return read_offsets(typed, bags, args_.num_ids, offsets); });
       if (own.is_wide()) tile.offsets = own.as<Index>();
       if (lengths == Lengths::bad) return report_offsets(feature, run, first);
       tile.one_id_each = lengths == Lengths::all_one;

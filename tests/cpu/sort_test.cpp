@@ -1,4 +1,4 @@
-// The CPU's radix sort, beside the standard library's.
+// The CPU's radix sort.
 #include "support/reference.hpp"
 #include "support/tables.hpp"
 
@@ -7,25 +7,38 @@ namespace cpu_sort_test {
 using namespace jagged;
 namespace tuning = jagged::detail::cpu_backend::tuning;
 
-TEST_CASE("pairs are sorted stably, in any number of passes, with and without prefetches") {
-  const cpu::Executor exec({.threads = test::plain_threads(GENERATE(1, 3))});
-  const Index count = GENERATE(Index{1}, Index{300}, tuning::cached_sort_pairs + 1);
-  const int bits = GENERATE(1, 11, 18, 29, 40, 62);
+template <class Key, class Value>
+void check_sort(Index count, int bits) {
   CAPTURE(count, bits);
-  std::vector<std::uint64_t> keys(2 * count);
-  std::vector<Index> values(2 * count);
-  std::vector<std::pair<std::uint64_t, Index>> expected, sorted;
-  for (Index i = 0; i < count; ++i) {
-    keys[i] = detail::mix(1, i % 1000) >> (64 - bits), values[i] = i;
-    expected.emplace_back(keys[i], i);
-  }
-  std::ranges::sort(expected);
+  const cpu::Executor exec({.threads = test::plain_threads(GENERATE(1, 3))});
+  const auto key_of = [&](Index i) { return Key(detail::mix(1, i % 1000) >> (64 - bits)); };
+  std::vector<Key> keys(2 * count);
+  std::vector<Value> values(2 * count);
+  for (Index i = 0; i < count; ++i) keys[i] = key_of(i), values[i] = Value(i);
 
-  detail::SortArgs<std::uint64_t> args{keys.data(),           values.data(), keys.data() + count,
-                                       values.data() + count, count,         bits};
+  detail::SortArgs<Key, Value> args{keys.data(),           values.data(), keys.data() + count,
+                                    values.data() + count, count,         bits};
   run_sort_pairs(exec, args);
-  for (Index i = 0; i < count; ++i) sorted.emplace_back(args.keys[i], args.values[i]);
-  CHECK(sorted == expected);
+  // So many pairs that were given, each greater than the last, are all of them.
+  const auto pair = [&](Index i) { return std::pair(args.keys[i], Index(args.values[i])); };
+  Index wrong = 0;
+  for (Index i = 0; i < count; ++i) {
+    const auto [key, origin] = pair(i);
+    wrong +=
+        origin < 0 || origin >= count || key != key_of(origin) || (i > 0 && pair(i - 1) >= pair(i));
+  }
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("pairs are sorted stably, in any number of passes, with and without prefetches") {
+  const Index count = GENERATE(Index{1}, Index{300}, tuning::cached_shared_pairs + 1,
+                               tuning::cached_sort_bytes / 16 + 1);
+  check_sort<std::uint64_t, Index>(count, GENERATE(1, 11, 18, 29, 40, 62));
+}
+
+TEST_CASE("so are pairs of 32 bits") {
+  const Index count = GENERATE(Index{300}, tuning::cached_sort_bytes / 8 + 1);
+  check_sort<std::uint32_t, std::uint32_t>(count, GENERATE(11, 31));
 }
 
 }  // namespace cpu_sort_test

@@ -33,18 +33,12 @@ class RadixSort {
   /// On one thread, which can count two digits in one reading. @pre The count fits in 32 bits.
   void run() {
     std::uint32_t places[2 * max_digits];
+    const bool cached = count_ * (size_of<Key> + size_of<Value>) <= tuning::cached_sort_bytes;
     for (int pass = 0; pass < passes_; ++pass) {
-      if (pass % 2 == 0) {
-        for (const Index start : {Index{0}, max_digits}) std::fill_n(places + start, digits(), 0);
-        if (pass + 1 < passes_) {
-          count<2>(pass, 0, count_, places);
-        } else {
-          count<1>(pass, 0, count_, places);
-        }
-      }
+      if (pass % 2 == 0) count_two_passes(pass, places, cached && pass == 0);
       std::uint32_t* const own = places + pass % 2 * max_digits;
       count_before(own, 1);
-      scatter(pass, 0, count_, own);
+      scatter(pass, 0, count_, own, !cached);
       std::swap(from_, to_);
     }
   }
@@ -60,7 +54,8 @@ class RadixSort {
       });
       count_before(places, parts);
       run_tasks(exec, parts, [&](Index part) {
-        scatter(pass, start(part), start(part + 1), places + part * digits());
+        scatter(pass, start(part), start(part + 1), places + part * digits(),
+                count_ > tuning::cached_shared_pairs);
       });
       std::swap(from_, to_);
     }
@@ -96,6 +91,25 @@ class RadixSort {
     }
   }
 
+  /// Counts all digits of this pass and the next. Meanwhile it can fetch the cold spare arrays,
+  /// which costs less than a prefetch for each pair's place.
+  void count_two_passes(int pass, std::uint32_t* counters, bool fetches_spare) const {
+    constexpr Index block = 128;
+    for (const Index start : {Index{0}, max_digits}) std::fill_n(counters + start, digits(), 0);
+    for (Index first = 0; first < count_; first += block) {
+      const Index size = lesser(block, count_ - first);
+      if (fetches_spare) {
+        prefetch<Cache::l2>(to_.keys + first, 0, size * size_of<Key>);
+        prefetch<Cache::l2>(to_.values + first, 0, size * size_of<Value>);
+      }
+      if (pass + 1 < passes_) {
+        count<2>(pass, first, first + size, counters);
+      } else {
+        count<1>(pass, first, first + size, counters);
+      }
+    }
+  }
+
   /// Turns each part's count of a digit into the place of its first such pair.
   template <class Counter>
   void count_before(Counter* counters, Index parts) const {
@@ -108,9 +122,8 @@ class RadixSort {
   }
 
   template <bool Prefetches = true, class Counter>
-  void scatter(int pass, Index first, Index last, Counter* places) const {
-    if (Prefetches && count_ <= tuning::cached_sort_pairs)
-      return scatter<false>(pass, first, last, places);
+  void scatter(int pass, Index first, Index last, Counter* places, bool prefetches) const {
+    if (Prefetches && !prefetches) return scatter<false>(pass, first, last, places, false);
     const Pairs from = from_, to = to_;  // locals and unrolled, as in `count`
     const Key base = base_, mask = static_cast<Key>(digits() - 1);
     const int shift = pass * digit_bits_;

@@ -82,8 +82,11 @@ inline constexpr int scan_min_threads = 3;
 /// A radix sort's digit: its counters and their output lines fit in L1 and L2.
 inline constexpr int radix_bits = 11;
 
-/// So many pairs stay near enough that prefetching their places costs more than it saves.
-inline constexpr Index cached_sort_pairs = 64 << 10;
+/// So much of pairs, and as much spare room, stay in L3 while one thread sorts them.
+inline constexpr Index cached_sort_bytes = 8 << 20;
+
+/// Threads that share a sort write to each other's lines, so prefetch for any more pairs than this.
+inline constexpr Index cached_shared_pairs = 64 << 10;
 
 /// A larger output would not stay in cache for its reader, so it bypasses the cache, which saves
 /// reading each line before writing it.

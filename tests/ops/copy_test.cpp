@@ -134,6 +134,7 @@ TEST_CASE("regrouped blocks of every size leave their surroundings alone") {
                                                            {63, 9},
                                                            {64, 9},
                                                            {130, 70},
+                                                           {1500, 9},
                                                            {9000, 3}}));
   CAPTURE(width);
   const Index cols = 2 * width + 1, stride = cols + gap;

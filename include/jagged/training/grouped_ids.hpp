@@ -11,7 +11,7 @@ namespace jagged {
 /// Making it needs no gradient and reads no weight, so it can overlap the dense layers on another
 /// stream or thread; steps are ordered with it, and it with them, with no waiting.
 /// With id maps, make it after the batch's `admit`: like a lookup, it takes the rows that the ids
-/// have then. It does not refer to the batch, and takes 24 bytes for each id.
+/// have then. It does not refer to the batch, and takes 16 to 32 bytes for each id.
 template <class Space = Host>
 class GroupedIds {
  public:

@@ -102,7 +102,7 @@ JAGGED_DEFERRED class PooledLookup {
     const bool small = fits_in_cache(feature), quantized = is_quantized(feature.format);
     out.bytes = 0, out.ahead = 0, out.raced = false;
     Index count = bags.ids;
-    if (all_ids > tuning::prefetch_min_rows) {  // else a choice would cost more than all prefetches
+    if (all_ids > tuning::few_ids) {
       out.ahead = static_cast<int>(prefetch_distance(exec_, feature, all_ids));
       out.raced = all_ids >= least_raced_ids(feature) && out.ahead > 0 &&
                   args_.weights == nullptr && (small || !quantized);
@@ -165,17 +165,20 @@ JAGGED_DEFERRED class PooledLookup {
     const bool small = fits_in_cache(feature);
     const Index borders[] = {first, first + (small ? 2 : 3) * eighth, first + 5 * eighth,
                              own.bags.last};
-    float times[2] = {}, ids[2] = {};  // of each way
+    struct {
+      float time = 0, ids = 0;
+    } as_cached, from_memory;
     for (int part = 0; part < 3; ++part) {
       const Bags bags = bags_between(own.run, borders[part], borders[part + 1]);
       const bool cached = part == 1;
       const Index began = nanoseconds_now();
       pool_bags(feature, own.run, bags, own.ahead, cached);
       if (small && part == 0) continue;
-      times[cached] += static_cast<float>(nanoseconds_now() - began);
-      ids[cached] += static_cast<float>(bags.ids);
+      auto& way = cached ? as_cached : from_memory;
+      way.time += static_cast<float>(nanoseconds_now() - began);
+      way.ids += static_cast<float>(bags.ids);
     }
-    return times[true] * ids[false] < times[false] * ids[true];
+    return as_cached.time * from_memory.ids < from_memory.time * as_cached.ids;
   }
 
   /// `ahead` is the distance of the prefetches, unless the rows are `cached`. Then a small table

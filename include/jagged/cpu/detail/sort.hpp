@@ -38,7 +38,7 @@ class RadixSort {
       if (pass % 2 == 0) count_two_passes(pass, places, cached && pass == 0);
       std::uint32_t* const own = places + pass % 2 * max_digits;
       count_before(own, 1);
-      scatter(pass, 0, count_, own, !cached);
+      scatter(pass, 0, count_, own, cached);
       std::swap(from_, to_);
     }
   }
@@ -55,7 +55,7 @@ class RadixSort {
       count_before(places, parts);
       run_tasks(exec, parts, [&](Index part) {
         scatter(pass, start(part), start(part + 1), places + part * digits(),
-                count_ > tuning::cached_shared_pairs);
+                count_ <= tuning::cached_shared_pairs);
       });
       std::swap(from_, to_);
     }
@@ -94,7 +94,7 @@ class RadixSort {
   /// Counts all digits of this pass and the next. Meanwhile it can fetch the cold spare arrays,
   /// which costs less than a prefetch for each pair's place.
   void count_two_passes(int pass, std::uint32_t* counters, bool fetches_spare) const {
-    constexpr Index block = 128;
+    constexpr Index block = tuning::fetched_sort_pairs;
     for (const Index start : {Index{0}, max_digits}) std::fill_n(counters + start, digits(), 0);
     for (Index first = 0; first < count_; first += block) {
       const Index size = lesser(block, count_ - first);
@@ -121,9 +121,14 @@ class RadixSort {
     }
   }
 
-  template <bool Prefetches = true, class Counter>
-  void scatter(int pass, Index first, Index last, Counter* places, bool prefetches) const {
-    if (Prefetches && !prefetches) return scatter<false>(pass, first, last, places, false);
+  template <class Counter>
+  void scatter(int pass, Index first, Index last, Counter* places, bool cached) const {
+    if (cached) return move_pairs</*Prefetches=*/false>(pass, first, last, places);
+    move_pairs</*Prefetches=*/true>(pass, first, last, places);
+  }
+
+  template <bool Prefetches, class Counter>
+  void move_pairs(int pass, Index first, Index last, Counter* places) const {
     const Pairs from = from_, to = to_;  // locals and unrolled, as in `count`
     const Key base = base_, mask = static_cast<Key>(digits() - 1);
     const int shift = pass * digit_bits_;

@@ -37,6 +37,9 @@ inline constexpr Index prefetch_reuse = 4;
 inline constexpr Index prefetch_min_rows = 8;
 inline constexpr Index prefetch_max_rows = 96;
 
+/// A feature with no more ids has all its rows prefetched, which costs less than to choose.
+inline constexpr Index few_ids = 8;
+
 /// Rows that come from L2 or L3 are prefetched to L1 instead, this many ids ahead.
 inline constexpr Index cached_prefetch_rows = 16;
 
@@ -84,6 +87,9 @@ inline constexpr int radix_bits = 11;
 
 /// So much of pairs, and as much spare room, stay in L3 while one thread sorts them.
 inline constexpr Index cached_sort_bytes = 8 << 20;
+
+/// That room is fetched for so many pairs at a time, whose lines can all be in flight.
+inline constexpr Index fetched_sort_pairs = 128;
 
 /// Threads that share a sort write to each other's lines, so prefetch for any more pairs than this.
 inline constexpr Index cached_shared_pairs = 64 << 10;

@@ -66,7 +66,7 @@ JAGGED_NOINLINE void find_addends(const Word* words, int count, const GradientRo
     return Term{static_cast<std::uint32_t>(words[i]), 1};
   };
   int i = 0;
-  // Unless features share the table, all terms have one block, whose rows lie evenly apart.
+  // Usually all terms have one block, whose rows lie evenly apart.
   const Index number = gradient.block_of(term(0).source);
   const GradientBlock block = gradient.block(number);
   const Index size = element_bytes(gradient.format),

@@ -38,14 +38,18 @@ struct CopyBlocks {
 /// each block for a few rows at a time, whose lines stay in L1 for the next block.
 struct CopyShortBlocks {
   static constexpr Index tile_bytes = 8 << 10;
+  /// Longer blocks, on average, repay the segmented copy's prefetches.
+  static constexpr Index most_block_bytes = 1024;
+  /// An output this large would not stay in cache. The segmented copy can bypass that, with all but
+  /// the shortest blocks.
+  static constexpr Index large_output_bytes = 8 << 20, most_block_bytes_if_large = 256;
 
   Span<const BlockCopy> blocks;
   Index row_bytes;
 
-  /// In a larger output, the segmented copy lets long blocks bypass the cache.
   bool suits(Index rows) const {
-    constexpr Index cached_bytes = 8 << 20;
-    return row_bytes <= blocks.size() * (rows * row_bytes < cached_bytes ? 1024 : 256);
+    const bool large = rows * row_bytes >= large_output_bytes;
+    return row_bytes <= blocks.size() * (large ? most_block_bytes_if_large : most_block_bytes);
   }
 
   void operator()(Index first, Index last, Faults /*faults*/) const {

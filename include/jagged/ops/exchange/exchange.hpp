@@ -160,7 +160,8 @@ auto dist_init(const Exec& exec, const Keys& keys,
   detail::cumsum(exec, "dist_init", received.lengths, offsets, 1, 1, true);
   for_each_index(exec, 1,
                  detail::CheckReceivedTotal{offsets.data() + source.size(), source.capacity()});
-  if constexpr (on_host<Space>) exec.synchronize();  // so the walk can trust the offsets
+  // The walk trusts the offsets. Our CPU has thrown by now, but another host back end may not have.
+  if constexpr (on_host<Space>) exec.synchronize();
 
   const Index count = keys.size(), segments = count * received.world_size;
   // In the result's order: each sender's next bag, and its stride for each key or for all.

@@ -30,6 +30,7 @@ JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& tile,
   const Index stride = tile.row_stride, rows = tile.rows, width = tile.width;
   const Index out_stride = tile.out_stride;
   const bool streaming = tile.streaming;
+  // While an output streams, the ids need prefetches even if the rows do not.
   const bool prefetches = tile.prefetch_rows > 0 || streaming ||
                           address_of(tile.out) < address_of(tile.prefetch_out_end);
   const Id* const end = tile.ids.template as<Id>() + *tile.offsets_end;

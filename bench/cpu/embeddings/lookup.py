@@ -153,6 +153,8 @@ def sweep() -> Iterator[Case]:
     for width, length in itertools.product((16, 48, 128), (1, 2)):
         small = Shape([(1 << 14) // width] * 2, [width] * 2, [length] * 2, 1024)
         shapes[f"cached_{width}_length_{length}"] = small
+    for (name, rows), size in itertools.product([("", 10_000), ("cached_", 32)], (1, 32)):
+        shapes[f"many_{name}tables_batch_{size}"] = Shape([rows] * 200, [32] * 200, [2] * 200, size)
     for width, length in itertools.product((256, 512), (3, 10, 100)):
         wide = Shape([(1 << 25) // width] * 2, [width] * 2, [length] * 2, 3000 // length)
         shapes[f"wide_{width}_length_{length}_fp16"] = replace(wide, dtype=torch.float16)

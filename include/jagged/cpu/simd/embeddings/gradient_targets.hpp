@@ -6,24 +6,7 @@
 
 namespace jagged::detail::cpu_backend {
 
-#define JAGGED_TARGET
-namespace portable {
-#include <jagged/cpu/simd/embeddings/sum_terms.inl>
-}  // namespace portable
-#undef JAGGED_TARGET
-
-#ifdef JAGGED_X86
-#define JAGGED_TARGET JAGGED_AVX2
-namespace avx2 {
-#include <jagged/cpu/simd/embeddings/sum_terms.inl>
-}  // namespace avx2
-#undef JAGGED_TARGET
-
-#define JAGGED_TARGET JAGGED_AVX512
-namespace avx512 {
-#include <jagged/cpu/simd/embeddings/sum_terms.inl>
-}  // namespace avx512
-#undef JAGGED_TARGET
-#endif
+#define JAGGED_KERNELS "jagged/cpu/simd/embeddings/sum_terms.inl"
+#include <jagged/cpu/simd/in_each_target.inl>
 
 }  // namespace jagged::detail::cpu_backend

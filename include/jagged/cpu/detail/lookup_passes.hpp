@@ -58,9 +58,9 @@ JAGGED_NOINLINE Lengths read_offsets(const Offset* __restrict given, int bags, I
     any_offset |= Word(given[bag]);
     any_length |= Word(given[bag + 1]) - Word(given[bag]);
   };
-  const Index whole =
-      narrow ? bags & ~15 : 0;  // -O2 turns only a loop of whole blocks into vectors
-  // Not unrolled, its speed would depend on where it lies in the program.
+  // -O2 turns only a loop of whole blocks into vectors. Were it not unrolled, its speed would
+  // depend on where it lies in the program.
+  const Index whole = narrow ? bags & ~15 : 0;
   JAGGED_UNROLL_BY_4
   for (Index bag = 0; bag < whole; ++bag) read(bag);
   for (Index bag = whole; bag < bags; ++bag) read(bag);

@@ -39,11 +39,11 @@ JAGGED_DEFERRED Buffer<float> make_workspaces(const cpu::Executor& exec, const T
   return scratch<float>(exec, exec.threads().count * workspace_floats(terms) * (1 + copies));
 }
 
-/// Finds where the runs begin among so many serials, and their rows.
+/// Finds where the runs begin among so many serials, and their rows. @pre There is one.
 template <class Serial>
 JAGGED_NOINLINE void find_runs(const Serial* serials, int count, Index first_serial,
                                Stretch& stretch) {
-  Index runs = count > 0 ? 1 : 0;
+  Index runs = 1;
   stretch.starts[0] = 0;
   JAGGED_UNROLL_BY_4
   for (int i = 1; i < count; ++i) {
@@ -83,12 +83,13 @@ JAGGED_DEFERRED void resolve(const BackwardArgs& args, Index t, Index first, Ind
   const Terms& terms = args.terms;
   stretch.table = t;
   stretch.first = first;
+  stretch.runs = 0;
   stretch.num_partials = 0;
   const auto count = static_cast<int>(last - first);
+  if (count == 0) return;
   terms.serials.visit([&](const auto* serials) {
     find_runs(serials + first, count, terms.tables[t].first_serial, stretch);
   });
-  if (count == 0) return;
   terms.words.visit([&](const auto* words) {
     find_addends(words + first, count, args.gradient, stretch.addends);
   });

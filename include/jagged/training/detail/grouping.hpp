@@ -30,7 +30,7 @@ struct WriteTerms {
     const IndexArray ids = list.rows.as<void>() != nullptr ? list.ids_of(stored) : list.ids;
     Index entry = at.first;
 #ifndef JAGGED_DEVICE_CODE
-    // The usual bag, whose terms share one word, takes a loop with no other choices in it.
+    // The usual bag, whose terms share one word, takes a loop with fewer choices in it.
     if (pooled && weights == nullptr && !out.serials.is_wide()) {
       ids.visit([&](const auto* typed) {
         for (; entry < at.last && in_range(typed[entry + at.shift], rows); ++entry) {

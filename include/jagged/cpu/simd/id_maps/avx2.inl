@@ -1,6 +1,6 @@
 // What a search of an id map needs, in AVX2. Each `match` gives a bit for each slot that is equal.
 
-struct NarrowMapLanes {
+struct MapLanes {
   using Words = std::uint64_t __attribute__((vector_size(32)));
   using Numbers = std::int32_t __attribute__((vector_size(16)));
 

@@ -1,6 +1,6 @@
-// The parts of NarrowMapLanes that AVX-512 does better.
+// The parts of AVX2's MapLanes that AVX-512 does better.
 
-struct MapLanes : NarrowMapLanes {
+struct MapLanes : avx2::MapLanes {
   using Words = std::uint64_t __attribute__((vector_size(64)));
   using Numbers = std::int32_t __attribute__((vector_size(32)));
   static constexpr __mmask8 all = 0xff;

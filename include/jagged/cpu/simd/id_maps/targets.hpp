@@ -15,14 +15,12 @@ inline FindRows row_finder(Target /*target*/) { return nullptr; }
 namespace avx2 {
 #include <jagged/cpu/simd/id_maps/avx2.inl>
 
-using MapLanes = NarrowMapLanes;
 #include <jagged/cpu/simd/id_maps/find_rows.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
 
 #define JAGGED_TARGET JAGGED_AVX512
 namespace avx512 {
-#include <jagged/cpu/simd/id_maps/avx2.inl>
 #include <jagged/cpu/simd/id_maps/avx512.inl>
 
 #include <jagged/cpu/simd/id_maps/find_rows.inl>

@@ -68,7 +68,8 @@
 // The same for a template whose parameters are all `auto`.
 #define JAGGED_GENERIC JAGGED_ANY_CALLEE JAGGED_HOST_DEVICE
 
-// Keeps error paths out of the loops that call them.
+// Keeps error paths out of the loops that call them, and compiles the inner parts of set-up for
+// size.
 #ifdef __CUDA_ARCH__
 #define JAGGED_COLD __noinline__
 #elif defined(JAGGED_DEVICE_CODE)

@@ -155,7 +155,7 @@ struct CacheSet {
 
 /// Fills the rest of a set from its `each`.
 template <class Exec>
-JAGGED_NOINLINE void bind_caches(const Exec& exec, CacheSet<SpaceFor<Exec>>& set) {
+JAGGED_COLD void bind_caches(const Exec& exec, CacheSet<SpaceFor<Exec>>& set) {
   using Pointer = RowCache<SpaceFor<Exec>>*;
   auto bound = host_table<BoundCache>(std::ssize(set.each));
   Index count = 0;

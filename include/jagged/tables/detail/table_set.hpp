@@ -44,7 +44,7 @@ template <class Space>
 using SharedTables = Shared<const TableSet<Space>>;
 
 template <class Exec>
-JAGGED_NOINLINE Shared<TableSet<SpaceFor<Exec>>> make_table_set(
+JAGGED_COLD Shared<TableSet<SpaceFor<Exec>>> make_table_set(
     const Exec& exec, std::vector<TableView<SpaceFor<Exec>>>&& views) {
   auto set = share<TableSet<SpaceFor<Exec>>>();
   const Index count = std::ssize(views);

@@ -146,9 +146,9 @@ JAGGED_NOINLINE Shared<Ledger<SpaceFor<Exec>>> make_ledger(const Exec& exec,
 
 /// Makes a block, with the initial weights that it has in the whole. `owner` gets its memory.
 template <class Exec, class T>
-JAGGED_NOINLINE TableView<SpaceFor<Exec>> make_block(const Exec& exec, const TableConfig& config,
-                                                     BlockOptions options, const TableBlock& block,
-                                                     Share& owner) {
+JAGGED_COLD TableView<SpaceFor<Exec>> make_block(const Exec& exec, const TableConfig& config,
+                                                 BlockOptions options, const TableBlock& block,
+                                                 Share& owner) {
   if (overflows<T>(config.init_bound.value_or(0))) {
     fail<ValueError>("table '", config.name, "': init_bound is beyond ", to_string(format_of<T>));
   }

@@ -77,7 +77,7 @@ if(TARGET test_core_gpu)
 endif()
 jagged_suite(lookup
     BOTH lookup/lookup_test.cpp lookup/cases_test.cpp lookup/collection_test.cpp
-    CPU cpu/lookup_test.cpp cpu/pool_loops_test.cpp
+    CPU cpu/lookup_test.cpp cpu/pool_loops_test.cpp cpu/small_features_test.cpp
     GPU gpu/lookup_test.cu)
 jagged_suite(ops
     BOTH ops/cases_test.cpp ops/copy_test.cpp ops/exchange_test.cpp ops/seeded_test.cpp

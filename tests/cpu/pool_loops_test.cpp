@@ -55,6 +55,8 @@ void check_sums(const Exec& exec, reference::Random& random, Index dim, const Ro
   }
   CHECK(to_rows(exec, out.view()) == expected);
   CHECK(out.guards_intact(exec));
+  // A flat output takes the same loops even for a few ids.
+  CHECK(to_vector(exec, pooled_lookup_flat(exec, plan, batch)) == reference::flatten(expected));
 
   Placed<Half> narrow(exec, Rows<float>(bags.size()), dim, 1, 2);
   pooled_lookup(exec, plan, batch, narrow.view());

@@ -70,12 +70,15 @@
 #define JAGGED_CPU_CHUNKS(X) namespace jagged::detail::cpu_backend { X(update_rows<>) }
 
 #define JAGGED_CPU_ROWS(X, Id)                                                                     \
-    X(pool_columns<float, Id, float>) X(pool_columns<Half, Id, float>)                             \
+    X(list_rows<Id>) X(pool_columns<float, Id, float>) X(pool_columns<Half, Id, float>)            \
     X(pool_columns<BFloat16, Id, float>) X(pool_columns<Int8, Id, float>)                          \
     X(pool_columns<Int4, Id, float>) X(pool_columns<Int2, Id, float>)
 #define JAGGED_CPU_POOLING(X) namespace jagged::detail::cpu_backend {                              \
     X(pool_features<>) X(look_up_list<>) X(row_finder<>) JAGGED_CPU_ROWS(X, std::int64_t)          \
-    JAGGED_CPU_ROWS(X, std::int32_t) }
+    JAGGED_CPU_ROWS(X, std::int32_t) X(pool_listed_features<float, float>)                         \
+    X(pool_listed_features<Half, float>) X(pool_listed_features<BFloat16, float>)                  \
+    X(pool_listed_features<Int8, float>) X(pool_listed_features<Int4, float>)                      \
+    X(pool_listed_features<Int2, float>) }
 
 #define JAGGED_GPU_SUMS(X, T) X(run_reduce_tiles<T>) X(run_reduce_scalars<T>)
 #define JAGGED_GPU_PRIMITIVES(X) namespace jagged::detail::JAGGED_GPU_BACKEND {                    \

@@ -46,6 +46,8 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .out = out,
           .out_stride = out_stride,
           .skip_bad_ids = plan.bad_ids == BadIds::skip,
+          .most_columns =
+              static_cast<std::int32_t>(lesser<Index>(plan.most_uses * plan.widest, INT32_MAX)),
           .special = plan.special.data(),
           .num_special = plan.num_special,
           .widest_special = plan.widest_special};

@@ -48,7 +48,8 @@ struct PooledArgs {
   void* out;
   Index out_stride;
   bool skip_bad_ids;
-  IndexArray rows = {};                     // that id maps have found
+  std::int32_t most_columns;  // that an id adds to, in all features of its key; steers tuning only
+  IndexArray rows = {};       // that id maps have found
   const SpecialFeature* special = nullptr;  // for each feature of the plan, if any is
   Index num_special = 0;                    // the last of `features`
   Index widest_special = 0;

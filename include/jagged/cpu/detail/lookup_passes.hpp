@@ -5,10 +5,6 @@
 
 namespace jagged::detail::cpu_backend {
 
-inline Index row_bytes(const BoundFeature& feature) {
-  return value_bytes(feature.format, feature.dim);
-}
-
 inline bool fits_in_cache(const BoundFeature& feature) {
   return feature.rows * feature.row_stride <= tuning::prefetch_table_bytes;
 }
@@ -25,6 +21,25 @@ inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& fe
   const tuning::Memory& memory = memory_tuning(exec);
   const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
   return memory.rows_in(bytes, row_bytes(feature), memory.min_lookup_rows);
+}
+
+/// Prefetches the rows of so many ids, which may be bad, and returns their bytes.
+JAGGED_SET_UP Index prefetch_rows(const BoundFeature& feature, IndexArray ids, Index count,
+                                  bool to_l1) {
+  const std::byte* const table = feature.table;
+  const Index stride = feature.row_stride, bytes = row_bytes(feature);
+  if (feature.rows * stride < count * bytes) {  // the whole table takes fewer
+    prefetch<Cache::l2>(table, 0, feature.rows * stride);
+  } else if (feature.last_byte > 0 && to_l1) {
+    for (Index i = 0; i < count; ++i)
+      prefetch_row<64, Int8, Cache::l1>(table, stride, ids[i], bytes);
+  } else {
+    for (Index i = 0; i < count; ++i) {
+      prefetch_any_row(to_l1, table, stride, ids[i], bytes);
+      if (is_quantized(feature.format)) prefetch_scales(feature.scales, ids[i]);
+    }
+  }
+  return count * bytes;
 }
 
 inline int tile_width(cpu::Simd simd) {
@@ -86,20 +101,17 @@ inline bool are_whole_lines(const void* out, Index stride, Index width) {
 inline PoolTile tile_of(const cpu::Executor& exec, const BoundFeature& feature, IndexArray ids,
                         const float* weights, const Index* offsets, Index out_stride,
                         bool streaming) {
-  const RowScales& scales = feature.scales;
-  const bool fused = !scales.wide && scales.stride == feature.row_stride &&
-                     address_of(scales.biases) == address_of(scales.scales) + sizeof(Half);
   return {.table = feature.table,
           .row_stride = feature.row_stride,
           .rows = feature.rows,
           .width = feature.dim,
-          .scales = scales,
+          .scales = feature.scales,
           .ids = ids,
           .offsets = offsets,
           .out_stride = out_stride,
           .streaming = streaming,
           .weights = weights,
-          .plain = weights == nullptr && (fused || !is_quantized(feature.format)),
+          .plain = weights == nullptr && has_plain_rows(feature),
           .to_l1 = memory_tuning(exec).to_l1};
 }
 

@@ -8,9 +8,31 @@
 
 namespace jagged::detail::cpu_backend {
 
-/// The CPU needs no layout of its own: a feature stays whole.
+inline Index row_bytes(const BoundFeature& feature) {
+  return value_bytes(feature.format, feature.dim);
+}
+
+/// Whether any scales are fp16, beside their biases, and as far apart as the rows.
+inline bool has_plain_rows(const BoundFeature& feature) {
+  const RowScales& scales = feature.scales;
+  return !is_quantized(feature.format) ||
+         (!scales.wide && scales.stride == feature.row_stride &&
+          address_of(scales.biases) == address_of(scales.scales) + sizeof(Half));
+}
+
+/// On the CPU a feature stays whole. Its work is the bytes that an id or a bag moves.
 inline Buffer<BoundFeature> lay_out_features(const cpu::Executor& /*exec*/,
                                              Buffer<BoundFeature>&& features) {
+  for (BoundFeature& feature : features) {
+    const Index bytes = row_bytes(feature);
+    feature.work = greater(bytes, cache_line);
+    const Index cost = greater(feature.dim * size_of<float>, tuning::least_row_cost);
+    if (cost <= feature.row_cost && feature.dim >= least_listed_width && has_plain_rows(feature))
+      feature.row_cost = static_cast<std::uint16_t>(cost);
+    const auto misaligned = (address_of(feature.table) | to_size(feature.row_stride)) % cache_line;
+    if (!is_quantized(feature.format) && bytes <= (misaligned != 0 ? 1 : 2) * cache_line)
+      feature.last_byte = static_cast<std::uint8_t>(bytes - 1);
+  }
   return std::move(features);
 }
 
@@ -49,12 +71,39 @@ void pool_columns(cpu::Simd simd, PoolTile& tile) {
   tile.width = width;
 }
 
+/// Pools the first feature and those like it that follow, and moves the list past them.
+template <class Row, class Out>
+void pool_listed_features(cpu::Simd simd, ListedBags& list, [[maybe_unused]] Faults faults) {
+  const BoundFeature* const first = list.first;
+  with_target(simd, [&]<class Target>(Target /*target*/) {
+    if constexpr (Target::pools_lists)
+      list.first = pool_listed<Row, Out>(typename Target::Narrow{}, list);
+  });
+  list.borders += (list.first - first) * list.bags;
+  if constexpr (std::same_as<Out, Half>) {
+    for (const BoundFeature* feature = first; feature != list.first; ++feature) {
+      const Half* const out = static_cast<Half*>(list.out) + feature->column;
+      for (Index bag = 0; bag < list.bags; ++bag)
+        check_fp16_row(faults, *feature, bag, out + bag * list.out_stride);
+    }
+  }
+}
+
+// Defined in list_rows.hpp.
+struct RowList;
+template <class Id>
+const BoundFeature* list_rows(const PooledArgs& args, const BoundFeature* feature,
+                              const BoundFeature* end, const tuning::Memory& memory, RowList& list);
+
 /// All that a lookup needs of its types.
 struct PoolKernels {
   template <class... Rows, class Id, class Out>
   constexpr explicit PoolKernels(LookupTypes<Formats<Rows...>, Id, Out> /*types*/)
-      : out_bytes(sizeof(Out)), check(std::same_as<Out, Half> ? check_fp16_row : nullptr) {
+      : list(list_rows<Id>),
+        out_bytes(sizeof(Out)),
+        check(std::same_as<Out, Half> ? check_fp16_row : nullptr) {
     ((for_format[static_cast<int>(format_of<Rows>)] = pool_columns<Rows, Id, Out>), ...);
+    ((for_listed[static_cast<int>(format_of<Rows>)] = pool_listed_features<Rows, Out>), ...);
   }
 
   /// Pools so many bags at the tile's offsets, and returns the number of bad ids.
@@ -66,7 +115,14 @@ struct PoolKernels {
     return tile.bad_ids;
   }
 
+  void pool(const cpu::Executor& exec, ListedBags& listed, Faults faults) const {
+    while (listed.first != listed.end)
+      for_listed[static_cast<int>(listed.first->format)](exec.simd(), listed, faults);
+  }
+
   void (*for_format[static_cast<int>(Format::int2) + 1])(cpu::Simd, PoolTile&) = {};
+  void (*for_listed[static_cast<int>(Format::int2) + 1])(cpu::Simd, ListedBags&, Faults) = {};
+  decltype(&list_rows<Index>) list;
   Index out_bytes;
   decltype(&check_fp16_row) check;  // or null
 };

@@ -37,6 +37,16 @@ inline constexpr Index prefetch_reuse = 4;
 inline constexpr Index prefetch_min_rows = 8;
 inline constexpr Index prefetch_max_rows = 96;
 
+/// Each id and each bag of a feature counts as a row of floats, but as no less than this.
+inline constexpr Index least_row_cost = 128;
+
+/// A feature that costs no more is small. Listing the rows of a larger one would take longer than
+/// choosing its loop.
+inline constexpr Index small_feature_cost = 6 << 10;
+
+/// A list takes small features until they cost `Memory::lookup_bytes`, or this.
+inline constexpr Index most_list_cost = 12 << 10;
+
 /// A feature with no more ids has all its rows prefetched, which costs less than to choose.
 inline constexpr Index few_ids = 8;
 

@@ -9,6 +9,8 @@ inline constexpr int max_tile_width = 8 * max_lanes;
 
 /// The first argument of each kernel, by which overload resolution finds this target's.
 struct Target {
+  using Narrow = NarrowTarget;
+  static constexpr bool pools_lists = !is_last_resort;
   static constexpr int tile_width = max_tile_width;
   /// AVX-512 has the registers for twice that, which pays unless overlapping halves must be
   /// decoded.

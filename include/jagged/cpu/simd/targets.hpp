@@ -3,6 +3,7 @@
 
 #include <jagged/backend/detail/rounding.hpp>
 #include <jagged/cpu/simd/embeddings/chunk.hpp>
+#include <jagged/cpu/simd/embeddings/listed_bags.hpp>
 #include <jagged/cpu/simd/embeddings/tiles.hpp>
 #include <jagged/cpu/simd/lanes/intrinsics.hpp>
 
@@ -25,6 +26,10 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/lanes/portable.inl>
 
 #include <jagged/cpu/simd/kernels.inl>
+#ifndef JAGGED_X86  // the last resort does without these
+#include <jagged/cpu/simd/embeddings/gather.inl>
+#include <jagged/cpu/simd/embeddings/pool_listed.inl>
+#endif
 }  // namespace portable
 #undef JAGGED_TARGET
 
@@ -42,6 +47,8 @@ inline constexpr bool is_last_resort = false;
 
 #include <jagged/cpu/simd/kernels.inl>
 
+#include <jagged/cpu/simd/embeddings/gather.inl>
+#include <jagged/cpu/simd/embeddings/pool_listed.inl>
 #include <jagged/cpu/simd/embeddings/pool_rows.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
@@ -58,6 +65,7 @@ inline constexpr bool is_last_resort = false;
 
 #include <jagged/cpu/simd/kernels.inl>
 
+#include <jagged/cpu/simd/embeddings/gather.inl>
 #include <jagged/cpu/simd/embeddings/pool_rows.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET

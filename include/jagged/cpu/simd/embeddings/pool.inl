@@ -9,64 +9,12 @@
 template <int Side>
 inline constexpr bool is_rare = is_last_resort || Side == 2;
 
+/// Nor does a loop for weights pay where decoding or many loads hide the branch on them.
+template <int Side, class Row>
+inline constexpr bool tests_for_weights = is_rare<Side> || Quantized<Row> || Side >= 48;
+
 template <int Side>
 inline constexpr bool is_double = 2 * Side > max_tile_width;
-
-/// Among rows in cache it is `Rare`, and its test should not cost each bag a jump.
-template <int Side, class Out, bool Rare = false>
-JAGGED_TARGET_INLINE void prefetch_output(const PoolTile& tile, const std::byte* out, Index width) {
-  const bool wanted = address_of(out) < address_of(tile.prefetch_out_end);
-  if (Rare ? __builtin_expect(wanted, false) : wanted)
-    prefetch_row<2 * Side, Out>(out, tile.out_stride, tuning::prefetch_output_rows, width);
-}
-
-/// For plain bags of one id each.
-template <int Side, class Row, class Id, class Out, int... V>
-JAGGED_TARGET JAGGED_NOINLINE void gather_tile(PoolTile& tile,
-                                               std::integer_sequence<int, V...> vectors) {
-  // Only what cached rows need has a register. The rest is read where it is needed.
-  const std::byte* const table = tile.table;
-  const std::byte* const scales = tile.scales.scales;
-  const Index stride = tile.row_stride, rows = tile.rows, width = tile.width;
-  const Index out_stride = tile.out_stride;
-  const bool streaming = tile.streaming;
-  // While an output streams, the ids need prefetches even if the rows do not.
-  const bool prefetches = tile.prefetch_rows > 0 || streaming ||
-                          address_of(tile.out) < address_of(tile.prefetch_out_end);
-  const Id* const end = tile.ids.template as<Id>() + *tile.offsets_end;
-  std::byte* out = tile.out;
-  for (const Id* at = tile.ids.template as<Id>() + *tile.offsets; at < end;
-       ++at, out += out_stride) {
-    if (prefetches) {
-      prefetch_stream(at);
-      prefetch_output<Side, Out>(tile, out, width);
-      if (at < tile.ids.template as<Id>() + tile.prefetch_end) {
-        const Index later = at[tile.prefetch_rows];
-        if (Side >= 32 && !Quantized<Row> && tile.to_l1) {
-          // Hidden, or g++ would make the addresses for both branches, and run out of registers.
-          prefetch_row<2 * Side, Row, Cache::l1>(opaque(table), stride, later, width);
-        } else {
-          prefetch_row<2 * Side, Row>(table, stride, later, width);
-        }
-        if (Quantized<Row>) prefetch_row_start<Cache::l2>(scales, stride, later);
-      }
-    }
-    TileVector<Side> sum[sizeof...(V)] = {};
-    if (const Index id = *at; in_range(id, rows)) [[likely]] {
-      const auto* const row = reinterpret_cast<const Row*>(table + id * stride);
-      if constexpr (Quantized<Row>) {
-        const Quad scaling = load_fused_scaling(scales + id * stride);
-        add_scaled_row<Side, false, true>(sum, row, width, scaling[0], vectors);
-        finish_codes<Side, false, Row>(sum, scaling, vectors);
-      } else {
-        add_row<Side>(sum, row, width, vectors);
-      }
-    } else {
-      ++tile.bad_ids;
-    }
-    store_tile<Side>(reinterpret_cast<Out*>(out), width, sum, streaming, vectors);
-  }
-}
 
 /// Not inlined, so that it has the registers to itself. @pre There is a bag.
 template <int Side, PoolLoop Loop, class Row, class Id, class Out, int... V>
@@ -110,7 +58,6 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
     }
     for (; at < end; at = in_cache ? at + 1 : opaque(at + 1)) {
       if constexpr (!in_cache) prefetch_stream(at);
-      if constexpr (weighted) prefetch_stream(weights + (at - ids));
       if (!in_cache && at < prefetch_end) [[likely]] {
         const Index later = at[tile.prefetch_rows];
         prefetch_row<2 * Side, Row, level>(table, row_stride, later, width);
@@ -133,8 +80,9 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_tile(PoolTile& tile,
                                  : load_any_scaling(*opaque(&tile), id, at - ids);
         rest += scaling;
         add_scaled_row<Side, by_quarters>(sum, row, width, scaling[0], vectors);
-      } else if constexpr (weighted || is_rare<Side>) {
-        const float weight = weighted || weights != nullptr ? weights[at - ids] : 1;
+      } else if constexpr (weighted ||
+                           (Loop == PoolLoop::in_memory && tests_for_weights<Side, Row>)) {
+        const float weight = weighted || weights != nullptr ? read_stream(weights + (at - ids)) : 1;
         add_scaled_row<Side>(sum, row, width, weight, vectors);
         add_seam<Side>(rest, row, width, weight);
       } else {
@@ -164,7 +112,8 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
   constexpr int wider = std::bit_ceil(unsigned{Side});
   constexpr bool has_loops = !is_rare<Side> && Side >= (Quantized<Row> ? 4 : 1);
   if constexpr (has_loops && Side > 1 && !is_double<Side>) {
-    if (is_gathered(tile, Side)) return gather_tile<wider, Row, Id, Out>(tile, tile_vectors<wider>);
+    if (is_gathered(tile, Side))
+      return gather_tile<wider, Row, Id, Out>(Target{}, tile, tile_vectors<wider>);
   }
   if constexpr (has_quarters<Side, Row>) {
     if (tile.weights == nullptr && !tile.scales.wide)
@@ -173,11 +122,11 @@ JAGGED_TARGET void pool(Target /*target*/, PoolTile& tile) {
     if (tile.plain && !tile.from_memory())
       return pool_tile<Side, PoolLoop::in_cache, Row, Id, Out>(tile, vectors);
   }
-  if constexpr (has_loops && !Quantized<Row>) {  // decoding hides the branch on weights
+  if constexpr (!tests_for_weights<Side, Row>) {
     if (!tile.plain) return pool_tile<Side, PoolLoop::weighted, Row, Id, Out>(tile, vectors);
-    if constexpr (Side == 64) {  // narrower tiles gain too little to repay another loop
-      if (tile.to_l1) return pool_tile<Side, PoolLoop::to_l1, Row, Id, Out>(tile, vectors);
-    }
+  } else if constexpr (Side == 64 && !Quantized<Row>) {  // narrower tiles gain too little by it
+    if (tile.to_l1 && tile.plain)
+      return pool_tile<Side, PoolLoop::to_l1, Row, Id, Out>(tile, vectors);
   }
   pool_tile<Side, PoolLoop::in_memory, Row, Id, Out>(tile, vectors);
 }

@@ -9,10 +9,6 @@
 inline constexpr int piece_tile =
     whole_rows_tile(max_lanes == 16 ? cpu::Simd::avx512 : cpu::Simd::avx2);
 
-inline Index piece_rows(const PoolTile& tile) {
-  return greater(tile.prefetch_rows, tuning::least_piece_rows);
-}
-
 /// By a fold, as a loop or a memcpy would keep the sums in memory.
 template <class Vector, int... V>
 JAGGED_TARGET_INLINE void copy_tile(const Vector* from, Vector* to,
@@ -93,7 +89,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_pieces(PoolTile& tile) {
   } waiting[most_whole_columns / width];
 
   const Id* const ids = tile.ids.template as<Id>();
-  const Index piece = piece_rows(tile);
+  const Index piece = tile.piece_rows();
   const Index* bag = tile.offsets;
   std::byte* out = tile.out;
   for (Index first = bag[0]; bag != tile.offsets_end;) {
@@ -134,7 +130,7 @@ template <class Row, class Id, class Out>
 JAGGED_TARGET void pool_rows(Target /*target*/, PoolTile& tile) {
   const Index ids = *tile.offsets_end - *tile.offsets, bags = tile.offsets_end - tile.offsets;
   const bool plain = tile.weights == nullptr && !(fills_registers<Row> && tile.mean);
-  if (plain && (tile.width <= whole_bags_tile<Row> || ids <= bags * piece_rows(tile)))
+  if (plain && (tile.width <= whole_bags_tile<Row> || ids <= bags * tile.piece_rows()))
     return pool_whole_bags<Row, Id, Out>(tile);
   pool_pieces<Row, Id, Out>(tile);
 }

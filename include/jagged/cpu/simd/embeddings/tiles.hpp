@@ -39,6 +39,7 @@ struct PoolTile {
   Index bad_ids = 0;                            // as the kernel counts them
 
   bool from_memory() const { return prefetch_rows > 0 && !cached; }
+  Index piece_rows() const { return greater(prefetch_rows, tuning::least_piece_rows); }
 };
 
 /// The loops that pool a tile. All but the first prefetch all of its lines.
@@ -153,6 +154,11 @@ __attribute__((always_inline)) inline void prefetch_stream(const void* at) {
   prefetch<Cache::l2>(at, tuning::prefetch_stream_bytes);
 }
 
+__attribute__((always_inline)) inline float read_stream(const float* at) {
+  prefetch_stream(at);
+  return *at;
+}
+
 /// Prefetches the `width` columns of a row, which are from half of MaxWidth to about all of it. A
 /// prefetch cannot fault, so there need be no such row. The stride is in bytes.
 template <int MaxWidth, class T, Cache Level = Cache::l2>
@@ -166,6 +172,15 @@ __attribute__((always_inline)) inline void prefetch_row(const void* rows, Index 
   // Like the loads, two runs that overlap. A row that is not aligned can have a line between them.
   constexpr int front = ceil_div(2 * half, line) + 1 - lines;
   prefetch_lines<Level, front>(first, last, std::make_integer_sequence<int, front + lines>());
+}
+
+/// Among rows in cache it is `Rare`, and its test should not cost each bag a jump.
+template <int Side, class Out, bool Rare = false>
+__attribute__((always_inline)) inline void prefetch_output(const PoolTile& tile,
+                                                           const std::byte* out, Index width) {
+  const bool wanted = address_of(out) < address_of(tile.prefetch_out_end);
+  if (Rare ? __builtin_expect(wanted, false) : wanted)
+    prefetch_row<2 * Side, Out>(out, tile.out_stride, tuning::prefetch_output_rows, width);
 }
 
 template <Cache Level>

@@ -58,9 +58,6 @@ namespace avx512 {
 inline constexpr int max_lanes = 16;
 using NarrowTarget = avx2::Target;
 inline constexpr bool is_last_resort = false;
-#include <jagged/cpu/simd/lanes/portable.inl>
-
-#include <jagged/cpu/simd/lanes/avx2.inl>
 #include <jagged/cpu/simd/lanes/avx512.inl>
 
 #include <jagged/cpu/simd/kernels.inl>

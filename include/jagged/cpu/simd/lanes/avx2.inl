@@ -56,8 +56,12 @@ struct Lanes<8> {
                      _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
   }
 
+  /// Rounds as BFloat16's constructor does.
   JAGGED_TARGET_INLINE static void store(BFloat16* to, Vector value) {
-    const auto words = reinterpret_cast<__m256i>(round_to_bfloat16(reinterpret_cast<Bits>(value)));
+    const Bits bits = reinterpret_cast<Bits>(value), high = bits >> 16;
+    const auto nan = reinterpret_cast<Bits>((bits & 0x7fffffff) > 0x7f800000);
+    const auto words = reinterpret_cast<__m256i>((nan & (high | 0x40)) |
+                                                 (~nan & ((bits + 0x7fff + (high & 1)) >> 16)));
     _mm_storeu_si128(
         reinterpret_cast<__m128i*>(to),
         _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
@@ -66,12 +70,4 @@ struct Lanes<8> {
   JAGGED_TARGET_INLINE static void stream(float* to, Vector value) { _mm256_stream_ps(to, value); }
 
   JAGGED_TARGET_INLINE static Vector sqrt(Vector value) { return _mm256_sqrt_ps(value); }
-
-  /// BFloat16's constructor, on the bits of a vector of floats.
-  template <class Words>
-  JAGGED_TARGET_INLINE static Words round_to_bfloat16(Words bits) {
-    const Words high = bits >> 16;
-    const auto nan = reinterpret_cast<Words>((bits & 0x7fffffff) > 0x7f800000);
-    return (nan & (high | 0x40)) | (~nan & ((bits + 0x7fff + (high & 1)) >> 16));
-  }
 };

@@ -1,4 +1,8 @@
-// Lanes<16>, in AVX-512. The masked forms avoid g++ 12's false warnings about the plain ones.
+// Lanes<16>, in AVX-512; the narrower ones are AVX2's. The masked forms avoid g++ 12's false
+// warnings about the plain ones.
+
+template <int N>
+struct Lanes : avx2::Lanes<N> {};
 
 template <>
 struct Lanes<16> {
@@ -46,7 +50,9 @@ struct Lanes<16> {
   }
 
   JAGGED_TARGET_INLINE static void store(BFloat16* to, Vector value) {
-    const Bits words = Lanes<8>::round_to_bfloat16(reinterpret_cast<Bits>(value));
+    const Bits bits = reinterpret_cast<Bits>(value), high = bits >> 16;
+    const Bits words =
+        (bits & 0x7fffffff) > 0x7f800000 ? high | 0x40 : (bits + 0x7fff + (high & 1)) >> 16;
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                         _mm512_maskz_cvtepi32_epi16(all, reinterpret_cast<__m512i>(words)));
   }

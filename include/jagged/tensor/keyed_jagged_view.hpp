@@ -44,7 +44,7 @@ class KeyedJaggedView {
   /// A uniform batch.
   /// @throws ShapeError if the bags do not divide among the keys.
   KeyedJaggedView(const Keys& keys, const Bags& bags)
-      : KeyedJaggedView(keys, detail::divide_among_keys(keys.size(), bags.size()), bags) {}
+      : keys_(keys), strides_(detail::divide_among_keys(keys.size(), bags.size())), bags_(bags) {}
 
   /// @throws ShapeError if `strides` does not describe these keys and bags.
   KeyedJaggedView(Keys keys, Strides strides, const Bags& bags)

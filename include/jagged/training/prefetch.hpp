@@ -13,7 +13,7 @@ struct RequestRows {
   const TableSet<Host>* tables;  // or null for states
   const CacheSet<Host>& caches;
 
-  void operator()(const MappedRun& run) const {
+  void operator()(const MappedRun& run, Faults /*faults*/) const {
     const BoundFeature& feature = list.features[run.table];
     const BoundCache* const cache = caches.of(feature.table_number);
     const TableView<>* const table = tables != nullptr ? &(*tables)[feature.table_number] : nullptr;

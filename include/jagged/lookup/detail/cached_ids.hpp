@@ -9,13 +9,12 @@
 
 namespace jagged::detail {
 
-/// Calls `op(run)` on the ids of each feature that does not find its rows in plain memory. A run's
-/// `table` is the number of its feature.
+/// `for_runs_of` the features that do not find their rows in plain memory. A run's `table` is the
+/// number of its feature.
 template <class Exec, class Op>
 void for_indirect_runs(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdList& list,
                        const Op& op) {
-  for_ranges(exec, list.num_ids * plan.most_uses, search_bytes,
-             VisitMappedRuns<Op>{list, plan.batch_keys.size(), plan.indirect_features.data(), op});
+  for_runs_of(exec, plan, list, plan.indirect_features.data(), op);
 }
 
 /// Wants a run's rows, and writes the slots of those that have one.
@@ -25,7 +24,7 @@ struct WantListedRows {
   IndexOutput slots;
   Index* bad_ids;
 
-  JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
+  JAGGED_HOST_DEVICE void operator()(const MappedRun& run, Faults /*faults*/) const {
     const BoundFeature& feature = list.features[run.table];
     const BoundCache& cache = misses.caches[feature.table_number];
     const IndexArray rows = list.ids_of(feature);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jagged/backend/id_list.hpp>
+#include <jagged/core/detail/function_ref.hpp>
 #include <jagged/lookup/detail/bound_plan.hpp>
 #include <jagged/lookup/detail/id_batch.hpp>
 
@@ -27,7 +28,7 @@ struct VisitMappedRuns {
   const std::int32_t* tables;  // [use][key]
   Op op;
 
-  JAGGED_HOST_DEVICE void operator()(Index first, Index last, Faults faults) const {
+  JAGGED_GENERIC void operator()(Index first, Index last, Faults faults) const {
     if (first == 0) list.reports_falling_keys(faults);
     for (Index use = quotient(first, list.num_ids); use * list.num_ids < last; ++use) {
       const Index start = use * list.num_ids, end = last - start;
@@ -36,13 +37,7 @@ struct VisitMappedRuns {
         const Extent feature{list.first_id(key), list.first_id(key + 1)};
         const MappedRun run{tables[use * keys + key], start, feature, greater(at, feature.first),
                             lesser(end, feature.last)};
-        if (run.table >= 0 && run.first < run.last) {
-          if constexpr (requires { op(run, faults); }) {
-            op(run, faults);
-          } else {
-            op(run);
-          }
-        }
+        if (run.table >= 0 && run.first < run.last) op(run, faults);
         at = greater(at, run.last);
         if (at >= end) break;
       }
@@ -50,12 +45,22 @@ struct VisitMappedRuns {
   }
 };
 
-/// Calls `op(run)` on runs that together make the ids of all features that have a map.
+/// Calls `op(run, faults)` on runs that together make the ids of all features that have one of the
+/// `tables`. A CPU's runs are long, so there all passes share one walk.
+template <class Exec, class Op>
+void for_runs_of(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdList& list,
+                 const std::int32_t* tables, const Op& op) {
+  using Held =
+      std::conditional_t<on_host<SpaceFor<Exec>>, FunctionRef<void(const MappedRun&, Faults)>, Op>;
+  for_ranges(exec, list.num_ids * plan.most_uses, search_bytes,
+             VisitMappedRuns<Held>{list, plan.batch_keys.size(), tables, op});
+}
+
+/// Of the features that have a map.
 template <class Exec, class Op>
 void for_mapped_runs(const Exec& exec, const BoundPlan<SpaceFor<Exec>>& plan, const IdList& list,
                      const Op& op) {
-  for_ranges(exec, list.num_ids * plan.most_uses, search_bytes,
-             VisitMappedRuns<Op>{list, plan.batch_keys.size(), plan.mapped_tables.data(), op});
+  for_runs_of(exec, plan, list, plan.mapped_tables.data(), op);
 }
 
 struct FindMappedRows {
@@ -64,7 +69,7 @@ struct FindMappedRows {
   IndexArray ids;
   IndexOutput rows;
 
-  JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
+  JAGGED_HOST_DEVICE void operator()(const MappedRun& run, Faults /*faults*/) const {
     search(ledgers[run.table].slots, ids, rows + run.plane_start, run.first, run.last);
   }
 };

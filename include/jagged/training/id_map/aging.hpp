@@ -88,7 +88,7 @@ struct StampHits {
   IndexArray ids;
   IndexArray all_rows;
 
-  JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
+  JAGGED_HOST_DEVICE void operator()(const MappedRun& run, Faults /*faults*/) const {
     if (!maps.covers(run.table)) return;
     const BoundLedger& map = maps.ledgers[run.table];
     Index sightings = run.first == run.feature.first ? run.feature.size() : 0;

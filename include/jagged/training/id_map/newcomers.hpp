@@ -21,7 +21,7 @@ struct CollectMisses {
   const TableState* states;
   Newcomers out;
 
-  JAGGED_HOST_DEVICE void operator()(const MappedRun& run) const {
+  JAGGED_HOST_DEVICE void operator()(const MappedRun& run, Faults /*faults*/) const {
     if (states[run.table].frozen) return;
     const IndexArray rows = list.rows + run.plane_start;
     const PaddingId padding = ledgers[run.table].padding;

@@ -22,6 +22,9 @@ if(TARGET jagged::gpu)
 endif()
 
 jagged_add_test(package/budget python3 ${here}/budget.py ${CMAKE_CXX_COMPILER})
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  jagged_add_test(package/hot_callers python3 ${here}/hot_callers.py ${CMAKE_CXX_COMPILER})
+endif()
 
 set(ways bare_include find_package pkg_config fetch_content missing_component compiled)
 if(TARGET jagged::gpu)

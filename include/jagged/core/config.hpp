@@ -68,8 +68,7 @@
 // The same for a template whose parameters are all `auto`.
 #define JAGGED_GENERIC JAGGED_ANY_CALLEE JAGGED_HOST_DEVICE
 
-// Keeps error paths out of the loops that call them, and compiles the inner parts of set-up for
-// size.
+// Keeps error paths out of the loops that call them.
 #ifdef __CUDA_ARCH__
 #define JAGGED_COLD __noinline__
 #elif defined(JAGGED_DEVICE_CODE)
@@ -83,8 +82,7 @@
 // template can be left to the compiled targets (compiled/instances.hpp).
 #define JAGGED_DEFERRED template <class = void>
 
-// For set-up and bookkeeping, where inlining would only slow the build. Not `cold`, after a call to
-// which g++ would optimize the rest of the user's function for size too.
+// For set-up and bookkeeping, where inlining would only slow the build.
 #define JAGGED_NOINLINE __attribute__((noinline))
 #define JAGGED_SET_UP JAGGED_DEFERRED JAGGED_NOINLINE
 
@@ -93,6 +91,20 @@
 #define JAGGED_HOST_NOINLINE
 #else
 #define JAGGED_HOST_NOINLINE JAGGED_NOINLINE
+#endif
+
+// For the larger parts of set-up, which start with `compile_for_size()`. They are not `cold`, as
+// g++ would then take all that follows their call as cold, up to and in the user's own function.
+#if __has_attribute(noipa) && !defined(__CUDACC__)
+#define JAGGED_SMALL __attribute__((noipa))
+namespace jagged::detail {
+JAGGED_COLD JAGGED_NOINLINE inline void compile_for_size() { asm(""); }
+}  // namespace jagged::detail
+#else
+#define JAGGED_SMALL JAGGED_NOINLINE
+namespace jagged::detail {
+inline void compile_for_size() {}
+}  // namespace jagged::detail
 #endif
 
 // Has clang warn if an accessor's result outlives the temporary owner that it came from.

@@ -22,7 +22,9 @@ struct CollectionOptions {
 namespace detail {
 
 /// Checks the configurations, and lists their features. For sequences, `sum` becomes `none`.
-JAGGED_SET_UP std::vector<Feature> settle_features(std::vector<TableConfig>& configs, bool pooled) {
+JAGGED_DEFERRED JAGGED_SMALL std::vector<Feature> settle_features(std::vector<TableConfig>& configs,
+                                                                  bool pooled) {
+  compile_for_size();
   std::size_t count = 0;
   for (TableConfig& config : configs) {
     if (config.pooling != Pooling::sum && pooled == (config.pooling == Pooling::none)) {

@@ -54,8 +54,8 @@ using SharedPlan = Shared<const BoundPlan<Space>>;
 using FormatFilter = bool (*)(Format);
 
 template <class Space>
-JAGGED_COLD void check_feature(const Feature& feature, const TableSet<Space>& tables,
-                               const Keys& keys, FormatFilter has_kernel) {
+void check_feature(const Feature& feature, const TableSet<Space>& tables, const Keys& keys,
+                   FormatFilter has_kernel) {
   if (!in_range(feature.table, tables.size())) {
     fail<IndexError>("LookupPlan: key '", feature.key, "' asks for table ", feature.table, " of ",
                      tables.size());
@@ -94,8 +94,9 @@ JAGGED_DEFERRED void check_pooling(const Feature& first, Index first_width, cons
 
 /// Checks the features, finds their keys and their columns, and describes them to the kernels.
 template <class Space>
-JAGGED_COLD Buffer<BoundFeature> match_features(Span<const Feature> features,
-                                                FormatFilter has_kernel, BoundPlan<Space>& plan) {
+JAGGED_SMALL Buffer<BoundFeature> match_features(Span<const Feature> features,
+                                                 FormatFilter has_kernel, BoundPlan<Space>& plan) {
+  compile_for_size();
   const TableSet<Space>& tables = *plan.tables;
   auto described = host_table<BoundFeature>(features.size());
   auto widths = host_table<Index>(features.size()),
@@ -148,8 +149,8 @@ JAGGED_COLD Buffer<BoundFeature> match_features(Span<const Feature> features,
 
 /// Gives each feature the text that begins a kernel's errors.
 template <class Exec, class Space>
-JAGGED_COLD void label_features(const Exec& exec, Span<const Feature> features,
-                                Span<BoundFeature> described, BoundPlan<Space>& plan) {
+JAGGED_NOINLINE void label_features(const Exec& exec, Span<const Feature> features,
+                                    Span<BoundFeature> described, BoundPlan<Space>& plan) {
   std::string labels;
   auto starts = host_table<Index>(features.size());
   for (Index f = 0; f < features.size(); ++f) {
@@ -186,8 +187,9 @@ void list_by_use(const Exec& exec, Span<const BoundFeature> described, BoundPlan
 
 /// Lists the special features. For pooling, their stand-ins then come last in `described`.
 template <class Exec, class Space>
-JAGGED_COLD void set_special_features_apart(const Exec& exec, Span<const Feature> features,
-                                            Span<BoundFeature> described, BoundPlan<Space>& plan) {
+JAGGED_SMALL void set_special_features_apart(const Exec& exec, Span<const Feature> features,
+                                             Span<BoundFeature> described, BoundPlan<Space>& plan) {
+  compile_for_size();
   auto special = host_table<SpecialFeature>(features.size());
   for (BoundFeature& feature : described) {
     const TableView<Space>& table = (*plan.tables)[feature.table_number];
@@ -223,10 +225,11 @@ JAGGED_COLD void set_special_features_apart(const Exec& exec, Span<const Feature
 }
 
 template <class Exec>
-JAGGED_NOINLINE SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
-                                                     const SharedTables<SpaceFor<Exec>>& tables,
-                                                     Span<const Feature> features, const Keys& keys,
-                                                     BadIds bad_ids, FormatFilter has_kernel) {
+JAGGED_SMALL SharedPlan<SpaceFor<Exec>> bind_plan(const Exec& exec,
+                                                  const SharedTables<SpaceFor<Exec>>& tables,
+                                                  Span<const Feature> features, const Keys& keys,
+                                                  BadIds bad_ids, FormatFilter has_kernel) {
+  compile_for_size();
   auto plan = share<BoundPlan<SpaceFor<Exec>>>();
   plan->tables = tables;
   plan->batch_keys = keys;

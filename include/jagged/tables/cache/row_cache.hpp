@@ -103,9 +103,10 @@ struct CachePlan {
 
 /// An empty one over some rows. `name` begins any error's message.
 template <class Exec>
-JAGGED_NOINLINE SharedCache<SpaceFor<Exec>> make_cache(const Exec& exec, const std::string& name,
-                                                       CachePlan plan, void* backing, Index rows,
-                                                       Index row_bytes, const ScratchFile<>* file) {
+JAGGED_SMALL SharedCache<SpaceFor<Exec>> make_cache(const Exec& exec, const std::string& name,
+                                                    CachePlan plan, void* backing, Index rows,
+                                                    Index row_bytes, const ScratchFile<>* file) {
+  compile_for_size();
   using Space = SpaceFor<Exec>;
   auto cache = share<RowCache<Space>>();
   rows = greater<Index>(rows, 1);  // so that row 0 can stand for any bad one
@@ -155,7 +156,8 @@ struct CacheSet {
 
 /// Fills the rest of a set from its `each`.
 template <class Exec>
-JAGGED_COLD void bind_caches(const Exec& exec, CacheSet<SpaceFor<Exec>>& set) {
+JAGGED_SMALL void bind_caches(const Exec& exec, CacheSet<SpaceFor<Exec>>& set) {
+  compile_for_size();
   using Pointer = RowCache<SpaceFor<Exec>>*;
   auto bound = host_table<BoundCache>(std::ssize(set.each));
   Index count = 0;

@@ -44,8 +44,9 @@ template <class Space>
 using SharedTables = Shared<const TableSet<Space>>;
 
 template <class Exec>
-JAGGED_COLD Shared<TableSet<SpaceFor<Exec>>> make_table_set(
+JAGGED_SMALL Shared<TableSet<SpaceFor<Exec>>> make_table_set(
     const Exec& exec, std::vector<TableView<SpaceFor<Exec>>>&& views) {
+  compile_for_size();
   auto set = share<TableSet<SpaceFor<Exec>>>();
   const Index count = std::ssize(views);
   set->views.swap(views);

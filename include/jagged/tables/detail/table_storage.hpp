@@ -110,9 +110,9 @@ struct BlockOptions {
 
 /// An empty map if the configuration has one, and versions if they are wanted; in one allocation.
 template <class Exec>
-JAGGED_NOINLINE Shared<Ledger<SpaceFor<Exec>>> make_ledger(const Exec& exec,
-                                                           const TableConfig& config,
-                                                           const TableBlock& block, bool versions) {
+JAGGED_SMALL Shared<Ledger<SpaceFor<Exec>>> make_ledger(const Exec& exec, const TableConfig& config,
+                                                        const TableBlock& block, bool versions) {
+  compile_for_size();
   constexpr Index state_bytes = 256;  // which leaves the arrays aligned
   static_assert(sizeof(LedgerState) <= state_bytes);
   const IdMapConfig map = config.id_map.value_or(IdMapConfig{});
@@ -146,9 +146,10 @@ JAGGED_NOINLINE Shared<Ledger<SpaceFor<Exec>>> make_ledger(const Exec& exec,
 
 /// Makes a block, with the initial weights that it has in the whole. `owner` gets its memory.
 template <class Exec, class T>
-JAGGED_COLD TableView<SpaceFor<Exec>> make_block(const Exec& exec, const TableConfig& config,
-                                                 BlockOptions options, const TableBlock& block,
-                                                 Share& owner) {
+JAGGED_SMALL TableView<SpaceFor<Exec>> make_block(const Exec& exec, const TableConfig& config,
+                                                  BlockOptions options, const TableBlock& block,
+                                                  Share& owner) {
+  compile_for_size();
   if (overflows<T>(config.init_bound.value_or(0))) {
     fail<ValueError>("table '", config.name, "': init_bound is beyond ", to_string(format_of<T>));
   }

@@ -73,8 +73,8 @@ TEST_CASE("bags of one id, at every kind of width, and among bags that only aver
   Rows<Index> bags = random_bags(random, 2 * tuning::bags_per_pass + 9, 1);
   bags[tuning::bags_per_pass + 3].push_back(5);
   bags[tuning::bags_per_pass + 70].clear();
-  for (const Index dim :
-       {1, 3, 4, 7, 9, 16, 17, 32, 33, 48, 49, 65, 69, 96, 97, 113, 128, 131, 133, 256, 260, 400}) {
+  for (const Index dim : {1,  3,  4,  7,   9,   16,  17,  32,  33,  48,  49,  65,
+                          69, 96, 97, 113, 128, 131, 133, 256, 260, 400, 512, 600}) {
     check_sums<float>(exec, random, dim, bags);
     check_sums<Half>(exec, random, dim, bags);
   }
@@ -87,8 +87,8 @@ TEST_CASE("wide rows in short bags, in long ones, and in so many that they stay 
   for (const Index length : GENERATE(V{5, 0, 1, 9}, V{5, 0, 18, 19, 1, 100, 0, 49, 2},
                                      V{3, tuning::prefetch_reuse * table_rows}))
     bags.push_back(random_bags(random, 1, length)[0]);
-  for (const Index dim : {24,  64,  65,  68,  69,  100, 101, 128, 129,  132,  133,  192, 193,
-                          240, 241, 256, 257, 260, 261, 385, 513, 1024, 1030, 1100, 1200}) {
+  for (const Index dim : {24,  64,  65,  68,  69,  100, 101, 128, 129, 132,  133,  192,  193, 240,
+                          241, 256, 257, 260, 261, 385, 512, 513, 720, 1024, 1030, 1100, 1200}) {
     check_sums<float>(exec, random, dim, bags);
     check_sums<Half>(exec, random, dim, bags);
   }
@@ -179,7 +179,7 @@ TEST_CASE("a small table's rows are the same with prefetches, without, and in a 
 TEST_CASE("wide rows whose output bypasses the cache") {
   const Exec exec = each_executor();
   memory_tuning(exec) = tuning::late_zen_memory;
-  const Index dim = GENERATE(144, 256, 400), length = GENERATE(1, 2);
+  const Index dim = GENERATE(128, 144, 256, 400, 720), length = GENERATE(1, 2);
   const Index rows = tuning::prefetch_table_bytes / (4 * dim) + 1;
   const Index samples = tuning::streaming_bytes / (4 * dim) + 1;
   const EmbeddingBagCollection<float> tables(exec, {{"k", rows, dim}});
@@ -200,9 +200,9 @@ TEST_CASE("wide rows whose output bypasses the cache") {
 }
 
 TEST_CASE("bad ids among bags of one") {
-  const Exec exec = each_executor();
+  const Exec exec = each_tuned_executor();
   reference::Random random(3);
-  const Index dim = GENERATE(16, 200);
+  const Index dim = GENERATE(16, 100, 200, 512);
   const Rows<float> table = random_table(random, dim);
   Placed<float> placed(exec, table, dim);
   const Batch batch = batch_of({{4}, {-1}, {9}, {table_rows}});

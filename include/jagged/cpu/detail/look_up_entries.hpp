@@ -17,7 +17,8 @@ JAGGED_DEFERRED void look_up_entries(const cpu::Executor& exec, const SequenceAr
   PoolTile tile =
       tile_of(exec, feature, list.ids_of(feature), nullptr, offsets, out_stride, streaming);
   tile.one_id_each = true;
-  tile.prefetch_rows = prefetch_distance(exec, feature, list.starts[f + 1] - list.starts[f]);
+  tile.prefetch_rows =
+      prefetch_distance(exec, feature, list.starts[f + 1] - list.starts[f], /*bags=*/0);
   if (tile.prefetch_rows > 0)
     tile.prefetch_end = greater<Index>(last + shift - tile.prefetch_rows, 0);
   for (; first < last; first += tuning::bags_per_pass) {

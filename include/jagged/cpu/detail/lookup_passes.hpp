@@ -13,14 +13,19 @@ inline Index least_raced_ids(const BoundFeature& feature) {
   return fits_in_cache(feature) ? tuning::raced_small_table_ids : tuning::raced_feature_ids;
 }
 
-/// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use.
-inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& feature, Index ids) {
+/// How many ids ahead to prefetch: none if the rows will mostly be in cache from an earlier use. A
+/// sequence lookup has no `bags`.
+inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& feature, Index ids,
+                               Index bags) {
   const Index lines_or_rows =
       lesser(feature.rows * feature.row_stride / cache_line + 1, feature.rows);
   if (fits_in_cache(feature) && ids >= tuning::prefetch_reuse * lines_or_rows) return 0;
   const tuning::Memory& memory = memory_tuning(exec);
   const Index bytes = is_quantized(feature.format) ? memory.quantized_bytes : memory.lookup_bytes;
-  return memory.rows_in(bytes, row_bytes(feature), memory.min_lookup_rows);
+  Index least = memory.min_lookup_rows;
+  if (row_bytes(feature) >= tuning::long_row_width * size_of<float> && bags > 0)
+    least = clamped(ids / bags, tuning::prefetch_min_rows, least);
+  return memory.rows_in(bytes, row_bytes(feature), least);
 }
 
 /// Prefetches the rows of so many ids, which may be bad, and returns their bytes.

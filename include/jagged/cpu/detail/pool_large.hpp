@@ -60,7 +60,7 @@ JAGGED_DEFERRED class LargeFeature {
     ahead_ = 0, raced_ = false;
     Index count = bags_.ids;
     if (all_ids > tuning::few_ids) {
-      ahead_ = static_cast<int>(prefetch_distance(call.exec, feature, all_ids));
+      ahead_ = static_cast<int>(prefetch_distance(call.exec, feature, all_ids, run_.bags));
       raced_ = all_ids >= least_raced_ids(feature) && ahead_ > 0 && args.weights == nullptr &&
                (fits || !is_quantized(feature.format));
       if (ahead_ == 0 || (raced_ && fits && locality_of(call).is_cached())) return 0;

@@ -40,6 +40,11 @@ inline Buffer<BoundFeature> lay_out_features(const cpu::Executor& /*exec*/,
 /// that.
 template <class Row, class Id, class Out, class Target>
 void pool_next_columns(Target target, PoolTile& tile, Index left) {
+  if constexpr (requires { pool_long_rows<Row, Id, Out>(target, tile); }) {
+    tile.width = left;
+    if (has_long_rows(tile, 2 * Target::tile_width))
+      return pool_long_rows<Row, Id, Out>(target, tile);
+  }
   if constexpr (requires { pool_rows<Row, Id, Out>(target, tile); }) {
     tile.width = lesser(left, most_whole_columns);
     if (takes_whole_rows(format_of<Row>, tile)) return pool_rows<Row, Id, Out>(target, tile);

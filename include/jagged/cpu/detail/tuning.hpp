@@ -20,9 +20,13 @@ inline constexpr int bags_per_pass = 128;
 /// Bags of cached rows are so quick that it takes more of them to repay the start of a pass.
 inline constexpr int cached_bags_per_pass = 512;
 
-/// The last tile of a whole row overlaps the one before, which costs little unless it has to
-/// decode. Cached rows have no wait to hide any of that.
-inline constexpr Index most_columns_decoded_twice = 64;
+/// The last tile of a whole row overlaps the one before. A wait for memory hides the cost of so
+/// many columns, even if they are decoded. Cached rows have no such wait.
+inline constexpr Index most_row_overlap = 64;
+
+/// With `Memory::to_l1`, a row of so many floats is read in order, and prefetched only about a bag
+/// ahead: more such rows would not stay in L1.
+inline constexpr Index long_row_width = 512;
 
 /// Whole rows are added as many at a time as are prefetched, so that they are still in L1 for their
 /// next tile; but no fewer than this, which repay the loads and stores of the sums.

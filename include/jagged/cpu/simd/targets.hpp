@@ -49,6 +49,7 @@ inline constexpr bool is_last_resort = false;
 
 #include <jagged/cpu/simd/embeddings/gather.inl>
 #include <jagged/cpu/simd/embeddings/pool_listed.inl>
+#include <jagged/cpu/simd/embeddings/pool_long.inl>
 #include <jagged/cpu/simd/embeddings/pool_rows.inl>
 }  // namespace avx2
 #undef JAGGED_TARGET
@@ -63,6 +64,7 @@ inline constexpr bool is_last_resort = false;
 #include <jagged/cpu/simd/kernels.inl>
 
 #include <jagged/cpu/simd/embeddings/gather.inl>
+#include <jagged/cpu/simd/embeddings/pool_long.inl>
 #include <jagged/cpu/simd/embeddings/pool_rows.inl>
 }  // namespace avx512
 #undef JAGGED_TARGET

@@ -48,17 +48,11 @@ JAGGED_TARGET_INLINE void add_piece(PoolTile& tile, Index col, const Id* at, con
   }
 }
 
-/// Plain sums of floats need no register but their own, so their tile can fill them all.
-template <class Row>
-inline constexpr bool fills_registers = std::same_as<Row, float>;
-
-template <class Row>
-inline constexpr int whole_bags_tile = (fills_registers<Row> ? 2 : 1) * piece_tile;
-
-/// Each bag is one piece, and has no weights.
-template <class Row, class Id, class Out, int Side = whole_bags_tile<Row> / 2>
+/// Each bag is one piece, and has no weights; nor a mean, if its sums fill all registers.
+template <int Side, class Row, class Id, class Out>
 JAGGED_TARGET JAGGED_NOINLINE void pool_whole_bags(PoolTile& tile) {
-  const Index width = fills_registers<Row> ? lesser<Index>(tile.width, 2 * Side) : 2 * Side;
+  constexpr bool fills_registers = Side == piece_tile;
+  const Index width = fills_registers ? lesser<Index>(tile.width, 2 * Side) : 2 * Side;
   constexpr auto vectors = tile_vectors<Side>;
   std::byte* out = tile.out;
   for (const Index* bag = tile.offsets; bag != tile.offsets_end; ++bag, out += tile.out_stride) {
@@ -69,7 +63,7 @@ JAGGED_TARGET JAGGED_NOINLINE void pool_whole_bags(PoolTile& tile) {
       Quad rest = {};
       add_piece<Side, false, Row>(tile, col, ids + bag[0], ids + bag[1], sum, rest, width, vectors);
       Out* const to = reinterpret_cast<Out*>(out) + col;
-      if constexpr (fills_registers<Row>) {
+      if constexpr (fills_registers) {
         store_tile<Side>(to, width, sum, tile.streaming, vectors);
       } else {
         finish_bag<Side, has_quarters<Side, Row>, Row>(tile, bag, sum, rest, to, width, vectors);
@@ -129,8 +123,16 @@ template <class Row, class Id, class Out>
   requires(Quantized<Row> || max_lanes == 8)
 JAGGED_TARGET void pool_rows(Target /*target*/, PoolTile& tile) {
   const Index ids = *tile.offsets_end - *tile.offsets, bags = tile.offsets_end - tile.offsets;
-  const bool plain = tile.weights == nullptr && !(fills_registers<Row> && tile.mean);
-  if (plain && (tile.width <= whole_bags_tile<Row> || ids <= bags * tile.piece_rows()))
-    return pool_whole_bags<Row, Id, Out>(tile);
+  const bool are_short = ids <= bags * tile.piece_rows();
+  constexpr bool floats = std::same_as<Row, float>;
+  // Floats need no register but their sums'. Rows of 16 bits spill one, which would slow a Zen 3.
+  if constexpr (!Quantized<Row>) {
+    if (tile.only_sums() && (floats || tile.to_l1) && (are_short || tile.width <= 2 * piece_tile))
+      return pool_whole_bags<piece_tile, Row, Id, Out>(tile);
+  }
+  if constexpr (!floats) {
+    if (tile.plain && (are_short || tile.width <= piece_tile))
+      return pool_whole_bags<piece_tile / 2, Row, Id, Out>(tile);
+  }
   pool_pieces<Row, Id, Out>(tile);
 }

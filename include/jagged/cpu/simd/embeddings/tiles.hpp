@@ -39,6 +39,7 @@ struct PoolTile {
   Index bad_ids = 0;                            // as the kernel counts them
 
   bool from_memory() const { return prefetch_rows > 0 && !cached; }
+  bool only_sums() const { return plain && !mean; }
   Index piece_rows() const { return greater(prefetch_rows, tuning::least_piece_rows); }
 };
 
@@ -84,12 +85,22 @@ inline bool takes_whole_rows(Format format, const PoolTile& tile) {
   if (tile.whole_tile == 0) return false;
   if (is_quantized(format)) {
     const Index decoded_twice = -tile.width & (tile.whole_tile - 1);
-    const Index most = tile.from_memory() ? tuning::most_columns_decoded_twice : 0;
+    const Index most = tile.from_memory() ? tuning::most_row_overlap : 0;
     return tile.width >= tile.whole_tile && decoded_twice <= most && tile.plain;
   }
-  // AVX-512's doubled tiles of floats are wide enough without it.
+  // AVX-512's doubled tiles of floats are wide enough without it. Single ids gain only in one tile.
   return tile.whole_tile == whole_rows_tile(cpu::Simd::avx2) &&
-         tile.width > tile.whole_tile + seam_width && tile.from_memory() && !tile.one_id_each;
+         tile.width > tile.whole_tile + seam_width && tile.from_memory() &&
+         (!tile.one_id_each ||
+          (tile.to_l1 && tile.only_sums() && tile.width <= 2 * tile.whole_tile));
+}
+
+/// Whether `pool_long_rows` suits a tile of floats, if it takes so many `columns` at a time.
+/// AVX-512 gathers single ids faster.
+inline bool has_long_rows(const PoolTile& tile, Index columns) {
+  return tile.width >= tuning::long_row_width && tile.to_l1 && tile.from_memory() &&
+         tile.only_sums() && (-tile.width & (columns - 1)) <= tuning::most_row_overlap &&
+         !(tile.one_id_each && columns == whole_rows_tile(cpu::Simd::avx512));
 }
 
 /// Hides how an address was made, or g++ would spend a register on each that it can derive from it.

@@ -35,7 +35,7 @@ class Locality {
     slot_ = locality_slot(exec, static_cast<std::uint8_t>(hash >> 56));
     const auto tag = static_cast<std::uint32_t>(hash >> 24);
     record_ = bit_cast<Record>(__atomic_load_n(slot_, __ATOMIC_RELAXED));
-    if (record_.tag != tag) record_ = {.tag = tag, .votes = 0, .wait = 1};
+    if (record_.tag != tag) record_ = Record{.tag = tag, .votes = 0, .wait = 1};
   }
 
   bool is_cached() const { return record_.votes > most_votes / 2; }

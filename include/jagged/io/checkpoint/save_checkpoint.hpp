@@ -29,9 +29,9 @@ Manifest begin_manifest(const Exec& exec, const CollectionOptions& options,
   Manifest manifest{options, {}, {}};
   for (const TableConfig& config : configs) manifest.tables.push_back({config, format});
   if (optimizer == nullptr) return manifest;
-  manifest.optimizer = {
-      optimizer->options, read_and_wait(exec, optimizer->progress().data()),
-      bit_cast<std::uint32_t>(read_and_wait(exec, optimizer->loss_scale().data()))};
+  manifest.optimizer =
+      SavedOptimizer{optimizer->options, read_and_wait(exec, optimizer->progress().data()),
+                     bit_cast<std::uint32_t>(read_and_wait(exec, optimizer->loss_scale().data()))};
   const Buffer<Step> steps = optimizer->steps.to_host(exec);
   for (SavedTable& table : manifest.tables) {
     const Index group = optimizer->rules.group_of(table.config.name);

@@ -48,7 +48,7 @@ struct FinishList {
   Gate* gate;
 
   JAGGED_HOST_DEVICE void operator()(Index f, unsigned lies, Faults /*faults*/) const {
-    if (f == 0 && gate != nullptr) *gate = {.closed = lies != 0};
+    if (f == 0 && gate != nullptr) *gate = Gate{.closed = lies != 0};
     Index start = 0;
     for (Index before = 0; before < f; ++before) start += counts[before];
     starts[f] = start;

@@ -101,17 +101,17 @@ JAGGED_NOINLINE void map_batch(const Exec& exec, const BoundPlan<SpaceFor<Exec>>
     for (Index i = 0; i < first_bags.size(); ++i) first_bags[i] = strides.first_bag(0, i);
     out.first_bags = upload(exec, first_bags);
   }
-  out.list = {.features = plan.features.data(),
-              .num_features = plan.features.size(),
-              .starts = nullptr,
-              .first_bags = out.first_bags.data(),
-              .ranks = strides.num_ranks(),
-              .batch_size = strides.stride(),
-              .offsets = batch.offsets,
-              .ids = batch.ids,
-              .rows = {},
-              .num_ids = batch.capacity,
-              .skip_bad_ids = plan.bad_ids == BadIds::skip};
+  out.list = IdList{.features = plan.features.data(),
+                    .num_features = plan.features.size(),
+                    .starts = nullptr,
+                    .first_bags = out.first_bags.data(),
+                    .ranks = strides.num_ranks(),
+                    .batch_size = strides.stride(),
+                    .offsets = batch.offsets,
+                    .ids = batch.ids,
+                    .rows = {},
+                    .num_ids = batch.capacity,
+                    .skip_bad_ids = plan.bad_ids == BadIds::skip};
   if (!plan.mapped_tables.empty() || !plan.indirect_features.empty() || !plan.special.empty())
     out.list.ordered_keys = strides.num_keys();
   if (plan.mapped_tables.empty()) return;

@@ -121,22 +121,22 @@ struct CheckedAttention {
     scan_in_place(exec, label, query_tiles, count);
     scan_in_place(exec, label, key_tiles, count);
     const auto most_tiles = [&](Index rows) { return lesser(rows, rows / attention_tile + count); };
-    args = {.bags = bags.data(),
-            .num_bags = count,
-            .heads = options.heads,
-            .query_tiles = query_tiles,
-            .key_tiles = key_tiles,
-            .most_query_tiles = most_tiles(queries.capacity()),
-            .most_key_tiles = most_tiles(keys.capacity()),
-            .format = format_of<T>,
-            .softmax = options.weights == AttentionWeights::softmax,
-            .scale = options.scale.value_or(1 / math::sqrt(static_cast<float>(dim))),
-            .silu_scale = options.silu_scale,
-            .label = label,
-            .queries = {bytes_in(queries.values().data()), dim, Side::queries},
-            .keys = {bytes_in(keys.values().data()), dim, Side::keys},
-            .values = {bytes_in(values.values().data()), value_dim, Side::values},
-            .result = {nullptr, value_dim, Side::queries}};
+    args = AttentionArgs{.bags = bags.data(),
+                         .num_bags = count,
+                         .heads = options.heads,
+                         .query_tiles = query_tiles,
+                         .key_tiles = key_tiles,
+                         .most_query_tiles = most_tiles(queries.capacity()),
+                         .most_key_tiles = most_tiles(keys.capacity()),
+                         .format = format_of<T>,
+                         .softmax = options.weights == AttentionWeights::softmax,
+                         .scale = options.scale.value_or(1 / math::sqrt(static_cast<float>(dim))),
+                         .silu_scale = options.silu_scale,
+                         .label = label,
+                         .queries = {bytes_in(queries.values().data()), dim, Side::queries},
+                         .keys = {bytes_in(keys.values().data()), dim, Side::keys},
+                         .values = {bytes_in(values.values().data()), value_dim, Side::values},
+                         .result = {nullptr, value_dim, Side::queries}};
   }
 
   /// `like`, over an array of the caller's with `capacity` rows.

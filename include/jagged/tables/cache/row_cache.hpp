@@ -125,17 +125,17 @@ JAGGED_SMALL SharedCache<SpaceFor<Exec>> make_cache(const Exec& exec, const std:
   std::string label;
   add_label(label, {name});
   keep_table(exec, label, cache->label_text);
-  static_cast<BoundCache&>(*cache) = {
-      .backing = static_cast<std::uint8_t*>(backing),
-      .cached = memory + starts[4],
-      .row_bytes = row_bytes,
-      .slots = slots,
-      .slot_of = reinterpret_cast<std::int32_t*>(memory + starts[3]),
-      .row_of = reinterpret_cast<Index*>(memory + starts[2]),
-      .stamps = reinterpret_cast<std::uint64_t*>(memory + starts[1]),
-      .state = reinterpret_cast<CacheState*>(memory),
-      .label = cache->label_text.data(),
-      .file = file};
+  static_cast<BoundCache&>(*cache) =
+      BoundCache{.backing = static_cast<std::uint8_t*>(backing),
+                 .cached = memory + starts[4],
+                 .row_bytes = row_bytes,
+                 .slots = slots,
+                 .slot_of = reinterpret_cast<std::int32_t*>(memory + starts[3]),
+                 .row_of = reinterpret_cast<Index*>(memory + starts[2]),
+                 .stamps = reinterpret_cast<std::uint64_t*>(memory + starts[1]),
+                 .state = reinterpret_cast<CacheState*>(memory),
+                 .label = cache->label_text.data(),
+                 .file = file};
   append(cache->name, {name});
   append(cache->folder, {plan.folder});
   if constexpr (HasStreams<Exec>) cache->turns = make_stream_turns(exec);

@@ -126,21 +126,21 @@ JAGGED_SMALL Shared<Ledger<SpaceFor<Exec>>> make_ledger(const Exec& exec, const 
   std::uint8_t* next = ledger->memory.data() + state_bytes;
   for (std::size_t i = 0; i < std::size(arrays); next += entry_bytes[i++] * slots)
     arrays[i] = entry_bytes[i] > 0 ? next : nullptr;
-  static_cast<BoundLedger&>(*ledger) = {
-      .slots = {static_cast<Index*>(arrays[0]), static_cast<std::uint8_t*>(arrays[1]), block.rows,
-                block.origin.row, config.rows},
-      .stamps = static_cast<std::uint32_t*>(arrays[2]),
-      .counts = static_cast<std::uint32_t*>(arrays[3]),
-      .sketch = static_cast<std::uint8_t*>(arrays[4]),
-      .versions = static_cast<std::uint32_t*>(arrays[5]),
-      .state = reinterpret_cast<LedgerState*>(ledger->memory.data()),
-      .has_map = config.id_map.has_value(),
-      .fails_when_full = map.fail_when_full.value_or(map.eviction == Eviction::never),
-      .eviction = map.eviction,
-      .min_sightings = map.min_sightings,
-      .half_life = map.half_life,
-      .stream = 0,
-      .bound = 0};
+  static_cast<BoundLedger&>(*ledger) =
+      BoundLedger{.slots = {static_cast<Index*>(arrays[0]), static_cast<std::uint8_t*>(arrays[1]),
+                            block.rows, block.origin.row, config.rows},
+                  .stamps = static_cast<std::uint32_t*>(arrays[2]),
+                  .counts = static_cast<std::uint32_t*>(arrays[3]),
+                  .sketch = static_cast<std::uint8_t*>(arrays[4]),
+                  .versions = static_cast<std::uint32_t*>(arrays[5]),
+                  .state = reinterpret_cast<LedgerState*>(ledger->memory.data()),
+                  .has_map = config.id_map.has_value(),
+                  .fails_when_full = map.fail_when_full.value_or(map.eviction == Eviction::never),
+                  .eviction = map.eviction,
+                  .min_sightings = map.min_sightings,
+                  .half_life = map.half_life,
+                  .stream = 0,
+                  .bound = 0};
   return ledger;
 }
 

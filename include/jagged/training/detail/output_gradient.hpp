@@ -217,7 +217,7 @@ struct OpenGate {
   Gate* gate;
 
   JAGGED_HOST_DEVICE void operator()(Index /*i*/, Faults faults) const {
-    *gate = {.closed = !input->admits(gradient_rows, faults)};
+    *gate = Gate{.closed = !input->admits(gradient_rows, faults)};
   }
 };
 

@@ -23,10 +23,11 @@ struct BeginStep {
   JAGGED_HOST_DEVICE void operator()(Index /*i*/, unsigned gradient, Faults faults) const {
     const float loss_scale = schedule->loss_scale;
     schedule->progress.last_skipped = false;
-    schedule->gate = {.closed = !input->admits(gradient_rows, faults), .loss_scale = loss_scale};
-    schedule->trial = {.gradient = bit_cast<float>(gradient),
-                       .repeats = repeats,
-                       .foreign_moments = handed_out || schedule->foreign_moments.value != 0};
+    schedule->gate =
+        Gate{.closed = !input->admits(gradient_rows, faults), .loss_scale = loss_scale};
+    schedule->trial = Trial{.gradient = bit_cast<float>(gradient),
+                            .repeats = repeats,
+                            .foreign_moments = handed_out || schedule->foreign_moments.value != 0};
     for (Index g = 0; g < groups; ++g) steps[g].count = schedule->progress.steps + 1;
   }
 };

@@ -122,7 +122,7 @@ TableState place_of_views(const TableView<Space>& table, std::string_view name,
     require_shape(what, view, table.rows(), by_row ? 1 : table.dim());
     if (view.empty()) continue;
     if (s == rule.element_states) place.scalars = view.data();
-    if (s == 0 && !by_row) place = {.elements = view.data(), .stride = view.row_stride()};
+    if (s == 0 && !by_row) place = TableState{.elements = view.data(), .stride = view.row_stride()};
     if (s == 1 && !by_row) place.plane = floats_between(place.elements, view.data());
     if (by_row) {
       const Index after = (s - rule.element_states) * table.rows();

@@ -37,7 +37,7 @@ struct alignas(16) BoundFeature {
   bool mapped;       // its ids are raw, and one that has no row is no fault
   // The CPU's layout sets these two.
   std::uint8_t last_byte = 0;           // of a row, if only its two ends need prefetches
-  std::uint16_t row_cost = UINT16_MAX;  // of an id or a bag in a list of rows; this bars it
+  std::uint16_t row_cost = UINT16_MAX;  // of an id or a bag in a list; too high, unless set
   std::int32_t table_number;
 
   /// Its table's rows for a batch's `ids`. Id maps have put theirs in `found`, in planes.

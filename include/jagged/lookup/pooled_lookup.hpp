@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jagged/backend/args/pooled.hpp>
+#include <jagged/backend/detail/prefetch.hpp>
 #include <jagged/lookup/detail/cached_ids.hpp>
 #include <jagged/lookup/detail/log_forward.hpp>
 #include <jagged/lookup/detail/special_features.hpp>
@@ -31,6 +32,7 @@ template <class Space>
 PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void* out,
                        Index out_stride) {
   const BoundFeature& last = plan.tiles[plan.tiles.size() - 1];
+  const Index most_bytes = plan.most_uses * greater(plan.widest * size_of<float>, cache_line);
   return {.features = plan.uploaded_tiles.data(),
           .num_features = plan.uploaded_tiles.size(),
           .total_work = last.work_before + last.work,
@@ -46,8 +48,7 @@ PooledArgs pooled_args(const BoundPlan<Space>& plan, const IdBatch& batch, void*
           .out = out,
           .out_stride = out_stride,
           .skip_bad_ids = plan.bad_ids == BadIds::skip,
-          .most_columns =
-              static_cast<std::int32_t>(lesser<Index>(plan.most_uses * plan.widest, INT32_MAX)),
+          .most_bytes = static_cast<std::int32_t>(lesser<Index>(most_bytes, INT32_MAX)),
           .special = plan.special.data(),
           .num_special = plan.num_special,
           .widest_special = plan.widest_special};

@@ -48,8 +48,8 @@ struct PooledArgs {
   void* out;
   Index out_stride;
   bool skip_bad_ids;
-  std::int32_t most_columns;  // that an id adds to, in all features of its key; steers tuning only
-  IndexArray rows = {};       // that id maps have found
+  std::int32_t most_bytes;  // that an id or a bag moves for its key's features; steers tuning only
+  IndexArray rows = {};     // that id maps have found
   const SpecialFeature* special = nullptr;  // for each feature of the plan, if any is
   Index num_special = 0;                    // the last of `features`
   Index widest_special = 0;

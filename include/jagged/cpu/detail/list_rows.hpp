@@ -83,7 +83,7 @@ const BoundFeature* list_rows(const PooledArgs& args, const BoundFeature* featur
       std::size_t highest = 0;
       if (feature->last_byte == 0) [[unlikely]] {
         highest = list_places(*feature, ids + last, count, places);
-        prefetch_rows(*feature, ids + first, count, memory.to_l1);
+        prefetch_first_rows(*feature, ids + first, count, memory.to_l1);
       } else if (memory.to_l1) [[likely]] {
         highest = list_places<Cache::l1>(*feature, ids + last, count, places);
       } else {

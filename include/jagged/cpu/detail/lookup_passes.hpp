@@ -29,8 +29,8 @@ inline Index prefetch_distance(const cpu::Executor& exec, const BoundFeature& fe
 }
 
 /// Prefetches the rows of so many ids, which may be bad, and returns their bytes.
-JAGGED_SET_UP Index prefetch_rows(const BoundFeature& feature, IndexArray ids, Index count,
-                                  bool to_l1) {
+JAGGED_SET_UP Index prefetch_first_rows(const BoundFeature& feature, IndexArray ids, Index count,
+                                        bool to_l1) {
   const std::byte* const table = feature.table;
   const Index stride = feature.row_stride, bytes = row_bytes(feature);
   if (feature.rows * stride < count * bytes) {  // the whole table takes fewer

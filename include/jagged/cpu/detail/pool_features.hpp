@@ -8,13 +8,13 @@ namespace jagged::detail::cpu_backend {
 /// The bytes that so many of a feature's bags move, from its first.
 JAGGED_DEFERRED struct BagCosts {
   BagCosts(const PooledArgs& all, Index feature)
-      : args(all), run(all.run(feature)), row_cost(all.features[feature].work) {}
+      : args(all), run(all.run(feature)), work(all.features[feature].work) {}
 
-  Index operator[](Index bags) const { return (count_ids(args, run, bags) + bags) * row_cost; }
+  Index operator[](Index bags) const { return (count_ids(args, run, bags) + bags) * work; }
 
   const PooledArgs& args;
   BagRun run;
-  Index row_cost;
+  Index work;
 };
 
 JAGGED_SET_UP Index whole_cost(const PooledArgs& args, Index feature) {
@@ -25,8 +25,9 @@ JAGGED_SET_UP Index whole_cost(const PooledArgs& args, Index feature) {
 /// Where a task starts, of so many that share all of the `bytes`.
 JAGGED_SET_UP BagPlace task_start(const PooledArgs& args, Index bytes, Index tasks, Index task) {
   if (task == 0) return {0, 0};
-  Index before = task < tasks ? part_start(bytes, tasks, task) : 0;
-  for (Index f = 0; task < tasks && f < args.num_features; ++f) {
+  if (task == tasks) return {args.num_features, 0};
+  Index before = part_start(bytes, tasks, task);
+  for (Index f = 0; f < args.num_features; ++f) {
     const Index whole = whole_cost(args, f);
     if (before < whole) {
       const BagCosts<> costs(args, f);
@@ -43,8 +44,7 @@ void pool_features(const cpu::Executor& exec, const PooledArgs& args, const Pool
   const bool shares = exec.threads().count > 1;
   // A call that is surely too small to share or stream need not be measured.
   constexpr Index least = lesser(2 * tuning::min_task_bytes, tuning::streaming_bytes);
-  const Index most_row_bytes = greater(args.most_columns * size_of<float>, cache_line);
-  const bool measures = lesser(args.num_ids + args.num_bags, least) * most_row_bytes >= least;
+  const bool measures = lesser(args.num_ids + args.num_bags, least) * args.most_bytes >= least;
   Index bytes = 0, out_elements = 0;
   for (Index f = 0; measures && f < args.num_features; ++f) {
     if (shares) bytes += whole_cost(args, f);

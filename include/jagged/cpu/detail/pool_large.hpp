@@ -66,8 +66,8 @@ JAGGED_DEFERRED class LargeFeature {
       if (ahead_ == 0 || (raced_ && fits && locality_of(call).is_cached())) return 0;
       count = lesser<Index>(count, ahead_);
     }
-    return prefetch_rows(feature, args.ids_of(feature) + bags_.first_id, count,
-                         memory_tuning(call.exec).to_l1);
+    return prefetch_first_rows(feature, args.ids_of(feature) + bags_.first_id, count,
+                               memory_tuning(call.exec).to_l1);
   }
 
   /// With the way of prefetching that has been the faster.

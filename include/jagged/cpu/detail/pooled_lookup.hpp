@@ -27,7 +27,8 @@ inline Buffer<BoundFeature> lay_out_features(const cpu::Executor& /*exec*/,
     const Index bytes = row_bytes(feature);
     feature.work = greater(bytes, cache_line);
     const Index cost = greater(feature.dim * size_of<float>, tuning::least_row_cost);
-    if (cost <= feature.row_cost && feature.dim >= least_listed_width && has_plain_rows(feature))
+    if (cost <= tuning::small_feature_cost && feature.dim >= least_listed_width &&
+        has_plain_rows(feature))
       feature.row_cost = static_cast<std::uint16_t>(cost);
     const auto misaligned = (address_of(feature.table) | to_size(feature.row_stride)) % cache_line;
     if (!is_quantized(feature.format) && bytes <= (misaligned != 0 ? 1 : 2) * cache_line)

@@ -136,7 +136,8 @@ struct Memory {
   // Whether quantized rows, and with AVX2 all wide ones, are instead pooled whole, a bag at a time.
   bool whole_rows = false;
   // Whether a feature's first rows, the widest tiles and an update's rows are prefetched to L1, and
-  // not to L2. Only then does AVX-512 double its tiles.
+  // not to L2. Only then does AVX-512 double its tiles, and AVX2 those of 16-bit rows and of
+  // single ids.
   bool to_l1 = false;
   // Whether a lookup, and the copy of a long segment, prefetch the lines that they will write.
   bool prefetches_output = true;

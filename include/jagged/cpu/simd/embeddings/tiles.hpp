@@ -64,7 +64,7 @@ constexpr int widest_for(int side, int max_lanes) {
   return 2 * side + (leaves_whole ? -1 : seam_columns<Row>(side));
 }
 
-/// Whole rows are pooled in tiles that fill half of the registers, or for plain floats all.
+/// Whole rows are pooled in tiles that fill half of the registers, or for some plain sums all.
 constexpr int whole_rows_tile(cpu::Simd simd) {
   return simd == cpu::Simd::avx512 ? 256 : simd == cpu::Simd::avx2 ? 64 : 0;
 }

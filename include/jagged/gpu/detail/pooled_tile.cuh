@@ -113,6 +113,8 @@ JAGGED_DEVICE inline void find_tile(const PooledLaunch& args, PooledTile& tile) 
   const auto block = static_cast<int>(block_index() - first_block);
   if (block < begin || block >= end) return;
   tile.feature = feature;
+  // Only a CPU reads these. To carry them here would spill registers.
+  tile.feature.last_byte = 0, tile.feature.row_cost = 0;
   cut_tile(args, run, block - begin, end - begin, tile);
 }
 
